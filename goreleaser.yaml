@@ -21,7 +21,7 @@ archives:
   - formats: [tar.gz]
     format_overrides:
       - {goos: windows, formats: [zip]}
-    files: [LICENSE, README*, docs/*.md, completions/edgectl.*, completions/_edgectl, cmd/web/page/uplot/LICENSE]
+    files: [LICENSE, README*, docs/*.md, completions/edgectl.*, completions/_edgectl, cmd/internal/web/page/uplot/LICENSE]
 
 # A package starts no service: whether a machine is a bot, a relay or neither is its owner's choice.
 nfpms:
@@ -40,7 +40,7 @@ nfpms:
       - {src: completions/_edgectl, dst: /usr/share/zsh/site-functions/_edgectl, packager: rpm}
       - {src: LICENSE, dst: /usr/share/doc/edgectl/copyright, packager: deb}
       - {src: LICENSE, dst: /usr/share/licenses/edgectl/LICENSE, type: license, packager: rpm}
-      - {src: cmd/web/page/uplot/LICENSE, dst: /usr/share/doc/edgectl/LICENSE.uplot}
+      - {src: cmd/internal/web/page/uplot/LICENSE, dst: /usr/share/doc/edgectl/LICENSE.uplot}
       - {src: docs/*.md, dst: /usr/share/doc/edgectl/}
 
 checksum:

@@ -19,7 +19,7 @@ import (
 	ps "github.com/shirou/gopsutil/v4/process"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/edgectl/edgectl/internal/testfleet/crowd"
+	"github.com/edgectl/edgectl/internal/testkit/crowd"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 

@@ -159,7 +159,7 @@ func (r *relay) timeToWatcher() (float64, error) {
 
 // groupSizes compares one update in a group of 100,000 with one in a group of ten, by the engine's own benchmark.
 func groupSizes(b *bench) error {
-	out, err := b.output(nil, "go", "test", "-run", "^$", "-bench", "Update/^(10|100000)$", "./fleet/flow")
+	out, err := b.output(nil, "go", "test", "-run", "^$", "-bench", "Update/^(10|100000)$", "./internal/data/flow")
 	if err != nil {
 		return err
 	}

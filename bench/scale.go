@@ -12,7 +12,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/internal/testfleet/crowd"
+	"github.com/edgectl/edgectl/internal/testkit/crowd"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 

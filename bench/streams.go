@@ -27,7 +27,7 @@ const atOnce = 64
 
 // collectors times each source over a backlog in its real server. The sources' own benchmarks start those.
 func collectors(b *bench) error {
-	out, err := b.output(nil, "go", "test", "-run", "^$", "-bench", sized(b, ".", "File|HTTP|Kafka|SQLite"), "-benchtime", "1x", "./fleet/connector/all")
+	out, err := b.output(nil, "go", "test", "-run", "^$", "-bench", sized(b, ".", "File|HTTP|Kafka|SQLite"), "-benchtime", "1x", "./data/connector/all")
 	if err != nil {
 		return err
 	}

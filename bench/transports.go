@@ -12,7 +12,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // transports measures a bot on each transport beside one on direct HTTP/2, on

@@ -7,7 +7,9 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/edgectl/edgectl/botkit/executor"
+	"github.com/edgectl/edgectl/botkit/internal/actions"
+	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -99,3 +101,20 @@ func paramType(t reflect.Type) fleet.ParamType {
 	}
 	return fleet.TypeJSON
 }
+
+// Catalog lists the actions that the bot would offer now, but for those of its Parts.
+func (b *Bot) Catalog() ([]fleet.Action, error) {
+	source, err := policy.Open(b.dir())
+	if err != nil {
+		return nil, err
+	}
+	set, err := actions.New(actions.Config{Dir: b.dir(), Policy: source, Restart: func() {}, Extra: b.Actions})
+	if err != nil {
+		return nil, err
+	}
+	catalog, _ := set.Catalog()
+	return catalog, nil
+}
+
+// Facts returns what a bot tells the relay about this machine.
+func Facts(ctx context.Context) map[string]string { return actions.Facts(ctx) }

@@ -9,7 +9,7 @@ import (
 
 	"gopkg.in/natefinch/lumberjack.v2"
 
-	"github.com/edgectl/edgectl/botkit/actions"
+	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/internal/commit"
 )
 

@@ -10,10 +10,11 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/edgectl/edgectl/botkit/shell"
-	"github.com/edgectl/edgectl/botkit/upgrade"
+	"github.com/edgectl/edgectl/botkit/internal/shell"
+	"github.com/edgectl/edgectl/botkit/internal/upgrade"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/supervision"
 )
 
 // Main is the whole of a custom bot's main function. It reads the flags of
@@ -30,6 +31,10 @@ func (b *Bot) Main() {
 	}
 	os.Exit(0)
 }
+
+// Describe returns what an executable of a version prints for `bot shell --describe`,
+// which is how a shell learns whether it can run it. Main does that by itself.
+func Describe(version string) supervision.Description { return upgrade.Describe(version) }
 
 func (b *Bot) main(role string, args []string) error {
 	flags := flag.NewFlagSet(os.Args[0], flag.ExitOnError)
@@ -55,9 +60,9 @@ func (b *Bot) main(role string, args []string) error {
 	}
 	flags.Func("token-file", "a `file` that holds the token", fromFile(&b.Token))
 	flags.Func("proxy-ca", "a PEM `file` with the proxy's authority", fromFile(&b.ProxyCA))
-	describe := flags.Bool(shell.DescribeFlag, false, "print this executable's version as JSON, and exit")
+	describe := flags.Bool(supervision.DescribeFlag, false, "print this executable's version as JSON, and exit")
 	if _ = flags.Parse(args); *describe { // it exits on an error
-		return json.NewEncoder(os.Stdout).Encode(upgrade.Describe(b.Version))
+		return json.NewEncoder(os.Stdout).Encode(Describe(b.Version))
 	}
 	if flags.NArg() > 0 {
 		return fleet.Invalid("this bot takes only flags").WithHint("-help lists them")

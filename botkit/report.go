@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgectl/edgectl/botkit/actions"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 )

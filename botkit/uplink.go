@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgectl/edgectl/botkit/actions"
-	"github.com/edgectl/edgectl/botkit/executor"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/actions"
+	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"

@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/edgectl/edgectl/internal/property"
+	"github.com/edgectl/edgectl/internal/testkit/property"
 )
 
 func TestNamesAndLabelsThatATargetWouldMisreadAreRefused(t *testing.T) {

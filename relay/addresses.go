@@ -10,7 +10,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/relay/cluster"
+	"github.com/edgectl/edgectl/relay/internal/cluster"
 )
 
 // maxOwnAddresses keeps tokens short on a machine with many interfaces.

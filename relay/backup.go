@@ -9,7 +9,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/backup"
-	"github.com/edgectl/edgectl/relay/gateway"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
 // backupPatience is how long a caller may take over each part of a backup. The store frees no room until it ends.

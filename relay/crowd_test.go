@@ -10,8 +10,8 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/commit"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testfleet/crowd"
+	"github.com/edgectl/edgectl/internal/testkit/crowd"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 // bytesUnder returns the size of a folder's files.

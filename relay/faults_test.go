@@ -18,11 +18,10 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/edgectl/edgectl/botkit"
-	"github.com/edgectl/edgectl/botkit/executor"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
@@ -308,7 +307,7 @@ func TestADamagedStoreStartsANewEpoch(t *testing.T) {
 	t.Parallel()
 	f := tf.Start(t)
 	bot := addBots(f, 1)[0]
-	store := filepath.Join(bot.Dir, executor.StoreFile)
+	store := filepath.Join(bot.Dir, "store.db")
 	for i, damage := range []func(string) string{
 		func(whole string) string { return whole[:9000] },
 		func(whole string) string { return strings.Repeat("x", len(whole)) },

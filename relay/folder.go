@@ -12,8 +12,8 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/relay/registry"
-	"github.com/edgectl/edgectl/relay/store"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 // What a relay keeps in its folder.

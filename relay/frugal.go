@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/edgectl/edgectl/fleet/pipe"
+	"github.com/edgectl/edgectl/data/pipe"
 )
 
 const (

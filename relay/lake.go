@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/objects/s3"
+	"github.com/edgectl/edgectl/internal/data/s3"
 	"github.com/edgectl/edgectl/relay/lake"
 )
 

@@ -10,12 +10,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/pipe"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/relay/cluster"
-	"github.com/edgectl/edgectl/relay/store"
+	"github.com/edgectl/edgectl/relay/internal/cluster"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 // standBack is how long a relay that could not lead leaves the lease to the others.

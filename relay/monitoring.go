@@ -12,8 +12,8 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/pulse"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/pulse"
 )
 
 const metricsPath = "/metrics"

@@ -12,7 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
-	"github.com/edgectl/edgectl/relay/cluster"
+	"github.com/edgectl/edgectl/relay/internal/cluster"
 )
 
 const (

@@ -16,16 +16,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
 	"github.com/edgectl/edgectl/internal/contexts"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/relay/cluster"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/store"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/relay/internal/cluster"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 // DefaultListen is where a relay listens, on UDP and TCP, unless told otherwise.
@@ -219,6 +219,9 @@ func (r *Relay) Addresses() transport.Addresses { return r.addresses }
 
 // CAFile returns the file that holds the authority's certificate.
 func (r *Relay) CAFile() string { return filepath.Join(r.config.Data, caFile) }
+
+// TLS returns the settings with which the relay greets its callers.
+func (r *Relay) TLS() *tls.Config { return r.tls.Clone() }
 
 // NewContext returns the name of the admin's context if this start made it, or "".
 func (r *Relay) NewContext() string {

@@ -16,14 +16,14 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/backup"
 	"github.com/edgectl/edgectl/internal/disk"
-	"github.com/edgectl/edgectl/relay/events"
-	"github.com/edgectl/edgectl/relay/jobs"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/jobs"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/rollouts"
+	"github.com/edgectl/edgectl/relay/internal/runs"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 	"github.com/edgectl/edgectl/relay/lake"
-	"github.com/edgectl/edgectl/relay/registry"
-	"github.com/edgectl/edgectl/relay/rollouts"
-	"github.com/edgectl/edgectl/relay/runs"
-	"github.com/edgectl/edgectl/relay/store"
-	"github.com/edgectl/edgectl/relay/streams"
 )
 
 // Restore puts a backup in the folder or the cluster that config names, which must be empty. It writes nothing unless the

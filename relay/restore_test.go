@@ -21,13 +21,13 @@ import (
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/jobs"
 	"github.com/edgectl/edgectl/botkit/knowledge"
+	"github.com/edgectl/edgectl/data/connector/file"
+	httpconnector "github.com/edgectl/edgectl/data/connector/http"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/fleet/connector/file"
-	httpconnector "github.com/edgectl/edgectl/fleet/connector/http"
 	"github.com/edgectl/edgectl/fleet/job"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testservers"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testservers"
 	"github.com/edgectl/edgectl/relay"
 )
 

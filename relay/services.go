@@ -4,27 +4,27 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/edgectl/edgectl/fleet/config"
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/relay/collectors"
-	"github.com/edgectl/edgectl/relay/documents"
-	"github.com/edgectl/edgectl/relay/entities"
-	"github.com/edgectl/edgectl/relay/events"
-	"github.com/edgectl/edgectl/relay/files"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/hub"
-	"github.com/edgectl/edgectl/relay/jobs"
-	"github.com/edgectl/edgectl/relay/knowledge"
+	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/relay/internal/documents"
+	"github.com/edgectl/edgectl/relay/internal/entities"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/files"
+	"github.com/edgectl/edgectl/relay/internal/fleetfile"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/hub"
+	"github.com/edgectl/edgectl/relay/internal/jobs"
+	"github.com/edgectl/edgectl/relay/internal/knowledge"
+	"github.com/edgectl/edgectl/relay/internal/queues"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/releases"
+	"github.com/edgectl/edgectl/relay/internal/rollouts"
+	"github.com/edgectl/edgectl/relay/internal/runs"
+	"github.com/edgectl/edgectl/relay/internal/sinks"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 	"github.com/edgectl/edgectl/relay/lake"
-	"github.com/edgectl/edgectl/relay/queues"
-	"github.com/edgectl/edgectl/relay/registry"
-	"github.com/edgectl/edgectl/relay/releases"
-	"github.com/edgectl/edgectl/relay/rollouts"
-	"github.com/edgectl/edgectl/relay/runs"
-	"github.com/edgectl/edgectl/relay/sinks"
-	"github.com/edgectl/edgectl/relay/store"
-	"github.com/edgectl/edgectl/relay/streams"
 )
 
 // services are all that runs over a store: for the life of a relay that is alone, and on a cluster for one term as the lead.
@@ -32,17 +32,17 @@ type services struct {
 	*Relay
 	closers
 
-	store      *store.Store
-	events     *events.Logs
-	registry   *registry.Registry
-	hub        *hub.Hub
-	runs       *runs.Service
-	documents  *documents.Service
-	gateway    *gateway.Gateway
-	streams    *streams.Service
-	collectors *collectors.Service
-	lake       *lake.Service
-	entities   *entities.Service
+	store     *store.Store
+	events    *events.Logs
+	registry  *registry.Registry
+	hub       *hub.Hub
+	runs      *runs.Service
+	documents *documents.Service
+	gateway   *gateway.Gateway
+	streams   *streams.Service
+	fleetFile *fleetfile.Service
+	lake      *lake.Service
+	entities  *entities.Service
 }
 
 // openServices reads the store, which closing the services closes too.
@@ -138,15 +138,15 @@ func (r *services) openStreams(ctx context.Context) (err error) {
 }
 
 func (r *services) openCollectors(ctx context.Context) (err error) {
-	r.collectors, err = collectors.Open(ctx, collectors.Config{
+	r.fleetFile, err = fleetfile.Open(ctx, fleetfile.Config{
 		Store: r.store, Registry: r.registry, Documents: r.documents, Streams: r.streams, Events: r.events, Log: r.config.Log,
 		Kinds: r.config.Connectors, Private: []string{r.config.Data, string(r.config.Operator)},
 	})
 	if err != nil {
 		return err
 	}
-	r.onClose(r.collectors.Close)
-	r.collectors.Mount(r.gateway)
+	r.onClose(r.fleetFile.Close)
+	r.fleetFile.Mount(r.gateway)
 	return nil
 }
 
@@ -156,7 +156,7 @@ func (r *services) openEntities(ctx context.Context) (err error) {
 	r.entities.Mount(r.gateway)
 	// Follow calls back at once with the revision in force, whose fault keeps the relay from starting.
 	opened := false
-	r.collectors.Follow(func(plan *config.Plan) {
+	r.fleetFile.Follow(func(plan *config.Plan) {
 		failure := r.entities.Apply(context.WithoutCancel(ctx), plan.File)
 		if !opened {
 			opened, err = true, failure
@@ -169,12 +169,12 @@ func (r *services) openEntities(ctx context.Context) (err error) {
 
 func (r *services) openSinks(context.Context) error {
 	service := sinks.New(sinks.Config{
-		Streams: r.streams, Entities: r.entities, Events: r.events, Log: r.config.Log, Kinds: r.config.Connectors, Env: r.collectors.Env,
+		Streams: r.streams, Entities: r.entities, Events: r.events, Log: r.config.Log, Kinds: r.config.Connectors, Env: r.fleetFile.Env,
 		Held: r.store.Held,
 	})
 	r.onClose(service.Close)
 	service.Mount(r.gateway)
-	r.collectors.Follow(service.Apply)
+	r.fleetFile.Follow(service.Apply)
 	return nil
 }
 
@@ -187,8 +187,8 @@ func (r *services) openKnowledge(ctx context.Context) error {
 	}
 	r.onClose(service.Close)
 	service.Mount(r.gateway)
-	r.collectors.Vet = service.CheckActions
-	r.collectors.Follow(func(plan *config.Plan) { service.Apply(plan.File) })
+	r.fleetFile.Vet = service.CheckActions
+	r.fleetFile.Follow(func(plan *config.Plan) { service.Apply(plan.File) })
 	return nil
 }
 
@@ -200,13 +200,13 @@ func (r *services) openJobs(ctx context.Context) error {
 	r.onClose(func() { _ = staging.Close() })
 	service, err := jobs.Open(ctx, jobs.Config{
 		Store: r.store, Registry: r.registry, Runs: r.runs, Streams: r.streams, Lake: r.lake, Events: r.events, Log: r.config.Log,
-		Drivers: drivers.All(), Env: r.collectors.Env, Staging: staging, Private: r.collectors.Private,
+		Drivers: drivers.All(), Env: r.fleetFile.Env, Staging: staging, Private: r.fleetFile.Private,
 	})
 	if err != nil {
 		return err
 	}
 	r.onClose(service.Close)
 	service.Mount(r.gateway)
-	r.collectors.Follow(service.Apply)
+	r.fleetFile.Follow(service.Apply)
 	return nil
 }

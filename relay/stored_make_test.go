@@ -14,11 +14,11 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/knowledge"
-	"github.com/edgectl/edgectl/botkit/shell"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/relay/store"
+	"github.com/edgectl/edgectl/internal/supervision"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 var storedName = flag.String("stored", "", "write testdata/stored-`NAME`.zip")
@@ -75,8 +75,8 @@ func TestMakeStored(t *testing.T) {
 	f.PublishScript(storedVersion)
 	rollout := f.Roll(fleet.RolloutRequest{Target: "shop", Version: storedVersion})
 	tf.Write(t, filepath.Join(root, "fleet.backup"), string(backUp(f)))
-	tf.WriteProgram(t, shell.Executable(bot.Dir), tf.Launcher(t, tf.FirstVersion))
-	supervised := &tf.Supervised{Bot: f.BotIn(bot.Dir, "shop"), Config: shell.Config{Dir: bot.Dir}, Supervise: shell.Run}
+	tf.WriteProgram(t, supervision.Executable(bot.Dir), tf.Launcher(t, tf.FirstVersion))
+	supervised := f.BotIn(bot.Dir, "shop").UnderShell()
 	supervised.Start()
 	f.AwaitUpgrade(rollout, "shop", fleet.UpgradeDone, "")
 	f.AwaitRollout(rollout, "to be done", func(r *fleet.Rollout) bool { return r.State == fleet.RolloutDone })
@@ -96,7 +96,7 @@ func TestMakeStored(t *testing.T) {
 	bot.Stop()
 
 	withAudit(t, root, func(*store.Log) {})
-	for _, unwanted := range []string{"operator/release-keys", "bot/bin", "bot/bot.log", "bot/" + shell.LogFile} {
+	for _, unwanted := range []string{"operator/release-keys", "bot/bin", "bot/bot.log", "bot/" + supervision.LogFile} {
 		tf.Check(t, os.RemoveAll(filepath.Join(root, unwanted)))
 	}
 	tf.Check(t, os.MkdirAll("testdata", 0o755))

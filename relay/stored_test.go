@@ -15,14 +15,14 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/knowledge"
-	"github.com/edgectl/edgectl/botkit/shell"
+	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector/file"
 	"github.com/edgectl/edgectl/internal/contexts"
 	"github.com/edgectl/edgectl/internal/identity"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	"github.com/edgectl/edgectl/internal/supervision"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/relay"
-	"github.com/edgectl/edgectl/relay/store"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 // Each archive in testdata holds what one version wrote, and every later version must read them all.
@@ -173,8 +173,8 @@ func TestBackupsThatEarlierVersionsWroteAreRestored(t *testing.T) {
 
 		// The upgrade came after the backup, so only the shell's state can tell of it.
 		bot := storedBot(f, root)
-		tf.WriteProgram(t, shell.Executable(bot.Dir), tf.Launcher(t, storedVersion)+"# and so is not the release\n")
-		supervised := &tf.Supervised{Bot: bot, Config: shell.Config{Dir: bot.Dir}, Supervise: shell.Run}
+		tf.WriteProgram(t, supervision.Executable(bot.Dir), tf.Launcher(t, storedVersion)+"# and so is not the release\n")
+		supervised := bot.UnderShell()
 		supervised.Start()
 		got(f.ResumeRollout(t.Context(), restored.Rollouts[0]))
 		if f.AwaitUpgrade(restored.Rollouts[0], "shop", fleet.UpgradeDone, ""); strings.Contains(supervised.ShellLog(), "downloading") {

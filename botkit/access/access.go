@@ -13,8 +13,8 @@ import (
 	"path/filepath"
 
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
 )
 
 // journalFolder is what allow.read must cover for the system's journal to be read.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/access"
 	"github.com/edgectl/edgectl/botkit/policy"
-	"github.com/edgectl/edgectl/fleet/connector"
+	"github.com/edgectl/edgectl/data/connector"
 )
 
 func must(t *testing.T, err error) {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 // BenchmarkFileToStream has both ends in one process, so that one profile shows the whole path.

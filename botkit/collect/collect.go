@@ -10,15 +10,15 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/access"
-	"github.com/edgectl/edgectl/botkit/executor"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/botkit/policy"
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/config"
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/internal/collecting"
+	"github.com/edgectl/edgectl/internal/data/collecting"
+	"github.com/edgectl/edgectl/internal/data/config"
 )
 
 const (

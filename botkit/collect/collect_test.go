@@ -14,14 +14,14 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/collect"
 	"github.com/edgectl/edgectl/botkit/host"
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/connector/file"
+	web "github.com/edgectl/edgectl/data/connector/http"
+	"github.com/edgectl/edgectl/data/connector/metrics"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/connector/file"
-	web "github.com/edgectl/edgectl/fleet/connector/http"
-	"github.com/edgectl/edgectl/fleet/connector/metrics"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 func connectors() tf.Option { return tf.Connectors(file.Kind(), metrics.Kind(), web.Kind()) }

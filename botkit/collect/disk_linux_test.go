@@ -5,10 +5,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/fleet"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestAFullDiskPausesCollectingUntilItIsFreed(t *testing.T) {

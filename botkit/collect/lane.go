@@ -8,9 +8,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/edgectl/edgectl/botkit/spool"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/internal/collecting"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/data/collecting"
 )
 
 // lane is a lane of the spool that is being uploaded.

@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/config"
-	"github.com/edgectl/edgectl/internal/collecting"
+	"github.com/edgectl/edgectl/internal/data/collecting"
+	"github.com/edgectl/edgectl/internal/data/config"
 )
 
 // report tells the relay and the machine's owner how things are, given what was said last.

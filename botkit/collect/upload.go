@@ -12,8 +12,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/edgectl/edgectl/botkit/host"
-	"github.com/edgectl/edgectl/botkit/spool"
-	"github.com/edgectl/edgectl/fleet/pipe"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"

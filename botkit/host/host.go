@@ -10,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/edgectl/edgectl/botkit/executor"
+	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/transport"

@@ -14,14 +14,14 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/access"
-	"github.com/edgectl/edgectl/botkit/executor"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
 	"github.com/edgectl/edgectl/fleet/job"
-	"github.com/edgectl/edgectl/fleet/job/step"
-	"github.com/edgectl/edgectl/fleet/pipe"
+	"github.com/edgectl/edgectl/internal/data/step"
 )
 
 // Part returns the part of a bot that runs steps, on files and on what the drivers reach.

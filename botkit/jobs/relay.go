@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/pipe"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 )

@@ -18,7 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/property"
+	"github.com/edgectl/edgectl/internal/testkit/property"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 

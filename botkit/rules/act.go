@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/internal/collecting"
+	"github.com/edgectl/edgectl/internal/data/collecting"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/edgectl/edgectl/botkit/knowledge"
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/flow"
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/fleet/model"
-	"github.com/edgectl/edgectl/fleet/rule"
+	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/data/model"
+	"github.com/edgectl/edgectl/internal/data/rule"
 )
 
 // library holds in memory the knowledge that rules use.

@@ -10,10 +10,10 @@ import (
 	"path"
 	"time"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/flow"
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/fleet/rule"
+	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/data/rule"
 )
 
 // running is one rule. It has no engine if it was refused.

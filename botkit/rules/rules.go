@@ -19,13 +19,13 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/collect"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/botkit/knowledge"
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/fleet/rule"
-	"github.com/edgectl/edgectl/fleet/stream"
+	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/data/stream"
 )
 
 const (

@@ -13,11 +13,11 @@ import (
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/botkit/rules"
-	"github.com/edgectl/edgectl/botkit/spool"
+	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector/file"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 // ward is a bot that collects a file, and has an alarm.

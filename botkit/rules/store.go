@@ -17,7 +17,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/flow"
+	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 func TestABackupTakenDuringWritesIsRestoredOntoAnEmptyDisk(t *testing.T) {

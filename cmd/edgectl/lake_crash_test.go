@@ -13,9 +13,9 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
-	"github.com/edgectl/edgectl/internal/testservers"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testservers"
 )
 
 var crashLines = flag.Int("crash.lines", 1_000_000, "how many lines the lake's crash test writes")

@@ -9,9 +9,9 @@ import (
 	"runtime/debug"
 	"syscall"
 
-	"github.com/edgectl/edgectl/cmd/cli"
-	"github.com/edgectl/edgectl/cmd/cli/screen"
-	"github.com/edgectl/edgectl/fleet/connector/all"
+	"github.com/edgectl/edgectl/cmd/internal/cli"
+	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/data/connector/all"
 	"github.com/edgectl/edgectl/internal/service"
 )
 

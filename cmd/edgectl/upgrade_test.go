@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 // edgectl's own shell is moved to a custom bot and back, so that each real executable is on both sides of an upgrade.

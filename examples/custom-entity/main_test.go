@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 func TestEachTripIsPublishedOnceAcrossRestarts(t *testing.T) {

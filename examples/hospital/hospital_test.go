@@ -19,9 +19,9 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/internal/testbrowser"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testservers"
+	"github.com/edgectl/edgectl/internal/testkit/testbrowser"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testservers"
 )
 
 var pictures = flag.String("pictures", "", "a folder to save pictures of the dashboard in, as for docs/web.md")

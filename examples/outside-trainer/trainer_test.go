@@ -12,9 +12,9 @@ import (
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/knowledge"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/model"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/data/model"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestAModelThatDuckDBFitsReachesABotAndPredicts(t *testing.T) {

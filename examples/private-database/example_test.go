@@ -16,13 +16,13 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/jobs"
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/objects/s3"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
-	"github.com/edgectl/edgectl/internal/testservers"
+	"github.com/edgectl/edgectl/internal/data/s3"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testservers"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/table"
 )
 
 // StepsPath, with the id of the action that runs a step, is where a bot gets its Task. It posts its progress

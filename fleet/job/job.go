@@ -10,9 +10,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/format"
 )
 
 // Parquet is the format that only datasets have.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/robfig/cron/v3"
 
+	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/connector"
 )
 
 // Next returns when the job is first due after a time, which is zero if it has no schedule. An error is a *connector.KeyError.

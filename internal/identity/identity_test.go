@@ -16,7 +16,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/edgectl/edgectl/internal/property"
+	"github.com/edgectl/edgectl/internal/testkit/property"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )

@@ -13,8 +13,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/edgectl/edgectl/internal/property"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/property"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func awkwardCommand(t *rapid.T) []string {

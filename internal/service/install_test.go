@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func token(f *testfleet.Fleet, request fleet.TokenRequest) string {

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/edgectl/edgectl/internal/testfleet"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // machine is a throw-away root with its own processes and host name. It has the real

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // eachPath runs on every transport, on bare loopback and with a round trip of 100 ms.

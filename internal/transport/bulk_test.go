@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestBulkTakesTCPOnlyWhereThatIsAllowedNearAndOpen(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestTheDialerFallsBackFromSilentUDPAndMovesUpAgain(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/edgectl/edgectl/internal/property"
+	"github.com/edgectl/edgectl/internal/testkit/property"
 )
 
 func TestGatheredWritesArriveInOrderWithNoneAfterThem(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // behindSquid returns addresses of r that only a squid can resolve.

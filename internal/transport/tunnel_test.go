@@ -15,8 +15,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/edgectl/edgectl/internal/property"
-	"github.com/edgectl/edgectl/internal/testnet"
+	"github.com/edgectl/edgectl/internal/testkit/property"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // meddler is a reverse proxy that cuts, delays and repeats a share of the requests, except those that open a session.

@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/property"
+	"github.com/edgectl/edgectl/internal/testkit/property"
 )
 
 func everyKind() Kinds {

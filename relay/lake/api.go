@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 type streamInput struct {

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/table"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 

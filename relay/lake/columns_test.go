@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format/parquet"
-	"github.com/edgectl/edgectl/fleet/objects"
+	"github.com/edgectl/edgectl/internal/data/parquet"
 )
 
 // BenchmarkWriteARecord is what the lake adds to the cost of each line of a web server's log.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/objects"
 )
 
 // On a cluster every change to a file is guarded, so a relay that has lost the lead has at most one change to each stream

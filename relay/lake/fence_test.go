@@ -16,14 +16,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/objects/s3"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/internal/testservers"
-	"github.com/edgectl/edgectl/relay/events"
-	"github.com/edgectl/edgectl/relay/registry"
-	"github.com/edgectl/edgectl/relay/store"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/data/s3"
+	"github.com/edgectl/edgectl/internal/testkit/testservers"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 func must[T any](value T, err error) T {

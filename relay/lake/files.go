@@ -9,9 +9,9 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format/parquet"
-	"github.com/edgectl/edgectl/fleet/objects"
+	"github.com/edgectl/edgectl/internal/data/parquet"
 )
 
 // fileName matches the files that a relay wrote. Any others are left alone. Each has the records

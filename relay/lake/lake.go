@@ -13,12 +13,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/relay/events"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/store"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/fleet/table"
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/table"
 )
 
 // needle is text to find in a record's values, at any depth, whatever its case. A nil one is in every record.

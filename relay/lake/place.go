@@ -10,10 +10,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/objects"
 	"github.com/edgectl/edgectl/internal/disk"
-	"github.com/edgectl/edgectl/relay/store"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 // markFile is at the top of a place. It goes with a copy of the files, so a lake can move, and is known by whatever path.

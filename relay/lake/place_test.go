@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 func TestAWrongPlaceIsNotWrittenOrSearchedUntilItIsACopyOrAdopted(t *testing.T) {

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/table"
 )
 
 // fromLake yields the relay's own records with these numbers and, with others, all that the stream never had or a restore took from it.

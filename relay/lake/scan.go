@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format"
-	"github.com/edgectl/edgectl/relay/gateway"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 // heldSize is how much of the stream a scan takes at a time, while it keeps the writer from letting go of it.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/pipe"
-	"github.com/edgectl/edgectl/relay/gateway"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
 type searchInput struct {

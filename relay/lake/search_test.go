@@ -10,7 +10,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/relay/lake"
 )
 

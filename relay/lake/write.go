@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/fleet/format/parquet"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/table"
-	"github.com/edgectl/edgectl/relay/streams"
+	"github.com/edgectl/edgectl/internal/data/parquet"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/edgectl/edgectl/fleet/connector/kafka"
-	tf "github.com/edgectl/edgectl/internal/testfleet"
+	"github.com/edgectl/edgectl/data/connector/kafka"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
 func TestPositionsFromKafkaComeBackAsASummaryOfEachAgency(t *testing.T) {

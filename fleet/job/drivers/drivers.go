@@ -6,15 +6,15 @@ import (
 	"net"
 	"path"
 
-	"github.com/edgectl/edgectl/fleet/connector"
-	"github.com/edgectl/edgectl/fleet/connector/sql"
-	"github.com/edgectl/edgectl/fleet/connector/sql/mysql"
-	"github.com/edgectl/edgectl/fleet/connector/sql/postgres"
-	"github.com/edgectl/edgectl/fleet/connector/sql/sqlite"
-	"github.com/edgectl/edgectl/fleet/connector/sql/sqlserver"
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/connector/sql"
+	"github.com/edgectl/edgectl/data/connector/sql/mysql"
+	"github.com/edgectl/edgectl/data/connector/sql/postgres"
+	"github.com/edgectl/edgectl/data/connector/sql/sqlite"
+	"github.com/edgectl/edgectl/data/connector/sql/sqlserver"
+	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet/job"
-	"github.com/edgectl/edgectl/fleet/objects"
-	"github.com/edgectl/edgectl/fleet/objects/s3"
+	"github.com/edgectl/edgectl/internal/data/s3"
 )
 
 // All returns the drivers.

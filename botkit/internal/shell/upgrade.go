@@ -1,0 +1,212 @@
+package shell
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	mathrand "math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/minio/selfupdate"
+
+	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/supervision"
+)
+
+const (
+	// A linked bot passes on notices, so its shell seldom needs to ask. Each wait is half to one and a half times this.
+	askLinked, askUnlinked = time.Hour, time.Minute
+	// progressGap is the time between reports of a download.
+	progressGap = 5 * time.Second
+	// An upgrade holds new actions back while it waits for running ones: briefly at first, and longer each time.
+	firstQuiesce, lastQuiesce = 30 * time.Second, fleet.ChangeTimeout
+)
+
+var errWithdrawn = errors.New("the relay has withdrawn the order")
+
+// refusal is why an order will never be carried out. Any other error is worth another try.
+type refusal struct{ error }
+
+// held is the owner's word that an upgrade must wait.
+type held struct{ error }
+
+// converge asks the relay what it wants, and does it, until ctx ends.
+func (s *shell) converge(ctx context.Context) {
+	retries := backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.5, Multiplier: 1.6, MaxInterval: 5 * time.Minute}
+	wait := askUnlinked
+	if s.state.Report.Rollout != "" && !s.state.Report.State.Ended() {
+		s.nudge()
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.wake:
+		case <-time.After(wait/2 + mathrand.N(wait)):
+			if beat, _ := s.bot.Load().latest(); beat.Linked && wait == askUnlinked && mathrand.N(askLinked) > askUnlinked {
+				continue
+			}
+		}
+		err := s.attend(ctx)
+		s.relay.close()
+		if wait = askUnlinked; err == nil {
+			retries.Reset()
+		} else {
+			wait = retries.NextBackOff()
+		}
+	}
+}
+
+// attend carries out orders until the relay has none that is new. It returns an error if it should soon be called again.
+func (s *shell) attend(ctx context.Context) error {
+	report := &s.state.Report
+	if crash := s.crash.Swap(nil); crash != nil && report.State == fleet.UpgradeDone {
+		report.State, report.Detail = fleet.UpgradeFailed, "once upgraded, "+*crash
+	}
+	for {
+		desired, err := s.relay.sync(ctx, *report)
+		if err != nil {
+			return err
+		}
+		order := desired.Order
+		if order == nil || order.Rollout == report.Rollout && report.State.Ended() {
+			_, _ = release.Trusted(s.Dir, desired.Rotations) // only to remember them
+			return nil
+		}
+		before := *report
+		if order.Rollout != report.Rollout {
+			*report, s.quiesceFor = release.Report{Rollout: order.Rollout}, 0
+		}
+		err = s.upgrade(ctx, order, desired.Rotations)
+		_, refused := errors.AsType[refusal](err)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case err == nil:
+		case errors.Is(err, errWithdrawn):
+			report.State, report.Detail = fleet.UpgradePending, ""
+		case refused:
+			report.State, report.Detail = fleet.UpgradeRefused, err.Error()
+			s.log.Error("an upgrade was refused", "reason", err)
+			s.note()
+		default:
+			if report.State, report.Detail = fleet.UpgradeWaiting, err.Error(); report.Detail != before.Detail {
+				s.log.Warn("an upgrade must wait", "reason", err)
+			}
+			_, unsent := s.relay.sync(ctx, *report)
+			if beat, _ := s.bot.Load().latest(); beat.Hold != "" && errors.As(err, &held{}) {
+				return unsent // the bot says when that changes
+			}
+			return err
+		}
+	}
+}
+
+// upgrade takes an order as far as it can go.
+func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []fleet.Signed) error {
+	manifest, file, err := s.verify(order, rotations)
+	if err != nil {
+		return err
+	}
+	if release.DigestOf(s.executable()) == file.SHA256 {
+		return s.conclude(manifest.Version, manifest.MinVersion)
+	}
+	beat, _ := s.bot.Load().latest()
+	if err := s.allowed(beat); err != nil {
+		return err
+	}
+	s.log.Info("downloading", "version", manifest.Version)
+	if err := s.download(ctx, order, file); err != nil {
+		return err
+	}
+	if err := s.vet(ctx, manifest.Version); err != nil {
+		_ = os.Remove(s.staged())
+		return err
+	}
+
+	s.log.Info("waiting for running actions")
+	c := s.bot.Load()
+	defer c.tell(supervision.Resume)
+	if err := s.quiesce(ctx, c); err != nil {
+		return err
+	}
+	if err := s.proceed(ctx, order, fleet.UpgradeInstalling); err != nil {
+		return err
+	}
+	s.state.Step, s.state.Trial = stepSwap, &trial{Order: *order, Version: manifest.Version, Digest: file.SHA256, Floor: manifest.MinVersion}
+	if err = s.save(); err == nil {
+		s.log.Info("swapping", "version", manifest.Version)
+		s.stopKeeping()
+		if err = s.swap(); err != nil {
+			err = errors.Join(err, s.ensureExecutable())
+			s.keep(ctx, nil)
+		}
+	}
+	if err != nil {
+		s.state.Step, s.state.Trial = stepNone, nil
+		return err
+	}
+	s.log.Info("swapped", "version", manifest.Version)
+	if s.probation(ctx); s.state.Report.State == fleet.UpgradeWaiting {
+		select {
+		case <-s.wake: // the old version's own start is no news
+		default:
+		}
+		return errors.New(s.state.Report.Detail)
+	}
+	return nil
+}
+
+// allowed takes the bot's word for the owner's, since bot.yaml may be newer than this shell. With no bot, it reads the file.
+func (s *shell) allowed(beat supervision.Beat) error {
+	if beat.Format == 0 {
+		p, err := policy.Load(s.Dir)
+		if err != nil {
+			return err
+		}
+		_, beat.Hold = p.UpgradeWait(time.Now())
+	}
+	if beat.Hold != "" {
+		return held{errors.New(beat.Hold)}
+	}
+	return nil
+}
+
+// proceed reports a state, and returns an error unless the order still stands.
+func (s *shell) proceed(ctx context.Context, order *release.Order, state fleet.UpgradeState) error {
+	s.state.Report.State, s.state.Report.Detail = state, ""
+	desired, err := s.relay.sync(ctx, s.state.Report)
+	if err == nil && (desired.Order == nil || desired.Order.Rollout != order.Rollout) {
+		return errWithdrawn
+	}
+	return err
+}
+
+// quiesce returns once no action is running that a swap would interrupt, if the owner still allows the swap.
+func (s *shell) quiesce(ctx context.Context, c *child) error {
+	s.quiesceFor = min(max(2*s.quiesceFor, firstQuiesce), lastQuiesce)
+	ctx, cancel := context.WithTimeout(ctx, s.quiesceFor)
+	defer cancel()
+	word := rand.Text()
+	c.tell(supervision.Quiesce + " " + word)
+	beat, quiet := c.await(ctx, func(b supervision.Beat) bool { return b.Quiet == word })
+	if !quiet && beat.Format != 0 && ctx.Err() != nil {
+		return errors.New("an action is still running")
+	}
+	return s.allowed(beat)
+}
+
+// swap leaves a moment with no executable, which load mends.
+func (s *shell) swap() error {
+	if err := selfupdate.CommitBinary(selfupdate.Options{TargetPath: s.executable(), OldSavePath: s.previous()}); err != nil {
+		return err
+	}
+	_ = disk.SyncDir(filepath.Dir(s.executable())) // if the renames are lost, so is only this attempt
+	return nil
+}

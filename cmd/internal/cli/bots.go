@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
+)
+
+func (a *App) botsCommand() *cobra.Command {
+	named := func(use, short string, run func(context.Context, *client.Client, []string) error) *cobra.Command {
+		return &cobra.Command{
+			Use: use, Short: short, Example: exampleOf("bots", use, "NAME", "shop-17"),
+			Args: takes(1, 1), ValidArgsFunction: first(a.completeBots), RunE: a.remote(run),
+		}
+	}
+	return parent(
+		&cobra.Command{
+			Use:               "bots [TARGET]",
+			Short:             "List bots, or show, label, revoke or remove them",
+			Long:              "List the fleet's bots, or those of a target.\n\n" + targetHelp,
+			Example:           "  edgectl bots\n  edgectl bots region=eu,status=offline",
+			Args:              takes(0, 1),
+			ValidArgsFunction: first(a.completeTarget),
+			RunE:              a.remote(a.listBots),
+		},
+		named("show NAME", "Show all that the relay knows of a bot", a.showBot),
+		&cobra.Command{
+			Use:               "label TARGET k=v|k-...",
+			Short:             "Set labels (k=v) and remove them (k-)",
+			Example:           "  edgectl bots label 'shop-1*' region=eu canary-",
+			Args:              takes(2, many),
+			ValidArgsFunction: a.completeLabelling,
+			RunE:              a.remote(a.labelBots),
+		},
+		named("revoke NAME", "Shut a bot out at once; it stays listed", a.revokeBot),
+		named("remove NAME", "Shut a bot out and free its name", a.removeBot),
+	)
+}
+
+func (a *App) listBots(ctx context.Context, c *client.Client, args []string) error {
+	bots, err := c.Bots(ctx, strings.Join(args, ""))
+	if err != nil {
+		return err
+	}
+	return a.showBots(bots)
+}
+
+func (a *App) showBots(bots []fleet.Bot) error {
+	return listing[fleet.Bot]{
+		columns: []screen.Column{
+			{Title: "NAME"}, {Title: "STATUS", Status: true}, {Title: "LABELS", Flexible: true}, {Title: "VERSION", Flexible: true},
+			{Title: "TRANSPORT"}, {Title: "LAST SEEN"}, {Title: "WARNINGS", Flexible: true, Optional: true},
+		},
+		row: func(b *fleet.Bot) []string {
+			return []string{b.Name, string(b.Status), b.Labels.String(), b.Version, b.Transport, lastSeen(b), strings.Join(b.Warnings, "; ")}
+		},
+		empty: "No bots yet. To add one: edgectl enroll NAME",
+	}.show(a, bots)
+}
+
+func lastSeen(b *fleet.Bot) string {
+	switch {
+	case b.Status == fleet.BotOnline:
+		return "now"
+	case b.LastSeen == nil:
+		return "never"
+	}
+	return screen.Relative(*b.LastSeen)
+}
+
+func (a *App) showBot(ctx context.Context, c *client.Client, args []string) error {
+	b, err := c.Bot(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return show(a, b, func() {
+		transport := b.Transport
+		if b.LatencyMS > 0 {
+			transport += ", round trip " + fleet.FormatDuration(time.Duration(b.LatencyMS*float64(time.Millisecond)))
+		}
+		fields := []screen.Field{
+			{Name: "Name", Value: b.Name}, {Name: "Status", Value: string(b.Status)}, {Name: "Labels", Value: b.Labels.String()},
+			{Name: "Version", Value: b.Version}, {Name: "Transport", Value: transport}, {Name: "Last seen", Value: lastSeen(b)},
+			{Name: "Enrolled", Value: screen.Time(b.Enrolled)}, {Name: "Key", Value: b.Key},
+		}
+		for _, key := range slices.Sorted(maps.Keys(b.Facts)) {
+			fields = append(fields, screen.Field{Name: "facts." + key, Value: b.Facts[key]})
+		}
+		a.Screen.Out.Fields(append(fields, warningFields(b.Warnings)...)...)
+	})
+}
+
+func warningFields(warnings []string) (fields []screen.Field) {
+	for _, warning := range warnings {
+		fields = append(fields, screen.Field{Name: "Warning", Value: warning})
+	}
+	return fields
+}
+
+func (a *App) labelBots(ctx context.Context, c *client.Client, args []string) error {
+	set, remove, err := parseLabels(args[1:], true)
+	if err != nil {
+		return err
+	}
+	bots, err := c.Label(ctx, fleet.LabelChange{Target: args[0], Set: set, Remove: remove})
+	if err != nil {
+		return err
+	}
+	return a.showBots(bots)
+}
+
+func (a *App) revokeBot(ctx context.Context, c *client.Client, args []string) error {
+	b, err := c.RevokeBot(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return show(a, b, func() {
+		a.Screen.Out.Linef("Revoked %s.", b.Name)
+		a.Screen.Notef("To give its name and labels to a new machine: edgectl enroll %s --replace", b.Name)
+	})
+}
+
+func (a *App) removeBot(ctx context.Context, c *client.Client, args []string) error {
+	b, err := c.RemoveBot(ctx, args[0])
+	if err != nil {
+		return err
+	}
+	return show(a, b, func() { a.Screen.Out.Linef("Removed %s.", b.Name) })
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
+)
+
+func (a *App) cpCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "cp SRC DST",
+		Short: "Copy files and folders to or from bots",
+		Long: `Copy a file or a folder. One side is TARGET:PATH, with an absolute PATH, and the other is
+on this machine. As with cp, SRC goes inside a DST that is a folder or ends with a slash,
+and FOLDER/. stands for a folder's contents. From several bots, each one's copy goes in DST/NAME.
+
+Each file is checked against its digest, keeps its mode and time, and appears whole or not at
+all. A break is waited out, and the same command resumes a copy that was stopped.
+
+` + targetHelp,
+		Example: `  edgectl cp shop-17:/var/log/app/app.log .
+  edgectl cp prices.csv region=eu:/srv/drop/
+  edgectl cp 'shop-*:/var/log/app' logs`,
+		Args: takes(2, 2),
+		ValidArgsFunction: func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+			return nil, cobra.ShellCompDirectiveDefault
+		},
+		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), yes)
+		}),
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before changing more than one bot")
+	cmd.Flags().BoolP("recursive", "r", true, "") // for fingers that know scp
+	_ = cmd.Flags().MarkHidden("recursive")
+	return cmd
+}
+
+// side is a path, on the bots of a target if there is one.
+type side struct{ target, path string }
+
+// parseSide takes the first colon that an absolute path follows, since a label may hold colons too.
+func parseSide(word string) side {
+	if filepath.VolumeName(word) != "" || strings.IndexAny(word, `./\`) == 0 {
+		return side{path: word}
+	}
+	if at := regexp.MustCompile(`:([/\\]|[A-Za-z]:[/\\])`).FindStringIndex(word); at != nil {
+		return side{word[:at[0]], word[at[0]+1:]}
+	}
+	if target, path, ok := strings.Cut(word, ":"); ok && !strings.ContainsAny(target, `/\`) {
+		return side{target, path}
+	}
+	return side{path: word}
+}
+
+func (a *App) cp(ctx context.Context, c *client.Client, from, to side, yes bool) error {
+	request := client.CopyRequest{Target: from.target, Remote: from.path, Local: to.path, Progress: &client.CopyProgress{}}
+	start := c.CopyFrom
+	switch {
+	case from.target != "" && to.target != "":
+		return fleet.Invalid("both sides are on bots").WithHint("copy to this machine first; write a local name that has a colon as ./NAME")
+	case from.target == "" && to.target == "":
+		return fleet.Invalid("neither side is on a bot").WithHint("write one as TARGET:PATH, like shop-17:/var/log/app.log")
+	case to.target != "":
+		request.Target, request.Remote, request.Local, start = to.target, to.path, from.path, c.CopyTo
+	}
+	if request.Remote == "" {
+		return fleet.Invalid("the path on the bot is missing").WithHint("write it out from the root, like %s:/srv/drop/", request.Target)
+	}
+	if request.Local == "-" {
+		return fleet.Invalid("cp does not use standard input or output").WithHint("name a file, or use the action file.read or file.write")
+	}
+	if !yes {
+		request.MaxChanged = 1
+	}
+	for {
+		began := time.Now()
+		stop := a.Screen.Progress(func() string { return copyProgress(request.Progress, time.Since(began)) })
+		results, err := start(ctx, request)
+		stop()
+		wide := problemWith(err, http.StatusPreconditionRequired)
+		if wide == nil {
+			return a.concludeCopy(results, err, to.target != "", time.Since(began))
+		}
+		if err := a.confirm(ctx, "the copy to "+request.Remote, wide.Bots); err != nil {
+			return err
+		}
+		request.MaxChanged = len(wide.Bots)
+	}
+}
+
+func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
+	done, total, bots := p.Done.Load(), p.Total.Load(), p.Bots.Load()
+	parts := []string{fmt.Sprintf("%s of %s", screen.Size(done), screen.Size(total)), screen.Size(int64(float64(done)/elapsed.Seconds())) + "/s"}
+	if files := p.Files.Load(); files > p.Ended.Load() {
+		parts[0] = screen.Count(int(files), "file") + ", " + screen.Size(done)
+	} else if bots == 1 && total > 0 {
+		parts[0] += fmt.Sprintf(" (%d%%)", done*100/total)
+	}
+	if bots > 1 {
+		parts = append(parts, fmt.Sprintf("%d of %d bots done", p.Ended.Load(), bots))
+	}
+	if waiting := p.Waiting.Load(); waiting > 0 {
+		parts = append(parts, "waiting to resume on "+screen.Count(int(waiting), "bot"))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took time.Duration) error {
+	if err != nil && !errors.Is(err, context.Canceled) || results == nil {
+		return err
+	}
+	succeeded := 0
+	for _, r := range results {
+		for _, note := range r.Notes {
+			a.Screen.Notef("%s: not copied: %s", r.Bot, fleet.PrintableLine(note))
+		}
+		if more := r.Skipped + r.Unreadable - len(r.Notes); more > 0 {
+			a.Screen.Notef("%s: not copied: %d more", r.Bot, more)
+		}
+		if r.Status == fleet.OK {
+			succeeded++
+		}
+	}
+	summary := func(r *fleet.Copied) string {
+		text := screen.Count(r.Files, "file") + ", " + screen.Size(r.Bytes)
+		if r.Resumed > 0 {
+			text += " (" + screen.Size(r.Resumed) + " resumed)"
+		}
+		if toBots && len(results) == 1 {
+			return text + ", to " + r.Bot + ":" + r.Path
+		}
+		return text + ", to " + r.Path
+	}
+	switch r := &results[0]; {
+	case len(results) > 1 || a.json():
+		err = cmp.Or(listing[fleet.Copied]{
+			columns: []screen.Column{{Title: "BOT"}, {Title: "STATUS", Status: true}, {Title: "RESULT", Flexible: true, Wrap: true}},
+			row: func(r *fleet.Copied) []string {
+				if r.Status != fleet.OK {
+					return []string{r.Bot, string(r.Status), r.Error}
+				}
+				return []string{r.Bot, string(r.Status), summary(r)}
+			},
+		}.show(a, results), err)
+	case r.Status == fleet.OK:
+		a.Screen.Out.Linef("Copied %s in %s.", fleet.PrintableLine(summary(r)), fleet.FormatDuration(took))
+	case err == nil:
+		a.Screen.Notef("edgectl: %s: %s: %s", r.Bot, r.Status, fleet.PrintableLine(r.Error))
+	}
+	if succeeded == 0 && err == nil && strings.ContainsAny(results[0].Error, "*?") {
+		a.Screen.Notef("hint: cp expands no wildcard in a path; name one file, or copy its folder")
+	}
+	if errors.Is(err, context.Canceled) {
+		a.Screen.Notef("Stopped. No file is half written, and the same command resumes the copy.")
+	}
+	return cmp.Or(err, partly(succeeded, len(results)-succeeded))
+}

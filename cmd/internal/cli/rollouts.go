@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
+)
+
+// maxUpgradeRows is how many bots the end of a rollout lists one by one. Beyond it, only those that need a look are.
+const maxUpgradeRows = 20
+
+func (a *App) rolloutsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "rollouts",
+		Short:   "List rollouts, or follow, pause, resume or abort one",
+		Example: "  edgectl rollouts\n  edgectl rollouts show k3x7q2mzpa",
+		RunE:    a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.listRollouts(ctx, c) }),
+	}
+	return parent(cmd,
+		a.rolloutCommand("show", "Show a rollout and each of its bots", a.showRollout),
+		a.rolloutCommand("wait", "Follow a rollout until it ends or stops; Ctrl-C leaves it running", a.waitRollout),
+		a.rolloutCommand("pause", "Start no more bots; those on probation see it through", a.steer((*client.Client).PauseRollout)),
+		a.rolloutCommand("resume", "Go on with a paused or halted rollout; the failures so far no longer count", a.steer((*client.Client).ResumeRollout)),
+		a.rolloutCommand("abort", "End a rollout for good; bots that have upgraded stay so", a.steer((*client.Client).AbortRollout)),
+	)
+}
+
+type rolloutVerb func(ctx context.Context, c *client.Client, id string) error
+
+func (a *App) rolloutCommand(name, short string, run rolloutVerb) *cobra.Command {
+	return &cobra.Command{
+		Use: name + " ID", Short: short, Example: "  edgectl rollouts " + name + " k3x7q2mzpa",
+		Args: takes(1, 1), ValidArgsFunction: first(a.completeRollouts),
+		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error { return run(ctx, c, args[0]) }),
+	}
+}
+
+func (a *App) steer(call func(*client.Client, context.Context, string) (*fleet.Rollout, error)) rolloutVerb {
+	return func(ctx context.Context, c *client.Client, id string) error {
+		r, err := call(c, ctx, id)
+		if err != nil {
+			return err
+		}
+		return show(a, r, func() { a.summariseRollout(r) })
+	}
+}
+
+func waveOf(r *fleet.Rollout) string { return fmt.Sprintf("%d of %d", r.Wave, r.Waves) }
+
+func (a *App) listRollouts(ctx context.Context, c *client.Client) error {
+	rollouts, err := c.Rollouts(ctx)
+	if err != nil {
+		return err
+	}
+	return listing[fleet.Rollout]{
+		columns: []screen.Column{
+			{Title: "ID"}, {Title: "STARTED"}, {Title: "BY"}, {Title: "TARGET", Flexible: true}, {Title: "VERSION"},
+			{Title: "STATE", Status: true}, {Title: "WAVE"}, {Title: "BOTS", Flexible: true},
+		},
+		row: func(r *fleet.Rollout) []string {
+			return []string{r.ID, screen.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), r.Version, string(r.State), waveOf(r), r.Counts.String()}
+		},
+		empty: "No rollouts. `edgectl upgrade` starts one.",
+	}.show(a, rollouts)
+}
+
+func (a *App) showRollout(ctx context.Context, c *client.Client, id string) error {
+	r, err := c.Rollout(ctx, id)
+	if err != nil {
+		return err
+	}
+	return show(a, r, func() {
+		a.Screen.Out.Fields([]screen.Field{
+			{Name: "Rollout", Value: r.ID}, {Name: "Version", Value: r.Version}, {Name: "Target", Value: r.Target},
+			{Name: "Started", Value: screen.Time(r.Created) + " by " + r.By}, {Name: "Wave", Value: waveOf(r) + soakOf(r)},
+			{Name: "Probation", Value: r.Probation}, {Name: "Soak", Value: r.Soak}, {Name: "Check", Value: r.Check},
+			{Name: "May fail", Value: screen.Count(r.MaxFailures, "bot")},
+		}...)
+		a.Screen.Out.Linef("")
+		a.listUpgrades(r.Bots)
+		a.summariseRollout(r)
+	})
+}
+
+func soakOf(r *fleet.Rollout) string {
+	if r.SoakUntil.IsZero() || r.State != fleet.RolloutRunning {
+		return ""
+	}
+	return ", and the next starts " + screen.Relative(r.SoakUntil)
+}
+
+func (a *App) listUpgrades(bots []fleet.Upgrade) {
+	if len(bots) == 0 {
+		return
+	}
+	rows := make([][]string, len(bots))
+	for i, b := range bots {
+		var fetched string
+		if b.Fetched > 0 {
+			fetched = screen.Size(b.Fetched)
+		}
+		if b.Delta {
+			fetched += " delta"
+		}
+		rows[i] = []string{b.Bot, strconv.Itoa(b.Wave), b.From, string(b.State), fetched, b.Detail}
+	}
+	a.Screen.Out.Table([]screen.Column{
+		{Title: "BOT"}, {Title: "WAVE"}, {Title: "FROM"}, {Title: "STATE", Status: true}, {Title: "FETCHED"}, {Title: "DETAIL", Flexible: true, Wrap: true},
+	}, rows)
+	a.Screen.Out.Linef("")
+}
+
+// summariseRollout says where a rollout stands, and what can be done next.
+func (a *App) summariseRollout(r *fleet.Rollout) {
+	a.Screen.Out.Linef("Rollout %s of %s is %s: %s", r.ID, r.Version, r.State, r.Counts)
+	if r.Reason != "" {
+		a.Screen.Out.Linef("Reason: %s", r.Reason)
+	}
+	switch behind := r.Total - r.Counts.Sum(fleet.UpgradeState.Ended); {
+	case r.Blocked:
+		a.Screen.Notef("No bot of wave %d can try the version now. It goes on when one can. To end it: edgectl rollouts abort %s", r.Wave, r.ID)
+	case r.State == fleet.RolloutRunning:
+		a.Screen.Notef("To follow it: edgectl rollouts wait %s", r.ID)
+	case r.State == fleet.RolloutPaused, r.State == fleet.RolloutHalted && behind > 0:
+		a.Screen.Notef("To go on: edgectl rollouts resume %s\nTo end it: edgectl rollouts abort %[1]s", r.ID)
+	case r.State == fleet.RolloutDone && behind > 0:
+		a.Screen.Notef("%s will catch up when able. To prevent that: edgectl rollouts abort %s", screen.Count(behind, "bot"), r.ID)
+	}
+}
+
+func (a *App) waitRollout(ctx context.Context, c *client.Client, id string) error {
+	var latest atomic.Pointer[fleet.Rollout]
+	stop := a.Screen.Progress(func() string { return rolloutProgress(latest.Load()) })
+	r, err := c.WaitRollout(ctx, id, func(r *fleet.Rollout) {
+		if before := latest.Swap(r); r.State == fleet.RolloutRunning && r.Waves > 1 && (before == nil || before.Wave != r.Wave) {
+			a.Screen.Notef("Wave %s.", waveOf(r))
+		}
+	})
+	if stop(); errors.Is(err, context.Canceled) {
+		a.Screen.Notef("The rollout goes on. To follow it: edgectl rollouts wait %s\nTo stop it: edgectl rollouts pause %[1]s", id)
+	}
+	if err != nil {
+		return err
+	}
+	if err := show(a, r, func() {
+		var listed []fleet.Upgrade
+		for _, b := range r.Bots {
+			if len(listed) < maxUpgradeRows && (len(r.Bots) <= maxUpgradeRows || !b.State.OK() && b.State != fleet.UpgradePending) {
+				listed = append(listed, b)
+			}
+		}
+		a.listUpgrades(listed)
+		if a.summariseRollout(r); len(listed) < len(r.Bots) {
+			a.Screen.Notef("For every bot: edgectl rollouts show %s", r.ID)
+		}
+	}); err != nil {
+		return err
+	}
+	upgraded := r.Counts.Sum(fleet.UpgradeState.OK)
+	return partly(upgraded, r.Total-upgraded)
+}
+
+func rolloutProgress(r *fleet.Rollout) string {
+	if r == nil {
+		return ""
+	}
+	const width = 16
+	full := width * r.Counts.Sum(fleet.UpgradeState.Ended) / max(r.Total, 1)
+	return fmt.Sprintf("[%-*s] wave %s%s: %s", width, strings.Repeat("=", full), waveOf(r), soakOf(r), r.Counts)
+}
+
+func (a *App) completeRollouts(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return lookUp(cmd, a, (*client.Client).Rollouts, func(found candidates, r *fleet.Rollout) {
+		found[r.ID] = r.Version + ": " + string(r.State)
+	}).offer("", typed)
+}

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
+)
+
+// checkWhole reads the input once without sending, if it can be read twice.
+func (p *publication) checkWhole(ctx context.Context, in io.Reader) (whole bool, err error) {
+	f, isFile := in.(*os.File)
+	if !isFile {
+		return false, nil
+	} else if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return false, nil
+	}
+	start, err := f.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return false, err
+	}
+	for _, err := range p.records(f) {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return false, err
+		}
+	}
+	_, err = f.Seek(start, io.SeekStart)
+	return true, err
+}
+
+// records yields the input's records, and then its first fault.
+func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		text := bufio.NewReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+		options, err := p.options(text)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		count := 0
+		for record, err := range format.Read(text, options) {
+			if count++; err != nil {
+				yield(nil, fleet.Invalid("%s, read as %s: %v", p.name, strings.ToUpper(string(options.Format)), err))
+				return
+			} else if err := p.checkTypes(record, count == 1 && options.Format == format.CSV); err != nil {
+				yield(nil, err)
+				return
+			} else if _, err := p.settings.Inspect(record); err != nil {
+				yield(nil, fleet.Invalid("%s: record %d does not meet the schema of %s: %v", p.name, count, p.result.Stream, err))
+				return
+			} else if !yield(record, nil) {
+				return
+			}
+		}
+		if count == 0 {
+			yield(nil, fleet.Invalid("%s has no record", p.name))
+		}
+	}
+}
+
+// checkTypes refuses a --type for a column that is not there, which would leave the right one as text.
+func (p *publication) checkTypes(record []byte, hasEveryColumn bool) error {
+	if !hasEveryColumn {
+		return nil
+	}
+	var columns []string
+	for key := range format.Fields(record) {
+		columns = append(columns, string(format.Unquote(key)))
+	}
+	for name := range p.types {
+		if !slices.Contains(columns, name) {
+			return fleet.Invalid("%s has no column %q", p.name, fleet.Clip(name, 80)).Suggest(name, columns)
+		}
+	}
+	return nil
+}
+
+func (p *publication) options(text *bufio.Reader) (o format.Options, err error) {
+	if o = (format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip}); o.Format == "" {
+		if o.Format, err = p.recognise(text); err != nil {
+			return o, err
+		}
+	}
+	if o.Types = map[string]format.Type{}; o.Format == format.CSV || o.Format == format.Logfmt {
+		o.Types = p.spec.Types()
+	}
+	for name, kind := range p.types {
+		o.Types[name] = format.Type(strings.ToLower(kind))
+	}
+	_, err = o.Check()
+	return o, err
+}
+
+// recognise goes by the file's name, or else by its first line that is not empty.
+func (p *publication) recognise(text *bufio.Reader) (format.Format, error) {
+	switch strings.ToLower(filepath.Ext(p.file)) {
+	case ".csv", ".tsv":
+		return format.CSV, nil
+	case ".json", ".jsonl", ".ndjson":
+		return format.JSON, nil
+	}
+	for n := 1; ; n++ {
+		start, err := text.Peek(n)
+		switch start = bytes.TrimLeft(start, " \t\r\n"); {
+		case len(start) == 0 && err == nil:
+		case len(start) == 0 || start[0] == '{' || start[0] == '[':
+			return format.JSON, nil
+		case bytes.ContainsAny(start, ",;\t|") || p.delimiter != "" || p.skip > 0:
+			return format.CSV, nil
+		case err != nil || bytes.ContainsRune(start, '\n'):
+			return "", fleet.Invalid("%s begins neither as JSON nor as CSV with a header", p.name).
+				WithHint("say what it is with --format: json, csv, logfmt or text")
+		}
+	}
+}

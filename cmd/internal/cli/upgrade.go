@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
+)
+
+func (a *App) upgradeCommands() []*cobra.Command {
+	return []*cobra.Command{a.releaseCommand(), a.upgradeCommand(), a.rolloutsCommand(), a.pluginsCommand()}
+}
+
+func (a *App) upgradeCommand() *cobra.Command {
+	var request fleet.RolloutRequest
+	var detach bool
+	cmd := &cobra.Command{
+		Use:   "upgrade TARGET --to VERSION",
+		Short: "Move bots to a published version, in waves",
+		Long: `Move bots to a published version, in waves. A bot on which it fails goes back by itself, and the
+rollout halts. The rollout lives in the relay, so Ctrl-C leaves it running, and bots that are
+offline catch up when they return. To go back, upgrade to the older version.
+
+` + targetHelp,
+		Example: `  edgectl upgrade all --to 1.4.0
+  edgectl upgrade role=till --to 1.4.0 --canary shop-17 --waves 10%,50%,100% --soak 1h --check till-status`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: first(a.completeTarget),
+		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+			if request.Target = args[0]; request.Version == "" {
+				return fleet.Invalid("no version was given").WithHint("add --to VERSION; `edgectl release list` shows those that are published")
+			}
+			return a.upgrade(ctx, c, request, detach)
+		}),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&request.Version, "to", "", "the `VERSION` to move to")
+	flags.StringVar(&request.Waves, "waves", fleet.DefaultWaves, "the `SIZES` that have been reached by the end of each wave")
+	flags.StringVar(&request.Canary, "canary", "", "upgrade the bots of this `TARGET` first, as a wave of their own")
+	flags.Var(value(&request.MaxFailures, between(0, fleet.MaxBots)), "max-failures", "halt once more than `N` bots have failed (default 0)")
+	flags.Var(value(&request.Probation, durationText), "probation", "the `DURATION` for which a bot must stay healthy (default "+fleet.FormatDuration(fleet.DefaultProbation)+")")
+	flags.Var(value(&request.Soak, durationText), "soak", "wait this `DURATION` between waves")
+	flags.StringVar(&request.Check, "check", "", "an `ACTION` that must succeed at the end of each bot's probation")
+	flags.BoolVar(&detach, "detach", false, "print the rollout's id and return")
+	flags.BoolVarP(&request.Yes, "yes", "y", false, "do not ask before changing more than one bot")
+	completeFlag(cmd, "to", a.completeVersions)
+	completeFlag(cmd, "canary", a.completeTarget)
+	completeFlag(cmd, "check", func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return a.completeSend(cmd, append(args, "all")[:1], typed)
+	})
+	return cmd
+}
+
+func (a *App) upgrade(ctx context.Context, c *client.Client, request fleet.RolloutRequest, detach bool) error {
+	if request.Check != "" {
+		a.noteDoubtfulCheck(ctx, c, request)
+	}
+	r, err := confirmed(ctx, a, "the upgrade to "+request.Version, &request.Yes, func() (*fleet.Rollout, error) { return c.Upgrade(ctx, request) })
+	if err != nil {
+		return err
+	}
+	if detach {
+		return show(a, r, func() {
+			a.Screen.Out.Linef("%s", r.ID)
+			a.Screen.Notef("Started for %s. To follow it: edgectl rollouts wait %s", screen.Count(r.Total, "bot"), r.ID)
+		})
+	}
+	a.Screen.Notef("Rollout %s moves %s to %s, in %s.", r.ID, screen.Count(r.Total, "bot"), r.Version, screen.Count(r.Waves, "wave"))
+	return a.waitRollout(ctx, c, r.ID)
+}
+
+// noteDoubtfulCheck warns of a check that no bot could run today. It is no error, since the new version may bring it.
+func (a *App) noteDoubtfulCheck(ctx context.Context, c *client.Client, request fleet.RolloutRequest) {
+	bots, err := c.Actions(ctx, request.Target)
+	if err != nil || len(bots) == 0 {
+		return // the upgrade says what is wrong with the target
+	}
+	var fault error = fleet.UnknownAction(request.Check, bots[0].Actions)
+	for _, bot := range bots {
+		for _, action := range bot.Actions {
+			if action.Name != request.Check {
+				continue
+			} else if action.Refusal != "" {
+				fault = errors.New(action.Refusal)
+			} else if _, fault = action.Check(nil); fault == nil {
+				return
+			}
+		}
+	}
+	a.Screen.Notef("Warning: no bot of the target could run the check now: %s\nUnless version %s changes that, the first wave will be rolled back.",
+		fleet.PrintableLine(fault.Error()), request.Version)
+}
+
+// confirmed makes a change. If the relay wants a yes for it, it asks the user for one and tries again.
+func confirmed[T any](ctx context.Context, a *App, what string, yes *bool, change func() (T, error)) (T, error) {
+	result, err := change()
+	wide := problemWith(err, http.StatusPreconditionRequired)
+	if wide == nil {
+		return result, err
+	}
+	if err := a.confirm(ctx, what, wide.Bots); err != nil {
+		return result, err
+	}
+	*yes = true
+	return change()
+}
+
+func (a *App) completeVersions(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return lookUp(cmd, a, (*client.Client).Releases, func(found candidates, r *fleet.Release) {
+		found[r.Version] = strings.Join(platformsOf(r), " ")
+	}).offer("", typed)
+}

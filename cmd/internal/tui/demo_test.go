@@ -1,0 +1,105 @@
+//go:build unix
+
+package tui_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shirou/gopsutil/v4/process"
+
+	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+)
+
+// upgradeTo starts a rollout, to the version that many rows down, of the bots that are marked.
+func (x *terminal) upgradeTo(row int, plan ...string) {
+	x.t.Helper()
+	x.press("1", "u")
+	x.see("pick a version", `1\.0\.0`)
+	x.press(strings.Repeat("j", row), enter, strings.Join(plan, ""), enter)
+	x.see("Confirm")
+	x.press("y")
+}
+
+func TestAllFourJobsWorkInTheDemoAndItLeavesNothing(t *testing.T) {
+	t.Parallel()
+	temp := t.TempDir()
+	x := start(t, []string{"TMPDIR=" + temp, "EDGECTL_CONFIG=" + temp}, "demo", "--bots", "2")
+	x.see("2 bots · 2 online", "These are real bots", `shop-1 +online +1\.0\.0`)
+
+	x.press("e", "shop-2", enter)
+	x.see("d run it on a demo machine")
+	x.press("d")
+	x.see("shop-2 has joined, and is online")
+
+	x.press("1", "a", "s")
+	x.see(`count-stock +reads +3/3`)
+	x.press("/stock", enter, enter, enter)
+	x.see("3 ok", `"apples": \d+`)
+
+	x.press("1", "t")
+	x.see(`shop-1 .* sold item=`, `shop-2 .* sold item=`)
+
+	x.upgradeTo(1)
+	x.see(`Rollout of 1\.1\.0-faulty +halted`, "rolled-back", "broken on purpose")
+	x.press("x", "y")
+	x.see(`faulty +aborted`)
+
+	release := hold(t, temp) // or a slow test could find the rollout over
+	x.upgradeTo(0)
+	x.see(`Rollout of 1\.1\.0 +running`)
+	x.press("p")
+	x.see(`1\.1\.0 +paused`, "r resume")
+	release()
+	x.press("r")
+	x.see(`1\.1\.0 +done`)
+	x.press("3")
+	x.see(`1\.1\.0 +done .*3 upgraded`, `faulty +aborted`)
+	x.press("1")
+	x.see(`(?s)(online[ !]+1\.1\.0 .*){3}`)
+
+	x.press("q")
+	x.exits(0)
+	left, err := os.ReadDir(temp)
+	if testfleet.Check(t, err); len(left) > 0 {
+		t.Errorf("it left %v", left)
+	}
+	if running := processesNaming(t, temp); len(running) > 0 {
+		t.Errorf("it left running: %v", running)
+	}
+}
+
+// hold has the owner of each bot under dir put upgrades on hold, until release is called.
+func hold(t *testing.T, dir string) (release func()) {
+	policies := map[string]string{}
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { // files come and go meanwhile
+		if filepath.Base(path) == identity.BotFile {
+			path = filepath.Join(filepath.Dir(path), policy.File)
+			policies[path] = testfleet.Read(path)
+		}
+		return nil
+	})
+	set := func(more string) {
+		for path, text := range policies {
+			testfleet.Check(t, os.Rename(testfleet.Write(t, path+".next", text+more), path))
+		}
+	}
+	set("\nupgrades: {hold: true}\n")
+	return func() { set("") }
+}
+
+func processesNaming(t *testing.T, text string) (found []string) {
+	all, err := process.Processes()
+	testfleet.Check(t, err)
+	for _, p := range all {
+		if command, _ := p.Cmdline(); strings.Contains(command, text) {
+			found = append(found, command)
+		}
+	}
+	return found
+}

@@ -1,0 +1,125 @@
+package file
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/data/follow"
+)
+
+// file is the decoding of one file. Its text is its lines, each with a plain newline. A record
+// need not end where a line does, so its place is a cursor and a count of bytes of text.
+type file struct {
+	id      uint64
+	path    string
+	decoder format.Decoder
+	// pending is text that is not yet records. It starts done bytes after hold.
+	pending []byte
+	hold    *follow.Cursor
+	done    int
+	// skip is how much text that is still to come was decoded before a restart.
+	skip int
+
+	// midLine is set if the last line had no newline, and end is where it stopped.
+	midLine bool
+	end     int64
+	grew    time.Time
+	// final says that no more text is awaited for what is pending, and ended that none will come.
+	final, ended bool
+}
+
+func (s *source) newFile(id uint64) *file {
+	s.files[id] = &file{id: id, decoder: s.blank}
+	return s.files[id]
+}
+
+func (f *file) readHeader(lines [][]byte) {
+	for text := append(bytes.Join(lines, []byte("\n")), '\n'); len(text) > 0 && f.decoder.Delimiter == ""; {
+		n, _, _ := f.decoder.Decode(text, true)
+		text = text[n:]
+	}
+}
+
+// decode turns what is pending, and then the lines of b if there is one, into records until the batch is full.
+func (s *source) decode(f *file, b *follow.Batch) {
+	start := len(s.text)
+	s.text, s.moved, s.busy = append(s.text, f.pending...), true, nil
+	s.starts = s.starts[:0]
+	if b != nil {
+		for i := range b.Lines {
+			s.appendLine(f, &b.Lines[i])
+		}
+	}
+	skipped := min(f.skip, len(s.text)-start)
+	f.skip -= skipped
+	at := s.records(f, start+skipped)
+
+	f.pending = append([]byte(nil), s.text[at:]...)
+	line, exact := slices.BinarySearch(s.starts, at)
+	if !exact {
+		line--
+	}
+	switch {
+	case f.skip > 0:
+		if f.hold == nil && b != nil {
+			f.hold = new(b.Before(0))
+		}
+	case len(f.pending) == 0:
+		f.hold, f.done = nil, 0
+	case line >= 0:
+		f.hold, f.done = new(b.Before(line)), at-s.starts[line]
+	default:
+		f.done += at - start
+	}
+	if f.ended && s.busy == nil {
+		if err := f.decoder.End(); err != nil {
+			s.batch.Bury(err.Error(), "")
+		}
+		delete(s.files, f.id)
+	}
+}
+
+func (s *source) appendLine(f *file, line *follow.Line) {
+	if f.midLine && line.Offset > f.end {
+		s.text = append(s.text, '\n') // it came late, and the follower passed over it
+	}
+	s.starts = append(s.starts, len(s.text))
+	if line.Cut {
+		s.batch.Bury(fmt.Sprintf("a line is longer than the limit of %d MiB", maxLine>>20), string(line.Text[:pipe.MaxDeadText+1]))
+	} else {
+		s.text = append(s.text, line.Text...)
+	}
+	// Only JSON can tell whether a line that has gone quiet is whole.
+	f.midLine, f.end = s.Format == format.JSON && !line.Cut && line.End-line.Offset == int64(len(line.Text)), line.End
+	if !f.midLine {
+		s.text = append(s.text, '\n')
+	}
+}
+
+// records decodes s.text from at on, and returns how far it got.
+func (s *source) records(f *file, at int) int {
+	for at < len(s.text) {
+		if s.batch.Full() {
+			s.busy = f
+			break
+		}
+		n, record, err := f.decoder.Decode(s.text[at:], f.final)
+		if n == 0 {
+			break
+		}
+		if record != nil && s.WithPath {
+			record, err = format.Tagged(record, format.Tag{Name: "_file", Value: []byte(f.path)})
+		}
+		if err != nil {
+			s.batch.Bury(err.Error(), string(bytes.TrimSpace(s.text[at:at+min(n, 2*pipe.MaxDeadText)])))
+		} else if record != nil {
+			s.batch.Add(record)
+		}
+		at += n
+	}
+	return at
+}

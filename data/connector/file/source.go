@@ -1,0 +1,206 @@
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/follow"
+)
+
+const (
+	maxPause = 250 * time.Millisecond
+	// patience is how many times quiet a JSON record may stop in mid-line, as it does behind a writer's buffer.
+	patience = 60
+	// headerLines is how far into a CSV file its header is looked for, when reading starts further on.
+	headerLines = 100
+)
+
+type position struct {
+	Files    *follow.Position    `json:"files"`
+	Progress map[uint64]progress `json:"progress,omitempty"`
+}
+
+// progress is where the decoder of a file is: Done bytes of text beyond the file's cursor.
+type progress struct {
+	format.State
+	Done int `json:"done,omitempty"`
+}
+
+type source struct {
+	*spec
+	env      connector.Env
+	follower *follow.Follower
+	blank    format.Decoder
+	files    map[uint64]*file
+	// busy has text left that did not fit in the last batch.
+	busy *file
+	// text holds what the records of the batch point into.
+	text []byte
+	// starts are where the latest lines begin in text.
+	starts []int
+	batch  pipe.Batch
+	moved  bool
+
+	problems map[string]error
+	warning  string
+	lookAt   time.Time
+}
+
+func (s *source) Close() error {
+	s.follower.Close()
+	return nil
+}
+
+func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
+	s.batch = pipe.Batch{Records: s.batch.Records[:0]}
+	if s.text = s.text[:0]; cap(s.text) > 4*pipe.BatchBytes {
+		s.text, s.batch.Records = nil, nil
+	}
+	for pause := time.Millisecond; ; pause = min(2*pause, maxPause, time.Duration(s.Quiet)) {
+		if err := s.fill(); err != nil {
+			return nil, err
+		}
+		if warned := s.warning; s.review() != warned || s.moved {
+			if s.batch.Warning = s.warning; s.moved {
+				s.batch.Position, s.moved = s.position(), false
+			}
+			return &s.batch, nil
+		}
+		if err := pipe.Sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// fill reads until the batch is full, or the files have no more.
+func (s *source) fill() error {
+	for !s.batch.Full() && len(s.text) < 2*pipe.BatchBytes {
+		if s.busy != nil {
+			s.decode(s.busy, nil)
+			continue
+		}
+		before := time.Now()
+		switch b := s.follower.Poll(); {
+		case b == nil:
+			if f := s.overdue(before); f != nil {
+				f.final = true
+				s.decode(f, nil)
+				continue
+			}
+			return nil
+		case b.Problem != nil:
+			s.problems[b.Path], s.lookAt = b.Problem, time.Time{}
+		case b.Ended:
+			s.end(b)
+		default:
+			if err := s.take(b); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// overdue returns a file whose unfinished record has waited long enough. It is asked only when
+// every file has been read to its end, so that a full sink does not make a file look quiet.
+func (s *source) overdue(now time.Time) *file {
+	for _, f := range s.files {
+		wait := time.Duration(s.Quiet)
+		if f.midLine {
+			wait *= patience
+		}
+		if len(f.pending) > 0 && now.Sub(f.grew) > wait {
+			return f
+		}
+	}
+	return nil
+}
+
+func (s *source) end(b *follow.Batch) {
+	s.moved = true
+	delete(s.problems, b.Path)
+	if b.Gap != nil {
+		s.batch.Gaps = append(s.batch.Gaps, fleet.PrintableLine(b.Path)+": "+b.Gap.String())
+	}
+	if f := s.files[b.File]; f != nil {
+		f.final, f.ended = true, true
+		s.decode(f, nil)
+	}
+}
+
+func (s *source) take(b *follow.Batch) error {
+	delete(s.problems, b.Path)
+	f := s.files[b.File]
+	if f == nil {
+		f = s.newFile(b.File)
+		if s.Format == format.CSV && b.Lines[0].Offset > int64(len("\ufeff")) {
+			lines, err := s.follower.Head(b.File, headerLines)
+			if err != nil {
+				return fmt.Errorf("read the header of %s: %w", fleet.PrintableLine(b.Path), err)
+			}
+			f.readHeader(lines)
+		}
+	}
+	f.path, f.grew, f.final = b.Path, time.Now(), false
+	s.decode(f, b)
+	return nil
+}
+
+func (s *source) position() []byte {
+	var held []follow.Cursor
+	at := position{Progress: map[uint64]progress{}}
+	for id, f := range s.files {
+		if f.hold != nil {
+			held = append(held, *f.hold)
+		}
+		if state := f.decoder.State; s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0 {
+			at.Progress[id] = progress{state, f.done}
+		}
+	}
+	at.Files = s.follower.Position(held...)
+	return connector.Position(&at)
+}
+
+// review brings the warning up to date, about once a second.
+func (s *source) review() string {
+	if time.Now().Before(s.lookAt) {
+		return s.warning
+	}
+	s.lookAt, s.warning = time.Now().Add(min(time.Second, time.Duration(s.Quiet))), ""
+	maps.DeleteFunc(s.problems, s.mended)
+	if len(s.problems) > 0 {
+		path := slices.Min(slices.Collect(maps.Keys(s.problems)))
+		s.warning = fmt.Sprintf("%s cannot be read: %v", path, s.problems[path])
+		if len(s.problems) > 1 {
+			s.warning += fmt.Sprintf(" (and %d more)", len(s.problems)-1)
+		}
+	} else if len(s.follower.Paths()) == 0 {
+		s.warning = "no file matches " + strings.Join(s.Path, ", ")
+	}
+	s.warning = fleet.PrintableLine(fleet.Clip(s.warning, 1000))
+	return s.warning
+}
+
+// mended reports whether a problem is over, which the follower does not tell.
+func (s *source) mended(path string, problem error) bool {
+	info, err := s.env.Stat(path)
+	if err != nil || !errors.Is(problem, fs.ErrPermission) && fleet.AsProblem(problem).Status != http.StatusForbidden {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	if info.IsDir() {
+		return s.env.List(path, func(fs.FileInfo) bool { return false }) == nil
+	}
+	handle, err := s.env.Open(path)
+	return err == nil && handle.Close() == nil
+}

@@ -1,0 +1,93 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/fleet"
+)
+
+// Sink returns the sink that produces to a topic.
+func Sink() connector.Kind {
+	return connector.Kind{Name: "kafka", Schemes: Kind().Schemes, NewSink: func() connector.SinkSpec { return new(sinkSpec) }}
+}
+
+type sinkSpec struct {
+	Topic string `json:"topic"`
+}
+
+func (s *sinkSpec) Check(*connector.Connection) error {
+	if s.Topic == "" {
+		return connector.Missing("topic", "summaries")
+	} else if len(s.Topic) > 249 || !topicName.MatchString(s.Topic) {
+		return connector.BadKey("topic", fleet.Invalid("%q cannot be the name of a topic", fleet.Clip(s.Topic, 80)).WithHint("use letters, digits, dots, dashes and underscores"))
+	}
+	return nil
+}
+
+func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connector.Writer, error) {
+	client, err := newClient(to.Env, to.Connection)
+	if err != nil {
+		return nil, err
+	}
+	p := &producer{s.Topic, client, sync.OnceFunc(client.Close)}
+	defer context.AfterFunc(ctx, p.close)()
+	if err := client.Ping(ctx); err != nil {
+		p.close()
+		return nil, fmt.Errorf("connect to %s: %w", to.Connection, err)
+	}
+	return p, nil
+}
+
+type producer struct {
+	topic  string
+	client *kgo.Client
+	close  func()
+}
+
+func (p *producer) Write(ctx context.Context, messages []*connector.Message) error {
+	// The client gives up on a record that is in flight only when it is closed.
+	defer context.AfterFunc(ctx, p.close)()
+	records, of := make([]*kgo.Record, len(messages)), make(map[*kgo.Record]*connector.Message, len(messages))
+	for i, m := range messages {
+		records[i] = &kgo.Record{Topic: p.topic, Key: []byte(m.Key), Value: m.Body, Headers: []kgo.RecordHeader{{Key: "idempotency-key", Value: []byte(m.ID)}}}
+		of[records[i]] = m
+	}
+	var failure error
+	suspects := map[*connector.Message]bool{}
+	for _, result := range p.client.ProduceSync(ctx, records...) {
+		switch m, err := of[result.Record], result.Err; {
+		case err == nil:
+			m.Sent = true
+		case !errors.Is(err, kerr.MessageTooLarge) && !errors.Is(err, kerr.RecordListTooLarge) && !errors.Is(err, kerr.InvalidRecord):
+			failure = fmt.Errorf("produce to the topic %q: %w", p.topic, err)
+		case len(messages) == 1:
+			m.Refusal = err.Error()
+		default:
+			suspects[m] = true
+		}
+	}
+	// A broker refuses a whole batch for one record, so each is tried alone, with what overtook it.
+	overtaken := map[string]bool{}
+	for i, m := range messages {
+		if failure == nil && (suspects[m] || overtaken[m.Key]) {
+			m.Sent = false
+			failure = p.Write(ctx, messages[i:i+1])
+			overtaken[m.Key] = overtaken[m.Key] || m.Refusal == ""
+		} else if overtaken[m.Key] {
+			m.Sent = false
+		}
+	}
+	return failure
+}
+
+func (p *producer) Close() error {
+	p.close()
+	return nil
+}

@@ -1,0 +1,81 @@
+package connector
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+)
+
+// A message is stored whole, so it must fit in a batch beside those that came before it.
+const (
+	MaxMessage        = fleet.MaxBatch / 2
+	MaxMessageRecords = fleet.MaxBatchRecords / 2
+)
+
+// ErrLargeMessage is the fault of a message past those limits, as sent or as records.
+var ErrLargeMessage = fmt.Errorf("the message is past the limit of %d MiB or %d records", MaxMessage>>20, MaxMessageRecords)
+
+// Payload is the part of a spec that says how to read the source's bytes.
+type Payload struct{ format.Options }
+
+// JSONPayload is the default of sources that take messages.
+func JSONPayload() Payload { return Payload{format.Options{Format: format.JSON}} }
+
+// CheckFormat checks the keys of the payload.
+func (p Payload) CheckFormat() error {
+	if key, err := p.Check(); err != nil {
+		return BadKey(key, err)
+	}
+	return nil
+}
+
+// AddMessage adds a broker's message to b, as records and dead letters. Text is one record,
+// whatever its lines. An empty message, which often means a deletion, is its tags alone.
+func (p Payload) AddMessage(b *pipe.Batch, message []byte, at time.Time, tags ...format.Tag) {
+	var records [][]byte
+	var dead []pipe.Dead
+	size := len(message)
+	if size <= MaxMessage {
+		size = 0
+		p.split(message, func(record []byte, err error) bool {
+			text := record
+			if err == nil {
+				record, err = format.Tagged(record, tags...)
+			}
+			if bad, ok := errors.AsType[*format.RecordError](err); ok {
+				dead, size = append(dead, pipe.Dead{Reason: bad.Reason, Text: bad.Text}), size+len(bad.Reason)+len(bad.Text)
+			} else if err != nil {
+				dead, size = append(dead, pipe.Dead{Reason: err.Error(), Text: string(text)}), size+len(text)
+			} else {
+				records, size = append(records, record), size+len(record)+1
+			}
+			return size <= MaxMessage
+		})
+	}
+	if size > MaxMessage || len(records)+len(dead) > MaxMessageRecords {
+		b.Bury(ErrLargeMessage.Error(), string(message[:min(len(message), pipe.MaxDeadText+1)]))
+		return
+	}
+	for _, record := range records {
+		b.AddAt(record, at)
+	}
+	for _, d := range dead {
+		b.Bury(d.Reason, d.Text)
+	}
+}
+
+func (p Payload) split(message []byte, yield func([]byte, error) bool) {
+	switch {
+	case len(bytes.TrimSpace(message)) == 0:
+		yield([]byte("{}"), nil)
+	case p.Format == format.Text && p.Multiline == "":
+		yield(append(format.AppendText([]byte(`{"message":`), bytes.TrimRight(message, "\r\n")), '}'), nil)
+	default:
+		format.Split(message, p.Options)(yield)
+	}
+}

@@ -1,0 +1,115 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/fleet"
+)
+
+// Plan is a revision of the file, ready to be cut into slices. It holds secrets, and never changes.
+type Plan struct {
+	*File
+	Revision int
+	// Unfilled says, for each connection whose variables no longer suit it, why. No slice has those.
+	Unfilled map[string]error
+
+	collectors  []planned
+	connections map[string]planned
+}
+
+type planned struct {
+	name string
+	audience
+	data json.RawMessage
+}
+
+// audience is who gets an entry. With no target that is the relay, or for a connection nobody.
+type audience struct{ target *fleet.Target }
+
+func audienceOf(bots string) audience {
+	if bots == "" {
+		return audience{}
+	}
+	target, err := fleet.ParseGrant(bots)
+	if err != nil {
+		target, _ = fleet.ParseGrant("-") // no bot has this name
+	}
+	return audience{&target}
+}
+
+// has reports whether the audience has a bot, or with nil the relay.
+func (a audience) has(bot *fleet.Bot) bool {
+	if bot == nil || a.target == nil {
+		return bot == nil && a.target == nil
+	}
+	return a.target.Match(bot)
+}
+
+// Plan fills in the file's variables.
+func (f *File) Plan(revision int, vars Variables) *Plan {
+	p := &Plan{File: f, Revision: revision, Unfilled: map[string]error{}, connections: map[string]planned{}}
+	for _, name := range sorted(f.Collectors) {
+		e := f.Collectors[name]
+		p.collectors = append(p.collectors, planned{name, audienceOf(e.Bots), encode(e.Spec)})
+	}
+	for name, e := range f.Connections {
+		if filled, err := e.Spec.fill(vars); err != nil {
+			p.Unfilled[name] = fmt.Errorf("the relay cannot use the connection %s: %w", name, err)
+		} else if !filled.Private {
+			p.connections[name] = planned{name, audienceOf(e.Bots), encode(filled)}
+		}
+	}
+	return p
+}
+
+// Slice returns a bot's part of the plan, or with nil the relay's: its collectors, the
+// connections that they use, and those whose own `bots` picks it. It is nil if there are none.
+func (p *Plan) Slice(bot *fleet.Bot) *Slice {
+	return p.cut(func(a audience) bool { return a.has(bot) })
+}
+
+func (p *Plan) cut(gets func(audience) bool) *Slice {
+	s := &Slice{Revision: p.Revision, Collectors: map[string]json.RawMessage{}, Connections: map[string]json.RawMessage{}}
+	for _, c := range p.collectors {
+		if !gets(c.audience) {
+			continue
+		}
+		s.Collectors[c.name] = c.data
+		for _, name := range p.Collectors[c.name].Spec.Connections {
+			if used, ok := p.connections[name]; ok {
+				s.Connections[name] = used.data
+			}
+		}
+	}
+	for name, c := range p.connections {
+		if c.target != nil && gets(c.audience) {
+			s.Connections[name] = c.data
+		}
+	}
+	if len(s.Collectors)+len(s.Connections) == 0 {
+		return nil
+	}
+	return s
+}
+
+// CollectorsOf returns the names of a bot's collectors, or with nil the relay's, in order.
+func (p *Plan) CollectorsOf(bot *fleet.Bot) (names []string) {
+	for _, c := range p.collectors {
+		if c.has(bot) {
+			names = append(names, c.name)
+		}
+	}
+	return names
+}
+
+// Connection returns a connection with its variables filled in, or nil if there is none or it is private.
+func (p *Plan) Connection(name string) (*connector.Connection, error) {
+	c, found := p.connections[name]
+	if !found {
+		return nil, p.Unfilled[name]
+	}
+	filled, err := fleet.DecodeStrict[connector.Connection](c.data)
+	return &filled, err
+}

@@ -1,0 +1,186 @@
+package proof_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/edgectl/edgectl/internal/testkit/proof"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
+)
+
+// The test's own namespace is the router between the machines, and where operators and devices are.
+const (
+	routerAddress = "10.9.0.1"
+	everyone      = "10.9.0.0/16"
+)
+
+// machine is a network namespace, a disk, and one service that is started again when it exits.
+type machine struct {
+	w             *world
+	name, address string
+	disk          disk
+	// enter begins the command line of a program that is to run on it.
+	enter     []string
+	argv, env []string
+
+	mu sync.Mutex
+	// pid leads the service's process group. It is 0 while the service is meant to be down.
+	pid    int
+	exited chan struct{}
+}
+
+func (w *world) run(argv ...string) {
+	w.t.Helper()
+	if said, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		w.t.Fatalf("%s: %v\n%s", strings.Join(argv, " "), err, said)
+	}
+}
+
+func (w *world) startRouter() {
+	// What follows must never be done to a real machine's network.
+	if os.Getpid() != 1 {
+		w.t.Fatalf("%s is for the test's own use", folderVariable)
+	}
+	w.ip, w.nft = testnet.Need(w.t, "ip"), testnet.Need(w.t, "nft")
+	w.run(w.ip, "link", "set", "lo", "up")
+	w.run(w.ip, "address", "add", routerAddress, "dev", "lo")
+	tf.Check(w.t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0))
+}
+
+func (w *world) newMachine(name string) *machine {
+	holder := exec.Command("sleep", "infinity")
+	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
+	tf.Check(w.t, holder.Start())
+	pid, subnet := strconv.Itoa(holder.Process.Pid), fmt.Sprintf("10.9.%d.", len(w.machines)+1)
+	m := &machine{w: w, name: name, address: subnet + "2", disk: w.newDisk(name), enter: []string{"nsenter", "--net", "--target", pid}}
+	w.machines = append(w.machines, m)
+	w.run(w.ip, "link", "add", "name", name, "up", "type", "veth", "peer", "name", "eth0", "netns", pid)
+	w.run(w.ip, "address", "add", subnet+"1/24", "dev", name)
+	for _, command := range []string{"link set lo up", "link set eth0 up", "address add " + m.address + "/24 dev eth0", "route add default via " + subnet + "1"} {
+		w.run(m.inside(append([]string{w.ip}, strings.Fields(command)...)...)...)
+	}
+	return m
+}
+
+func (m *machine) inside(argv ...string) []string {
+	return append(m.enter[:len(m.enter):len(m.enter)], argv...)
+}
+
+func (m *machine) logFile() string { return filepath.Join(m.w.dir, m.name+".log") }
+
+func (m *machine) start() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.launch()
+}
+
+func (m *machine) launch() {
+	log, err := os.OpenFile(m.logFile(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	tf.Check(m.w.t, err)
+	defer log.Close()
+	argv := m.inside(m.argv...)
+	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), m.env...), log, log, &syscall.SysProcAttr{Setpgid: true}
+	tf.Check(m.w.t, cmd.Start())
+	m.pid, m.exited = cmd.Process.Pid, exited
+	go func() {
+		err := cmd.Wait()
+		close(exited)
+		time.Sleep(time.Second) // as a service manager would
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.pid == cmd.Process.Pid {
+			m.w.history.Add(proof.Event{Kind: proof.Exited, Source: m.name, Detail: fmt.Sprint(err)})
+			m.launch()
+		}
+	}()
+}
+
+// signal reaches the service and all that it has started.
+func (m *machine) signal(s syscall.Signal) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.pid != 0 {
+		_ = syscall.Kill(-m.pid, s) // it may have just exited
+	}
+}
+
+// stop returns once a signal has ended the service, which stays down until start.
+func (m *machine) stop(s syscall.Signal) {
+	m.mu.Lock()
+	pid, exited := m.pid, m.exited
+	m.pid = 0
+	m.mu.Unlock()
+	if pid == 0 {
+		return
+	}
+	_ = syscall.Kill(-pid, s)
+	select {
+	case <-exited:
+	case <-time.After(patience):
+		m.w.stall(fmt.Sprintf("%s to end on %q", m.name, s))
+		_ = syscall.Kill(-pid, syscall.SIGQUIT) // its stacks go to its log
+		<-exited
+	}
+}
+
+// killChildren kills what the service has started, and reports whether there was any.
+func (m *machine) killChildren() (killed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range processes {
+		if pid, _ := strconv.Atoi(filepath.Base(dir)); strings.Contains(tf.Read(dir+"/status"), fmt.Sprintf("\nPPid:\t%d\n", m.pid)) {
+			killed = syscall.Kill(pid, syscall.SIGKILL) == nil || killed
+		}
+	}
+	return killed
+}
+
+// cut loses every packet between the machine and some addresses. Each is dropped where it arrives, so no sender is told.
+func (m *machine) cut(addresses ...string) (mend func()) {
+	w, table := m.w, "table ip cut"+strconv.FormatInt(m.w.cuts.Add(1), 10)
+	drop := func(match string) string {
+		return fmt.Sprintf("%s { chain in { type filter hook prerouting priority 0; %s { %s } drop; }; }", table, match, strings.Join(addresses, ", "))
+	}
+	w.run(w.nft, drop("ip saddr "+m.address+" ip daddr"))
+	w.run(m.inside(w.nft, drop("iifname eth0 ip saddr"))...)
+	return func() {
+		w.run(w.nft, "delete "+table)
+		w.run(m.inside(w.nft, "delete "+table)...)
+	}
+}
+
+// disk is a tmpfs, which takes only as much memory as it holds.
+type disk struct {
+	w    *world
+	path string
+}
+
+const diskSize = "size=4g"
+
+func (w *world) newDisk(name string) disk {
+	d := disk{w, filepath.Join(w.dir, "disks", name)}
+	tf.Check(w.t, os.MkdirAll(d.path, 0o700))
+	tf.Check(w.t, syscall.Mount("tmpfs", d.path, "tmpfs", 0, diskSize+",mode=700"))
+	return d
+}
+
+// fill shrinks the disk to what it holds, so that the next write that needs room gets ENOSPC.
+func (d disk) fill() (free func()) {
+	d.w.await(d.path+" to be full", func() error {
+		var fs syscall.Statfs_t
+		tf.Check(d.w.t, syscall.Statfs(d.path, &fs))
+		// This is refused if more has been written meanwhile.
+		return syscall.Mount("", d.path, "", syscall.MS_REMOUNT, fmt.Sprint("nr_blocks=", max(fs.Blocks-fs.Bfree, 1)))
+	})
+	return func() { tf.Check(d.w.t, syscall.Mount("", d.path, "", syscall.MS_REMOUNT, diskSize)) }
+}

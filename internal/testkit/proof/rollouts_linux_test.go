@@ -1,0 +1,81 @@
+package proof_test
+
+import (
+	"context"
+	"os/exec"
+	"time"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/testkit/proof"
+)
+
+// publish uses the command, since packing an executable under the race detector takes half a minute.
+func (w *world) publish(version string) bool {
+	return w.await(version+" to be published", func() error {
+		ctx, cancel := context.WithTimeout(w.ctx, patience)
+		defer cancel()
+		command := exec.CommandContext(ctx, w.program("edgectl"), "release", "publish", w.program(version), "--version", version)
+		command.Env = append(command.Environ(), "EDGECTL_CONFIG="+w.config())
+		said, err := command.CombinedOutput()
+		return unless(err == nil, "%v: %s", err, said)
+	})
+}
+
+// upgrading rolls out one version after another, for as long as the work goes on and more are wanted.
+func (k *work) upgrading(wanted func() bool) {
+	k.users.Go(func() {
+		upgraded := false
+		for count := 1; k.busy.Err() == nil && (wanted() || !upgraded); count++ {
+			version := versions[count%len(versions)]
+			if !k.publish(version) || !k.rollOut(version, count) {
+				return
+			}
+			// No one wait is long, but a rollout that is held up by fault after fault can be.
+			rollout, err := k.lastRollout()
+			for ; err != nil && k.busy.Err() == nil; rollout, err = k.lastRollout() {
+				pause(k.busy, time.Second)
+			}
+			if err != nil {
+				return
+			}
+			for _, b := range rollout.Bots {
+				if b.State == fleet.UpgradeDone {
+					upgraded = true
+					k.history.Add(proof.Event{Kind: proof.Upgraded, Bot: b.Bot, Detail: version})
+				}
+			}
+			if upgraded {
+				pause(k.busy, max(*length/15, 30*time.Second))
+			}
+		}
+	})
+}
+
+// rollOut starts the rollout that is to be the count-th, unless it has been started and the answer lost.
+func (k *work) rollOut(version string, count int) bool {
+	return k.retry("a rollout to start", func(ctx context.Context) error {
+		rollouts, err := k.admin.Rollouts(ctx)
+		if err == nil && len(rollouts) < count {
+			// A bot that is killed on probation goes back, as it should, and that is not to halt the rest.
+			_, err = k.admin.Upgrade(ctx, fleet.RolloutRequest{
+				Target: "all", Version: version, Waves: "2,100%", Probation: "2s", MaxFailures: len(k.bots), Yes: true,
+			})
+		}
+		return err
+	})
+}
+
+// lastRollout returns an error too while any bot has yet to see it through.
+func (w *world) lastRollout() (*fleet.Rollout, error) {
+	ctx, cancel := context.WithTimeout(w.t.Context(), attempt)
+	defer cancel()
+	rollouts, err := w.admin.Rollouts(ctx)
+	if err != nil || len(rollouts) == 0 {
+		return nil, unless(false, "no rollout is listed: %v", err)
+	}
+	rollout, err := w.admin.Rollout(ctx, rollouts[len(rollouts)-1].ID)
+	if err != nil {
+		return nil, err
+	}
+	return rollout, unless(rollout.Counts.Sum(fleet.UpgradeState.Ended) == rollout.Total, "its bots are %+v", rollout.Bots)
+}

@@ -1,0 +1,116 @@
+package testfleet
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gofrs/flock"
+
+	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
+)
+
+// built has the folders whose executable this process knows to be current. Even to ask costs a second.
+var built sync.Map
+
+// Build builds a main package of this module, and returns the executable. Test
+// packages share one for each checkout and set of flags, since linking is slow.
+func Build(t testing.TB, pkg string, flags ...string) string {
+	t.Helper()
+	_, here, _, _ := runtime.Caller(0)
+	root := filepath.Join(filepath.Dir(here), "..", "..", "..")
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		cache = os.TempDir()
+	}
+	sum := sha256.Sum256([]byte(strings.Join(append([]string{root, pkg}, flags...), "\x00")))
+	dir := filepath.Join(cache, "edgectl-tests", hex.EncodeToString(sum[:8]))
+	Check(t, os.MkdirAll(dir, 0o755))
+	lock := flock.New(filepath.Join(dir, "lock"))
+	Check(t, lock.Lock())
+	defer lock.Close()
+
+	path := filepath.Join(dir, filepath.Base(pkg))
+	if runtime.GOOS == "windows" {
+		path += ".exe"
+	}
+	if _, current := built.Load(dir); current {
+		return path
+	}
+	// go build does nothing if the file is current. It is built as it is released: with no cgo and no race detector.
+	build := exec.Command("go", append(append([]string{"build", "-buildvcs=false", "-o", path}, flags...), pkg)...)
+	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", ""))
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("build %s: %v\n%s", pkg, err, output)
+	}
+	built.Store(dir, true)
+	return path
+}
+
+// Binary returns the edgectl executable.
+func Binary(t testing.TB) string {
+	t.Helper()
+	return Build(t, "./cmd/edgectl")
+}
+
+// Process is a program that a test has started, and that ends with it.
+type Process struct {
+	*exec.Cmd
+	// LogFile holds its output.
+	LogFile string
+	wait    func() error
+}
+
+// Spawn starts a program, with env added to the test's environment.
+func Spawn(t testing.TB, env []string, argv ...string) *Process {
+	t.Helper()
+	log, err := os.CreateTemp(t.TempDir(), "output")
+	Check(t, err)
+	defer log.Close()
+	p := &Process{Cmd: exec.Command(argv[0], argv[1:]...), LogFile: log.Name()}
+	p.Env, p.Stdout, p.Stderr = append(os.Environ(), env...), log, log
+	Check(t, p.Start())
+	p.wait = sync.OnceValue(p.Cmd.Wait)
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// Wait waits for the process to end. It may be called more than once.
+func (p *Process) Wait() error { return p.wait() }
+
+// Kill ends the process as a crash would, and waits until it is gone.
+func (p *Process) Kill() {
+	_ = p.Process.Kill() // it may have ended already
+	_ = p.wait()
+}
+
+// Printed returns what the process has written.
+func (p *Process) Printed() string { return Read(p.LogFile) }
+
+// FreeAddress returns a loopback address for a process to listen on, and to take again after a restart.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	return testnet.FreeAddress(t)
+}
+
+// AwaitAdmin returns the client of the context that a relay process writes in config, once the relay answers.
+func AwaitAdmin(t testing.TB, config string) (admin *client.Client) {
+	t.Helper()
+	Await(t, "the relay to write its context", func() bool {
+		admin, _ = client.Open(client.Options{Config: config})
+		return admin != nil
+	})
+	t.Cleanup(func() { _ = admin.Close() })
+	Await(t, "the relay to answer", func() bool {
+		_, err := admin.Whoami(t.Context())
+		return err == nil
+	})
+	return admin
+}

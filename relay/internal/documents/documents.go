@@ -1,0 +1,155 @@
+// Package documents owns the one sync from relay to bot. A service says what a
+// bot should have, and the bot gets it whenever it holds anything else: at once,
+// or on its return. What the bot makes of it comes back the same way.
+package documents
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"sync"
+
+	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/hub"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+// Kind is one named document, of which each bot has its own value.
+type Kind struct {
+	// For returns the bot's value, of at most wire.MaxDocument bytes, or nil if it has none.
+	// It is called often, and must not call Sync.
+	For func(*registry.Bot) []byte
+	// Heard, if set, is told each time a bot says what it holds. Only that bot's link waits for it.
+	Heard func(*registry.Bot, Held)
+}
+
+// Held is what a bot last said of a document.
+type Held struct {
+	Revision string
+	// Status is the bot's own word, and is to be trusted no further than that.
+	Status []byte
+}
+
+// Revision returns the revision of a value.
+func Revision(data []byte) string {
+	if data == nil {
+		return ""
+	}
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:12])
+}
+
+// Service keeps linked bots' documents current.
+type Service struct {
+	kinds map[string]Kind
+
+	mu   sync.Mutex
+	bots map[*registry.Bot]*reader
+}
+
+// reader is one bot's side of the sync.
+type reader struct {
+	mu   sync.Mutex // held while a value is made and sent, so that the last one sent is the latest
+	link *hub.Link
+	held map[string]Held
+	// sent is the revision that the bot will end up with, for each document that it named on this link.
+	sent map[string]string
+}
+
+// New returns a service that listens to the hub, and follows changes of labels.
+func New(h *hub.Hub, r *registry.Registry) *Service {
+	s := &Service{kinds: map[string]Kind{}, bots: map[*registry.Bot]*reader{}}
+	h.Listen(s)
+	r.OnChange(func(bot *registry.Bot) {
+		if !bot.State().Removed {
+			go s.Sync(bot) // the bot is locked during this call, and For may want it
+			return
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.bots, bot)
+	})
+	return s
+}
+
+// Provide adds a kind of document. It must be called before the relay serves.
+func (s *Service) Provide(name string, kind Kind) { s.kinds[name] = kind }
+
+func (s *Service) reader(bot *registry.Bot) *reader {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bots[bot]
+}
+
+// Sync sends these bots whichever of their documents have changed.
+func (s *Service) Sync(bots ...*registry.Bot) {
+	for _, bot := range bots {
+		if r := s.reader(bot); r != nil {
+			r.mu.Lock()
+			for name := range r.sent {
+				s.sync(r, name)
+			}
+			r.mu.Unlock()
+		}
+	}
+}
+
+func (s *Service) sync(r *reader, name string) {
+	data := s.kinds[name].For(r.link.Bot)
+	if revision := Revision(data); revision != r.sent[name] {
+		r.sent[name] = revision
+		r.link.Send(&wire.Document{Name: name, Revision: revision, Data: data})
+	}
+}
+
+// Held returns what a bot last said of a document, if it has said anything since the relay started.
+func (s *Service) Held(bot *registry.Bot, name string) (held Held, ok bool) {
+	if r := s.reader(bot); r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		held, ok = r.held[name]
+	}
+	return held, ok
+}
+
+// LinkUp implements hub.Listener.
+func (s *Service) LinkUp(l *hub.Link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !l.Bot.State().Removed {
+		s.bots[l.Bot] = &reader{link: l, held: map[string]Held{}, sent: map[string]string{}}
+	}
+}
+
+// LinkDown implements hub.Listener.
+func (s *Service) LinkDown(l *hub.Link) {
+	if r := s.reader(l.Bot); r != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.link, r.sent = nil, nil
+	}
+}
+
+// Frame implements hub.Listener.
+func (s *Service) Frame(l *hub.Link, frame wire.Frame) {
+	f, ok := frame.(*wire.Holding)
+	if !ok || len(f.Status)+len(f.Revision) > wire.MaxDocument {
+		return
+	}
+	kind, known := s.kinds[f.Name]
+	r, held := s.reader(l.Bot), Held{f.Revision, f.Status}
+	if !known || r == nil {
+		return
+	}
+	r.mu.Lock()
+	if r.link == l {
+		r.held[f.Name] = held
+		if _, named := r.sent[f.Name]; !named {
+			r.sent[f.Name] = f.Revision
+			s.sync(r, f.Name)
+		}
+	}
+	r.mu.Unlock()
+	if kind.Heard != nil {
+		kind.Heard(l.Bot, held)
+	}
+}

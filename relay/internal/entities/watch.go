@@ -1,0 +1,225 @@
+package entities
+
+import (
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/flow"
+)
+
+const (
+	// Each watcher of more than one entity adds to the cost of every record.
+	maxWatchers, maxBroadWatchers = 10_000, 100
+	keepAlive                     = 15 * time.Second
+	// writeSize is how much a watcher takes before it lets go of the lock and writes.
+	writeSize = 64 << 10
+)
+
+// watcher is one request that follows entities. The engines only note which have changed,
+// and it looks at them when it can. So a slow one gets the newest state, and holds nobody up.
+type watcher struct {
+	*filter
+	// uri is set if it watches that one entity.
+	uri  string
+	wake chan struct{}
+	// These are under the service's lock. stale means that it must be told everything afresh.
+	dirty map[string]struct{}
+	stale bool
+
+	// told is what it believes to exist, if the filter is fickle.
+	told map[string]struct{}
+	out  []byte
+	// spent is the time that it has held the lock.
+	spent time.Duration
+	w     http.ResponseWriter
+	err   error
+}
+
+// changed is called with the lock held.
+func (s *Service) changed(e *flow.Entity, removed bool) {
+	s.version++
+	if e.Version = s.version; removed {
+		s.removal = s.version
+	}
+	if s.count == 0 {
+		return
+	}
+	for _, w := range s.exact[e.URI] {
+		w.note(e, removed)
+	}
+	for _, w := range s.broad {
+		if strings.HasPrefix(e.URI, w.Prefix) {
+			w.note(e, removed)
+		}
+	}
+}
+
+func (w *watcher) note(e *flow.Entity, removed bool) {
+	if w.stale || !w.picksKind(e.Kind) {
+		return
+	}
+	if len(w.dirty) == 0 {
+		nudge(w.wake)
+	}
+	// Only entities that come and go could make the set grow without end.
+	if w.dirty[e.URI] = struct{}{}; removed && len(w.dirty) > 2*fleet.DefaultEntities {
+		w.stale, w.dirty = true, map[string]struct{}{}
+	}
+}
+
+// startEpoch is called with the lock held, when the engines are no longer the same.
+func (s *Service) startEpoch() {
+	s.epoch = rand.Text()[:8]
+	for _, w := range slices.Concat(append(slices.Collect(maps.Values(s.exact)), s.broad)...) {
+		w.stale = true
+		clear(w.allowed)
+		nudge(w.wake)
+	}
+}
+
+// enlist returns the version that the watcher has seen, if it can go on from there.
+func (s *Service) enlist(w *watcher, lastID string) (seen uint64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.count >= maxWatchers || w.uri == "" && len(s.broad) >= maxBroadWatchers {
+		return 0, fleet.Problemf(http.StatusTooManyRequests, "the relay has its limit of %d watchers, or of %d that watch more than one entity", maxWatchers, maxBroadWatchers).
+			WithHint("stop some, or use a sink")
+	}
+	if w.uri == "" {
+		s.broad = append(s.broad, w)
+	} else if _, err := s.kindOf(w.caller, w.uri); err != nil {
+		return 0, err
+	} else {
+		s.exact[w.uri] = append(s.exact[w.uri], w)
+	}
+	s.count++
+	epoch, version, _ := strings.Cut(lastID, "-")
+	seen, err = strconv.ParseUint(version, 10, 64)
+	w.stale = err != nil || epoch != s.epoch || seen < s.removal || seen > s.version || w.fickle()
+	return seen, nil
+}
+
+func (s *Service) dismiss(w *watcher) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	same := func(other *watcher) bool { return other == w }
+	s.count--
+	if s.broad, s.exact[w.uri] = slices.DeleteFunc(s.broad, same), slices.DeleteFunc(s.exact[w.uri], same); len(s.exact[w.uri]) == 0 {
+		delete(s.exact, w.uri)
+	}
+}
+
+func (s *Service) watch(response http.ResponseWriter, r *http.Request, q *filter, uri, lastID string) error {
+	w := &watcher{filter: q, uri: uri, wake: make(chan struct{}, 1), dirty: map[string]struct{}{}, told: map[string]struct{}{}, w: response}
+	seen, err := s.enlist(w, lastID)
+	if err != nil {
+		return err
+	}
+	defer s.dismiss(w)
+	response.Header().Set("Content-Type", "text/event-stream")
+	response.Header().Set("Cache-Control", "no-cache")
+	ticker := time.NewTicker(keepAlive)
+	defer ticker.Stop()
+	for first, ctx := true, r.Context(); ; first = false {
+		s.mu.Lock()
+		dirty, stale, id := w.dirty, w.stale, fmt.Sprintf("id: %s-%d\n", s.epoch, s.version)
+		w.dirty, w.stale, w.spent = map[string]struct{}{}, false, 0
+		s.mu.Unlock()
+		switch {
+		case stale:
+			clear(w.told)
+			w.out = append(w.out, "id: 0\ndata: {\"type\":\"reset\"}\n\n"...)
+			w.sendCurrent(0, true, id)
+		case first:
+			w.sendCurrent(seen, false, id)
+		default:
+			w.sendChanges(dirty, id)
+		}
+		if w.write(); w.err != nil || http.NewResponseController(response).Flush() != nil {
+			return nil // it resumes on its next request
+		}
+		// However many watch, the engines keep most of the time.
+		if w.spent > 100*time.Microsecond {
+			_ = pipe.Sleep(ctx, min(w.spent*9, time.Second))
+		}
+		select {
+		case <-w.wake:
+		case <-ticker.C:
+			w.out = append(w.out, ":\n\n"...)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (w *watcher) write() {
+	if w.err == nil && len(w.out) > 0 {
+		_, w.err = w.w.Write(w.out)
+	}
+	w.out = w.out[:0]
+}
+
+// sendCurrent sends all entities, or those that have changed since a version.
+func (w *watcher) sendCurrent(since uint64, all bool, id string) {
+	visit := func(f *family, e *flow.Entity) bool {
+		if all || e.Version > since {
+			w.addState(f, e)
+		}
+		return len(w.out) < writeSize
+	}
+	if w.uri != "" {
+		w.service.mu.Lock()
+		if f, e := w.service.find(w.uri); e != nil && w.picks(e) {
+			visit(f, e)
+		}
+		w.service.mu.Unlock()
+	}
+	for walk := w.walk(); w.uri == "" && !walk.done && w.err == nil; w.write() {
+		walk.step(visit)
+	}
+	w.out = append(append(w.out, id...), "data: {\"type\":\"current\"}\n\n"...)
+}
+
+// sendChanges gives the id last, so that a watcher which is cut off on the way is sent them all again.
+func (w *watcher) sendChanges(dirty map[string]struct{}, id string) {
+	sent := false
+	for uris := slices.Sorted(maps.Keys(dirty)); len(uris) > 0 && w.err == nil; {
+		w.write()
+		w.service.mu.Lock()
+		began := time.Now()
+		for n := 0; n < stride && len(uris) > 0 && len(w.out) < writeSize; n, uris = n+1, uris[1:] {
+			_, told := w.told[uris[0]]
+			if f, e := w.service.find(uris[0]); e != nil && w.picks(e) {
+				w.addState(f, e)
+			} else if told || !w.fickle() {
+				delete(w.told, uris[0])
+				w.out = append(format.AppendText(append(w.out, `data: {"type":"removed","uri":`...), []byte(uris[0])), "}\n\n"...)
+			}
+		}
+		w.spent, sent = w.spent+time.Since(began), sent || len(w.out) > 0
+		w.service.mu.Unlock()
+	}
+	if len(w.out) > 0 && sent {
+		w.out = w.out[:len(w.out)-1] // it joins the last event
+	}
+	if sent {
+		w.out = append(append(w.out, id...), '\n')
+	}
+}
+
+func (w *watcher) addState(f *family, e *flow.Entity) {
+	if w.fickle() {
+		w.told[e.URI] = struct{}{}
+	}
+	w.out = format.AppendText(append(w.out, `data: {"type":"state","uri":`...), []byte(e.URI))
+	w.out = append(e.AppendJSON(append(w.out, `,"entity":`...), f.clock(e), w.uri != ""), "}\n\n"...)
+}

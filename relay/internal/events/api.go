@@ -1,0 +1,227 @@
+package events
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tmaxmax/go-sse"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/store"
+)
+
+// keepAlive is how often a quiet follower is sent a comment, so that proxies keep its request.
+const keepAlive = 15 * time.Second
+
+// Lookup returns the named bot, or nil.
+type Lookup func(name string) *fleet.Bot
+
+// Mount adds the routes that read the logs.
+func (l *Logs) Mount(g *gateway.Gateway, lookup Lookup, check func(caller *gateway.Caller, target string) error) {
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/audit", Need: gateway.Admin, ID: "list-audit", Summary: "List who asked for what"},
+		func(ctx context.Context, caller *gateway.Caller, in *gateway.FilterParams) ([]fleet.Event, error) {
+			v, err := newView(caller, in.Bots, lookup, l.SeesRollout)
+			if err = cmp.Or(err, check(caller, in.Bots)); err != nil {
+				return nil, err
+			}
+			return l.list(ctx, l.audit, v, in.Filter())
+		})
+
+	type eventsInput struct {
+		gateway.FilterParams
+		Accept string `header:"Accept" doc:"text/event-stream follows."`
+		After  string `header:"Last-Event-ID" doc:"Resume after this event."`
+	}
+	gateway.HandleStream[eventsInput, []fleet.Event](g, gateway.Route{
+		Pattern: "GET /v1/events", Need: gateway.Viewer, ID: "list-events", Summary: "List or follow what happens to the fleet",
+		Media: []string{"application/json", "text/event-stream"},
+	}, func(w http.ResponseWriter, r *http.Request, in *eventsInput) error {
+		v, err := newView(gateway.CallerOf(r.Context()), in.Bots, lookup, l.SeesRollout)
+		if err != nil {
+			return err
+		}
+		if strings.Contains(in.Accept, "text/event-stream") {
+			return l.follow(w, r, v, in.After)
+		}
+		if err := check(v.caller, in.Bots); err != nil { // a follower may be waiting for a bot to come
+			return err
+		}
+		events, err := l.list(r.Context(), l.events, v, in.Filter())
+		if err == nil {
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(w).Encode(events)
+		}
+		return err
+	})
+}
+
+// view is the part of a log that one caller may see and has asked for.
+type view struct {
+	caller *gateway.Caller
+	target *fleet.Target
+	lookup Lookup
+	// seesRollout is nil where a caller who is narrowed by bots hears of no rollout's steps.
+	seesRollout func(*gateway.Caller, string) bool
+}
+
+func newView(caller *gateway.Caller, bots string, lookup Lookup, seesRollout func(*gateway.Caller, string) bool) (*view, error) {
+	if bots == "" {
+		return &view{caller, nil, lookup, seesRollout}, nil
+	}
+	target, err := fleet.ParseTarget(bots)
+	return &view{caller, &target, lookup, seesRollout}, err
+}
+
+// cut returns e with only the bots in view, or false if nothing of it is.
+func (v *view) cut(e fleet.Event) (fleet.Event, bool) {
+	if e.Action != "" && !v.caller.MayUse(e.Action) {
+		return e, false
+	}
+	if len(v.caller.Streams) > 0 && strings.HasPrefix(e.Type, "stream.") && e.By != v.caller.By {
+		return e, false
+	}
+	subjects := e.Subjects()
+	if len(subjects) == 0 && ofRollout(&e) && v.caller.Bots != "" {
+		e.Detail, _, _ = strings.Cut(e.Detail, ":") // what follows the id counts and names other bots
+		return e, v.target == nil && v.seesRollout != nil && v.seesRollout(v.caller, e.Detail)
+	} else if len(subjects) == 0 {
+		return e, e.Type == fleet.EventGap || v.target == nil && (!v.caller.Narrowed() || e.By == v.caller.By || ofUpgrades(&e))
+	}
+	if v.target == nil && v.caller.Bots == "" {
+		return e, true
+	}
+	var bots []string
+	var statuses []fleet.Status
+	for i, name := range subjects {
+		bot := v.lookup(name)
+		if !v.caller.Saw(bot, e.Time) {
+			continue
+		}
+		if bot == nil {
+			bot = &fleet.Bot{Name: name}
+		}
+		if v.target == nil || v.target.Match(bot) {
+			if bots = append(bots, name); i < len(e.Statuses) {
+				statuses = append(statuses, e.Statuses[i])
+			}
+		}
+	}
+	e.Statuses = statuses
+	return e.About(bots...), len(bots) > 0
+}
+
+// list reads backwards, so that its cost is that of the newest events.
+func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filter) ([]fleet.Event, error) {
+	l.Flush()
+	found := []fleet.Event{}
+	for seq, _ := j.end(); seq > 0 && len(found) < filter.Limit; seq-- {
+		entry, err := j.log.Get(ctx, seq)
+		if errors.Is(err, store.ErrNotFound) || err == nil && entry.Time.Before(filter.Since) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		from := len(found)
+		for _, e := range j.decode(entry) {
+			if e, ok := v.cut(e); ok && filter.Covers(e.Time) {
+				found = append(found, e)
+			}
+		}
+		slices.Reverse(found[from:])
+	}
+	found = found[:min(len(found), filter.Limit)]
+	slices.Reverse(found)
+	return found, nil
+}
+
+func (l *Logs) follow(w http.ResponseWriter, r *http.Request, v *view, after string) error {
+	last, _ := l.events.end()
+	at := place{seq: last + 1}
+	if after != "" {
+		if _, err := fmt.Sscanf(after, "%d-%d", &at.seq, &at.line); err != nil {
+			return fleet.Invalid("%q is not an event's id", fleet.Clip(after, 80))
+		}
+	}
+	session, err := sse.Upgrade(w, r)
+	if err != nil {
+		return err
+	}
+	f := follower{session: session, view: v, log: l.events, at: at}
+	f.send(fleet.Event{Type: fleet.EventFollowing, ID: after, Time: time.Now().UTC()})
+	if unseen, lost := l.events.epochs.lost(after, at); after != "" && lost {
+		f.skipTo(unseen)
+	} else if at.seq > last+1 || at.seq == 0 {
+		f.skipTo(last + 1)
+	}
+	ticker := time.NewTicker(keepAlive)
+	defer ticker.Stop()
+	for ctx := r.Context(); ; {
+		last, grown := l.events.end()
+		if f.catchUp(ctx, last) != nil || session.Flush() != nil {
+			return nil // it resumes on its next request
+		}
+		select {
+		case <-grown:
+		case <-ticker.C:
+			comment := &sse.Message{}
+			comment.AppendComment("")
+			_ = session.Send(comment)
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// follower reads at its own pace, so a slow one holds nothing but its place.
+type follower struct {
+	session *sse.Session
+	view    *view
+	log     *journal
+	at      place
+}
+
+func (f *follower) send(e fleet.Event) {
+	if e.ID == "" {
+		e.ID, e.Time = f.log.epochs.id(f.at), time.Now().UTC()
+	}
+	data, _ := json.Marshal(e) // it is plain data
+	message := &sse.Message{ID: sse.ID(e.ID)}
+	message.AppendData(string(data))
+	_ = f.session.Send(message) // the next flush fails too
+}
+
+func (f *follower) skipTo(seq uint64) {
+	f.at = place{seq: seq}
+	f.send(fleet.Event{Type: fleet.EventGap, Detail: "the log no longer holds the events after the last one that was sent"})
+}
+
+func (f *follower) catchUp(ctx context.Context, last uint64) error {
+	for f.at.seq <= last {
+		entry, err := f.log.log.Get(ctx, f.at.seq)
+		if errors.Is(err, store.ErrNotFound) {
+			first, _, err := f.log.log.Bounds(ctx)
+			if err != nil {
+				return err
+			}
+			f.skipTo(max(first, f.at.seq+1))
+			continue
+		} else if err != nil {
+			return err
+		}
+		for at, e := range f.log.decode(entry) {
+			if e, ok := f.view.cut(e); ok && at.line > f.at.line {
+				f.send(e)
+			}
+		}
+		f.at = place{seq: f.at.seq + 1}
+	}
+	return nil
+}

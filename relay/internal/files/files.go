@@ -1,0 +1,77 @@
+// Package files owns who may tail and copy. It audits each request and joins it to
+// the bot, and the bytes only pass through.
+package files
+
+import (
+	"cmp"
+	"net/http"
+	"strings"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/hub"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+const maxPath = 4096
+
+// Service is the relay's part in tail and cp.
+type Service struct {
+	Registry *registry.Registry
+	Hub      *hub.Hub
+	Events   *events.Logs
+}
+
+// route is a pipe, and the action that a narrowed identity needs for it.
+type route struct {
+	service, action, event string
+	need                   gateway.Need
+}
+
+// Mount adds the routes.
+func (s *Service) Mount(g *gateway.Gateway) {
+	for _, r := range []route{
+		{wire.TailService, "file.read", fleet.EventTail, gateway.Viewer},
+		{wire.CopyFromService, "file.read", fleet.EventCopyFrom, gateway.Viewer},
+		{wire.CopyToService, "file.write", fleet.EventCopyTo, gateway.Operator},
+	} {
+		g.Raw(gateway.Route{Pattern: "POST /v1/bots/{bot}/" + r.service, Need: r.need}, func(w http.ResponseWriter, request *http.Request) error {
+			return s.serve(w, request, r)
+		})
+	}
+}
+
+func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) error {
+	caller, path := gateway.CallerOf(request.Context()), request.URL.Query().Get("path")
+	if r.service == wire.TailService && path == "" {
+		r.action = "logs"
+	} else if path == "" || len(path) > maxPath {
+		return fleet.Invalid("the path on the bot must have from 1 to %d bytes", maxPath)
+	}
+	if !caller.MayUse(r.action) {
+		return fleet.Denied("this needs the action %s, and %s may use only %s", r.action, caller.By, strings.Join(caller.Actions, ", ")).
+			WithHint("ask an admin for more access")
+	}
+	bot, err := s.Registry.Named(caller, request.PathValue("bot"))
+	if err != nil {
+		return err
+	}
+	event := fleet.Event{Type: r.event, By: caller.By, Bot: bot.Name, Action: r.action, Detail: cmp.Or(fleet.PrintableLine(path), "its own log")}
+	switch state := bot.State(); {
+	case state.Gone():
+		return fleet.Conflict("%s has been revoked", bot.Name)
+	case state.Clone && r.service == wire.CopyToService:
+		return fleet.Conflict("%s", registry.CloneWarning(bot.Name))
+	case s.Hub.Link(bot) == nil:
+		return fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
+	case r.service == wire.CopyToService:
+		if s.Events.Record(event); !s.Events.Stored() {
+			return gateway.Stopping() // a change is on disk before it can happen
+		}
+	default:
+		s.Events.Note(event)
+	}
+	return s.Hub.Splice(w, request, bot, r.service, []byte(path))
+}

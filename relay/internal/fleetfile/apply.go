@@ -1,0 +1,166 @@
+package fleetfile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+// An apply waits for settleTime at most, to say what the bots make of it.
+const settleTime, settlePoll = 5 * time.Second, 50 * time.Millisecond
+
+func (s *Service) apply(ctx context.Context, caller *gateway.Caller, request *fleet.ApplyRequest) (*fleet.Applied, error) {
+	applied, err := s.change(caller, request)
+	if err != nil || request.DryRun {
+		return applied, err
+	}
+	s.settle(ctx)
+	for _, c := range s.statuses(s.Registry.All(), true) {
+		if c.State == fleet.CollectorRunning && c.Error == "" {
+			applied.Running++
+		} else if c.State != fleet.CollectorRemoved || c.Error != "" {
+			applied.Troubles = append(applied.Troubles, c)
+		}
+	}
+	return applied, nil
+}
+
+// change checks the whole file, and only then stores it and puts it into force.
+func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*fleet.Applied, error) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	present := s.latest()
+	base := present.Revision.Revision
+	if request.Base != nil && *request.Base != base {
+		return nil, fleet.Conflict("%s has applied revision %d meanwhile", present.By, base).WithHint("nothing was changed; run it again to see the difference from that one")
+	}
+	name, text, why, err := s.wanted(request, base)
+	if err != nil {
+		return nil, err
+	}
+	file, err := config.Parse(name, text, s.Kinds, variable)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkRoom(file); err != nil {
+		return nil, err
+	}
+	if s.Vet != nil {
+		if err := s.Vet(file); err != nil {
+			return nil, err
+		}
+	}
+	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: s.warnings(file), Troubles: []fleet.Collector{}}
+	if len(applied.Changes) == 0 {
+		return applied, nil
+	}
+	before, after := s.current.Load(), file.Plan(base+1, variable)
+	for _, bot := range s.Registry.All() {
+		if state := bot.State(); !state.Gone() && !before.Slice(&state.View).Same(after.Slice(&state.View)) {
+			applied.Bots++
+		}
+	}
+	if request.DryRun {
+		return applied, nil
+	}
+
+	applied.Revision++
+	next := &revision{
+		Format: revisionFormat, Text: text, File: file, Retired: present.retiredBy(file),
+		Revision: fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: why + config.Summary(applied.Changes)},
+	}
+	if err := s.save(next); err != nil {
+		return nil, err
+	}
+	s.Events.Record(fleet.Event{Type: fleet.EventConfigApplied, By: caller.By, Detail: fmt.Sprintf("revision %d: %s", applied.Revision, next.Summary)})
+	if err := s.enforce(next); err != nil {
+		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", applied.Revision, err)
+	}
+	return applied, nil
+}
+
+// wanted returns the text that a request asks for, with its name and how its summary begins.
+func (s *Service) wanted(request *fleet.ApplyRequest, base int) (name, text, why string, err error) {
+	switch {
+	case request.Rollback == nil:
+		return cmp.Or(request.Name, "fleet.yaml"), request.Text, "", nil
+	case request.Text != "":
+		return "", "", "", fleet.Invalid("a request has either text or rollback")
+	case *request.Rollback == 0 && base < 2:
+		return "", "", "", fleet.Conflict("there is no earlier revision to go back to").WithHint("to remove everything, apply a file that says `collectors: {}`")
+	}
+	number := cmp.Or(*request.Rollback, base-1)
+	earlier, err := s.find(number)
+	if err != nil {
+		return "", "", "", err
+	}
+	return fmt.Sprintf("revision %d", number), earlier.Text, fmt.Sprintf("back to revision %d: ", number), nil
+}
+
+func (s *Service) checkRoom(file *config.File) error {
+	specs, err := file.StreamSpecs()
+	existing, _ := s.Streams.Names()
+	for _, name := range existing {
+		delete(specs, name)
+	}
+	if total := len(existing) + len(specs); total > fleet.MaxStreams {
+		return fleet.Invalid("the fleet would have %d streams, and the limit is %d", total, fleet.MaxStreams).WithHint("let collectors share streams")
+	}
+	return err
+}
+
+// warnings are about what is valid, and yet often a slip.
+func (s *Service) warnings(file *config.File) []string {
+	warnings := []string{}
+	check := func(what, name, bots string) {
+		if _, err := s.Registry.Match(bots, func(*registry.Bot) bool { return true }); err != nil {
+			warnings = append(warnings, fmt.Sprintf("the %s %s: %v", what, name, err))
+		}
+	}
+	for name, c := range file.Collectors {
+		if c.Bots != "" {
+			check("collector", name, c.Bots)
+		} else if len(c.Spec.Connections) == 0 {
+			warnings = append(warnings, fmt.Sprintf("the collector %s has no bots, so it runs on the relay's own machine", name))
+		}
+	}
+	for name, c := range file.Connections {
+		if c.Bots != "" {
+			check("connection", name, c.Bots)
+		}
+	}
+	for name, j := range file.Jobs {
+		for _, step := range j.Spec.Steps {
+			if step.Bot != "" {
+				check("step", name+"."+step.Name, step.Bot)
+			}
+		}
+	}
+	slices.Sort(warnings)
+	return warnings
+}
+
+// settle waits until each collector on a linked bot has either started or failed to.
+func (s *Service) settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, settleTime)
+	defer cancel()
+	unsettled := func(statuses []fleet.Collector) bool {
+		return slices.ContainsFunc(statuses, func(c fleet.Collector) bool {
+			return c.State == fleet.CollectorPending || c.State == fleet.CollectorStarting
+		})
+	}
+	for waiting := slices.Clone(s.Registry.All()); ; {
+		waiting = slices.DeleteFunc(waiting, func(bot *registry.Bot) bool { return !unsettled(s.statusOf(bot)) })
+		if len(waiting) == 0 && !unsettled(s.ownStatus()) || pipe.Sleep(ctx, settlePoll) != nil {
+			return
+		}
+	}
+}

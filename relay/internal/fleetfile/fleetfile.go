@@ -1,0 +1,160 @@
+// Package fleetfile owns the applied fleet file: its revisions, each bot's slice
+// of it, what the bots say of theirs, and the collectors that run on the relay.
+package fleetfile
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/collecting"
+	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/relay/internal/documents"
+	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
+)
+
+// Config is what the service needs.
+type Config struct {
+	Store     *store.Store
+	Registry  *registry.Registry
+	Documents *documents.Service
+	Streams   *streams.Service
+	Events    *events.Logs
+	Log       *slog.Logger
+	// Kinds are the sources that a fleet file may name.
+	Kinds connector.Kinds
+	// Private are the folders that hold the fleet's keys, which no collector may read.
+	Private []string
+}
+
+// Service keeps the fleet doing what the fleet file says.
+type Service struct {
+	Config
+	// Vet, if set before the relay serves, may refuse a file for what only the live fleet can tell.
+	Vet func(*config.File) error
+
+	table *store.Table[revision]
+	local *collecting.Set
+	// paused has, for each of the relay's own collectors that waits for room, the reason.
+	paused  sync.Map
+	current atomic.Pointer[inForce]
+
+	// applying is held from the reading of the present revision until the next is in force.
+	applying  sync.Mutex
+	revisions []store.Row[revision]
+	followers []func(*config.Plan)
+
+	mu     sync.Mutex
+	spools map[string]spoolNews
+}
+
+// inForce is the present revision.
+type inForce struct {
+	*config.Plan
+	writers map[string][]writer // by stream
+}
+
+// writer is the right of a target to write to a stream, for good if until is zero.
+type writer struct {
+	bots  fleet.Target
+	until time.Time
+}
+
+// Open puts the stored revision into force.
+func Open(ctx context.Context, c Config) (*Service, error) {
+	s := &Service{Config: c, spools: map[string]spoolNews{}}
+	s.local = &collecting.Set{Kinds: c.Kinds, Sink: s.sink, Log: c.Log}
+	s.local.Env = guarded{connector.Machine{Connections: s.local.Connection}, c.Private}
+	if err := s.load(ctx); err != nil {
+		return nil, err
+	}
+	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard})
+	// Neither fault keeps the relay from starting, since it takes a relay to apply a better file.
+	if err := s.enforce(s.latest()); err != nil {
+		c.Log.Error("the fleet file is not wholly in force", "error", err)
+	}
+	for _, err := range s.current.Load().Unfilled {
+		c.Log.Error(err.Error())
+	}
+	return s, nil
+}
+
+// Close stops the relay's own collectors.
+func (s *Service) Close() {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.local.Stop()
+}
+
+func variable(name string) (string, error) {
+	if value, set := os.LookupEnv(name); set {
+		return value, nil
+	}
+	return "", fleet.Invalid("the variable %s is not set on the relay", name).WithHint("add it to the relay's environment, and restart the relay")
+}
+
+// enforce makes a stored revision the one that streams, bots and the relay's own collectors follow.
+func (s *Service) enforce(r *revision) error {
+	next := &inForce{r.File.Plan(r.Revision.Revision, variable), map[string][]writer{}}
+	for _, right := range slices.Concat(rightsIn(r.File), r.Retired) {
+		if bots, err := fleet.ParseGrant(right.Bots); err == nil {
+			next.writers[right.Stream] = append(next.writers[right.Stream], writer{bots, right.Until})
+		}
+	}
+	s.current.Store(next)
+	specs, err := r.File.StreamSpecs()
+	if err == nil {
+		err = s.Streams.Configure(specs, s.mayWrite)
+	}
+	own := next.Slice(nil)
+	if own == nil {
+		own = &config.Slice{}
+	}
+	s.local.Apply(own, nil, false)
+	for _, follow := range s.followers {
+		follow(next.Plan)
+	}
+	s.Documents.Sync(s.Registry.All()...)
+	return err
+}
+
+// Follow calls follow with the revision in force, and then with each next one, once its streams exist.
+func (s *Service) Follow(follow func(*config.Plan)) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.followers = append(s.followers, follow)
+	follow(s.current.Load().Plan)
+}
+
+// Env returns the environment of a connector on the relay, which keeps it out of the fleet's keys.
+func (s *Service) Env(plan *config.Plan) connector.Env {
+	find := func(name string) *connector.Connection {
+		c, _ := plan.Connection(name) // the cause was logged when the plan was made
+		return c
+	}
+	return guarded{connector.Machine{Connections: find}, s.Private}
+}
+
+func (s *Service) mayWrite(bot, stream string) bool {
+	view := s.Registry.View(bot)
+	return view != nil && slices.ContainsFunc(s.current.Load().writers[stream], func(w writer) bool {
+		return (w.until.IsZero() || time.Now().Before(w.until)) && w.bots.Match(view)
+	})
+}
+
+func (s *Service) sliceOf(bot *registry.Bot) []byte {
+	state := bot.State()
+	if state.Gone() {
+		return nil
+	}
+	return s.current.Load().Slice(&state.View).Encode()
+}

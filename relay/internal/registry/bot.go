@@ -1,0 +1,248 @@
+package registry
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/store"
+)
+
+// maxSkew is how wrong a bot's clock may be before a warning names it.
+const maxSkew = 30 * time.Second
+
+// Record is what the store holds of a bot.
+type Record struct {
+	Name     string               `json:"name"`
+	Key      identity.Fingerprint `json:"key"`
+	Labels   fleet.Labels         `json:"labels"`
+	Enrolled time.Time            `json:"enrolled"`
+	Revoked  bool                 `json:"revoked,omitempty"`
+	Clone    bool                 `json:"clone,omitempty"`
+	// Founded is when the name was enrolled, if this machine took it over from another.
+	Founded time.Time `json:"founded,omitzero"`
+
+	// Epoch counts the bot's stores. Store names the present one, and Session the
+	// last process that linked with it.
+	Epoch   uint64 `json:"epoch"`
+	Store   uint64 `json:"store"`
+	Session string `json:"session"`
+	Mark    uint64 `json:"mark"`
+
+	Report    wire.Report `json:"report"`
+	Transport string      `json:"transport"`
+	// Linked stays true while the relay is down, so that a restart costs no write.
+	Linked   bool      `json:"linked"`
+	LastSeen time.Time `json:"last_seen,omitzero"`
+}
+
+// State is a bot at one moment. It never changes.
+type State struct {
+	Record
+	// View is what targets match.
+	View    fleet.Bot
+	Catalog *Catalog
+	// Online is true while this relay holds its link. Otherwise AwaySince says since when it has not.
+	Online    bool
+	AwaySince time.Time
+	// Removed is true once the name is free, or another key's.
+	Removed bool
+}
+
+// Gone reports whether the bot can never link again.
+func (s *State) Gone() bool { return s.Revoked || s.Removed }
+
+// Bot is one enrolled key.
+type Bot struct {
+	Name     string
+	registry *Registry
+	caller   *gateway.Caller
+	state    atomic.Pointer[State]
+
+	// What each heartbeat says, which is never written.
+	heard, latency, skew atomic.Int64
+	mark                 atomic.Uint64
+	loads                atomic.Pointer[Loads]
+
+	mu       sync.Mutex // held across a change
+	revision uint64
+}
+
+// State returns the bot as it is now.
+func (b *Bot) State() *State { return b.state.Load() }
+
+func (r *Registry) addBot(row store.Row[Record], started time.Time) *Bot {
+	record := row.Value
+	caller, _ := gateway.NewCaller(fleet.Grant{Name: record.Name, Role: fleet.RoleBot}, record.Key) // it has no target to parse
+	if record.Revoked {
+		caller.Revoke()
+	}
+	b := &Bot{Name: record.Name, registry: r, caller: caller, revision: row.Revision}
+	state := State{Record: *record, AwaySince: record.LastSeen}
+	if record.Linked {
+		state.AwaySince = started
+	} else if record.LastSeen.IsZero() {
+		state.AwaySince = record.Enrolled // it is about to link
+	}
+	b.mark.Store(record.Mark)
+	b.publish(state)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.bots[b.Name], r.added, r.unsorted = b, append(r.added, b), true
+	r.callers[credential{fleet.KindCertificate, record.Key}] = caller
+	return b
+}
+
+func (b *Bot) publish(s State) {
+	if s.Catalog == nil {
+		s.Catalog = b.registry.catalogs.intern(&s.Report)
+	}
+	s.View = fleet.Bot{
+		Name: s.Name, Status: fleet.BotOffline, Labels: s.Labels, Version: s.Report.Version, Transport: s.Transport,
+		Facts: s.Report.Facts, Enrolled: cmp.Or(s.Founded, s.Enrolled), Key: s.Key.Short(), Epoch: s.Epoch, Clone: s.Clone,
+	}
+	if s.Gone() {
+		s.View.Status = fleet.BotRevoked
+	} else if s.Online {
+		s.View.Status = fleet.BotOnline
+	}
+	b.state.Store(&s)
+}
+
+// Change edits a copy of the bot's state, and stores the record if edit returns
+// true. An edit that changes the report sets Catalog to nil.
+func (b *Bot) Change(edit func(*State) (write bool)) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.State()
+	if before.Removed {
+		return fleet.NotFound("%s has been removed", b.Name)
+	}
+	s := *before
+	if edit(&s) {
+		if s.Store == before.Store {
+			s.Mark = b.mark.Load()
+		}
+		revision, err := b.registry.botTable.Put(b.Name, &s.Record, b.revision)
+		if err != nil {
+			return err
+		}
+		b.revision = revision
+	}
+	if s.Store != before.Store {
+		b.mark.Store(s.Mark)
+	}
+	b.publish(s)
+	if s.Revoked {
+		b.caller.Revoke()
+	}
+	if s.Revoked != before.Revoked || s.Clone != before.Clone || !maps.Equal(s.Labels, before.Labels) {
+		b.registry.changed(b)
+	}
+	return nil
+}
+
+// retire takes the bot out of memory, once write has taken it out of the store.
+func (b *Bot) retire(write func(revision uint64) error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	s := *b.State()
+	if s.Removed {
+		return fleet.NotFound("%s has been removed", b.Name)
+	}
+	if err := write(b.revision); err != nil {
+		return err
+	}
+	s.Removed = true
+	b.publish(s)
+	r := b.registry
+	r.mu.Lock()
+	delete(r.callers, credential{fleet.KindCertificate, s.Key})
+	delete(r.bots, b.Name)
+	r.unsorted = true
+	r.mu.Unlock()
+	b.caller.Revoke()
+	r.changed(b)
+	return nil
+}
+
+// Heard notes a heartbeat: the bot's clock, and the last round trip that it measured.
+func (b *Bot) Heard(clock time.Time, latency time.Duration) {
+	now := time.Now()
+	b.heard.Store(now.UnixNano())
+	b.latency.Store(int64(latency))
+	if !clock.IsZero() {
+		b.skew.Store(int64(clock.Sub(now)))
+	}
+}
+
+// Mark returns how far the journal of the bot's present store is known to have come.
+func (b *Bot) Mark() uint64 { return b.mark.Load() }
+
+// SawMark raises Mark if store is the present one, and reports whether it did.
+func (b *Bot) SawMark(store, mark uint64) bool {
+	if b.State().Store != store || mark <= b.mark.Load() {
+		return false
+	}
+	b.mark.Store(mark)
+	return true
+}
+
+// Describe returns the bot as the API shows it.
+func (b *Bot) Describe() fleet.Bot {
+	s := b.State()
+	view := s.View
+	view.Labels, view.Facts = orEmpty(view.Labels), orEmpty(view.Facts)
+	if seen := s.LastSeen; s.Online {
+		seen = time.Unix(0, b.heard.Load()).UTC()
+		view.LastSeen, view.LatencyMS = &seen, float64(b.latency.Load()/1000)/1000
+	} else if !seen.IsZero() {
+		view.LastSeen = &seen
+	}
+	view.Warnings = []string{}
+	if s.Clone {
+		view.Warnings = append(view.Warnings, CloneWarning(b.Name))
+	}
+	if skew := time.Duration(b.skew.Load()); skew > maxSkew {
+		view.Warnings = append(view.Warnings, fmt.Sprintf("its clock is %s ahead", fleet.FormatDuration(skew)))
+	} else if skew < -maxSkew {
+		view.Warnings = append(view.Warnings, fmt.Sprintf("its clock is %s behind", fleet.FormatDuration(skew.Abs())))
+	}
+	view.Warnings = slices.Concat(view.Warnings, s.Report.Warnings)
+	if view.Warnings == nil {
+		view.Warnings = []string{}
+	}
+	return view
+}
+
+// CloneWarning says what a clone is, and how to put it right.
+func CloneWarning(name string) string {
+	return "two machines are live with this bot's key, so it takes only read-only actions; " +
+		"run the copy with a new token and name, or the one that stays with a token from `edgectl enroll " + name + " --replace`"
+}
+
+func orEmpty[M ~map[string]string](m M) M {
+	if m == nil {
+		return M{}
+	}
+	return m
+}
+
+func merged(labels, set fleet.Labels, remove []string) fleet.Labels {
+	out := fleet.Labels{}
+	maps.Copy(out, labels)
+	for _, key := range remove {
+		delete(out, key)
+	}
+	maps.Copy(out, set)
+	return out
+}

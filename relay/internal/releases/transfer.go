@@ -1,0 +1,87 @@
+package releases
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+const (
+	// maxDownloads is how many files are sent at once. Each holds a chunk in memory.
+	maxDownloads = 512
+	// A download waits its turn for queueTime, and is cut if a piece takes pieceTime to leave.
+	queueTime, pieceTime = time.Minute, 2 * time.Minute
+	piece                = 32 << 10
+)
+
+func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
+	caller, digest := gateway.CallerOf(r.Context()), r.PathValue("digest")
+	if !caller.MayUse(PluginsAction) {
+		return fleet.Denied("%s may neither publish releases nor change plugins", caller.By).WithHint("ask an admin for more access")
+	} else if !release.IsDigest(digest) {
+		return fleet.Invalid("%q is not a SHA-256 digest", fleet.Clip(digest, 80))
+	}
+	named := s.catalog.Load().digests()
+	if err := s.files.sweep(named); err != nil {
+		return err
+	} else if s.files.unnamed(named) > maxUnnamed {
+		return fleet.Problemf(http.StatusTooManyRequests, "over %d bytes have been uploaded and not published", int64(maxUnnamed)).WithHint("they are dropped after an hour")
+	}
+	if err := s.files.put(r.Context(), digest, r.Body); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// downloader serves a bot the files that it has been told to have, and no others.
+func (s *Service) downloader(ordered func(*registry.Bot) *fleet.Release) func(http.ResponseWriter, *http.Request) error {
+	places := make(chan struct{}, maxDownloads)
+	return func(w http.ResponseWriter, r *http.Request) error {
+		ctx, digest := r.Context(), r.PathValue("digest")
+		bot := s.Registry.BotOf(gateway.CallerOf(ctx))
+		f := s.files.get(digest)
+		if bot == nil || f == nil || !s.owed(bot, ordered(bot), digest) {
+			return fleet.NotFound("the relay has no such file for this bot")
+		}
+		if from := r.URL.Query().Get("from"); from != "" {
+			if !release.IsDigest(from) {
+				return fleet.Invalid("from is not a SHA-256 digest")
+			} else if f = s.files.delta(ctx, s.files.get(from), f); f == nil {
+				return fleet.NotFound("there is no delta from that file")
+			}
+		}
+		offset, _ := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64) // with none, it starts at the top
+		offset = min(max(offset, 0), f.Blob.Size)
+		select {
+		case places <- struct{}{}:
+			defer func() { <-places }()
+		case <-time.After(queueTime):
+			return fleet.Problemf(http.StatusTooManyRequests, "the relay is busy sending files to other bots")
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		w.Header().Set("Content-Type", "application/zstd")
+		w.Header().Set("Content-Length", strconv.FormatInt(f.Blob.Size-offset, 10))
+		content, control := s.files.blobs.Read(ctx, f.Blob, offset), http.NewResponseController(w)
+		for {
+			_ = control.SetWriteDeadline(time.Now().Add(pieceTime))
+			if _, err := io.CopyN(w, content, piece); err != nil {
+				return nil // the bot knows a short answer by its length, and resumes
+			}
+		}
+	}
+}
+
+func (s *Service) owed(bot *registry.Bot, ordered *fleet.Release, digest string) bool {
+	is := func(f fleet.ReleaseFile) bool { return f.SHA256 == digest }
+	return ordered != nil && slices.ContainsFunc(ordered.Files, is) ||
+		slices.ContainsFunc(s.catalog.Load().of(bot), func(p *pushed) bool { return slices.ContainsFunc(p.Files, is) })
+}

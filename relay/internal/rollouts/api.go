@@ -1,0 +1,156 @@
+package rollouts
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+)
+
+// IDParam is the rollout that a path names.
+type IDParam struct {
+	ID string `path:"id"`
+}
+
+type showInput struct {
+	IDParam
+	Brief bool `query:"brief" doc:"Leave out its bots."`
+}
+
+// Mount adds the routes of rollouts.
+func (s *Service) Mount(g *gateway.Gateway) {
+	g.Raw(gateway.Route{Pattern: "POST " + release.SyncPath, Need: gateway.Bot}, s.serveShell)
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/rollouts", Need: gateway.Viewer, ID: "list-rollouts", Summary: "List rollouts"}, s.list)
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/rollouts/{id}", Need: gateway.Viewer, ID: "get-rollout", Summary: "Show a rollout"},
+		func(_ context.Context, caller *gateway.Caller, in *showInput) (*fleet.Rollout, error) {
+			return s.show(caller, in.ID, !in.Brief)
+		})
+	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/rollouts", Need: gateway.Operator, ID: "start-rollout", Summary: "Move bots to a version, in waves"},
+		func(_ context.Context, caller *gateway.Caller, in *struct{ Body fleet.RolloutRequest }) (*fleet.Rollout, error) {
+			r, err := s.start(caller, &in.Body)
+			if err != nil {
+				return nil, err
+			}
+			return s.show(caller, r.ID, true)
+		})
+	running, paused, halted := fleet.RolloutRunning, fleet.RolloutPaused, fleet.RolloutHalted
+	for _, v := range []verb{
+		{"pause", "Start no more of a rollout's bots", fleet.EventRolloutPaused, paused, []fleet.RolloutState{running, fleet.RolloutDone}},
+		{"resume", "Go on with a paused or halted rollout", fleet.EventRolloutResumed, running, []fleet.RolloutState{paused, halted}},
+		{"abort", "End a rollout for good", fleet.EventRolloutAborted, fleet.RolloutAborted, []fleet.RolloutState{running, paused, halted, fleet.RolloutDone}},
+	} {
+		gateway.Handle(g, gateway.Route{Pattern: "POST /v1/rollouts/{id}/" + v.name, Need: gateway.Operator, ID: v.name + "-rollout", Summary: v.summary},
+			func(_ context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Rollout, error) {
+				if err := s.step(func() error { return s.steer(caller, in.ID, v) }); err != nil {
+					return nil, err
+				}
+				return s.show(caller, in.ID, true)
+			})
+	}
+}
+
+// verb is a way to steer a rollout.
+type verb struct {
+	name, summary, event string
+	to                   fleet.RolloutState
+	from                 []fleet.RolloutState
+}
+
+func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
+	r, view, err := s.seen(caller, id, false)
+	switch {
+	case err != nil:
+		return err
+	case view.Total < r.Total:
+		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", v.name)
+	case mayUse(caller, upgradeAction) != nil:
+		return mayUse(caller, upgradeAction)
+	case r.State == v.to:
+		return nil
+	case !slices.Contains(v.from, r.State) || r.State == fleet.RolloutDone && len(r.open) == 0:
+		return fleet.Conflict("rollout %s is %s, so there is nothing to %s", r.ID, r.State, v.name).
+			WithHint("`edgectl upgrade` starts another, also to go back")
+	}
+	if r.State == fleet.RolloutHalted && v.to == fleet.RolloutRunning {
+		r.Forgiven, r.Reason = r.failures(), ""
+	}
+	s.turn(r, v.to, v.event, caller.By, r.Counts.String())
+	return nil
+}
+
+func (s *Service) find(id string) *rollout {
+	for _, r := range slices.Backward(s.rollouts) {
+		if strings.EqualFold(r.ID, id) {
+			return r
+		}
+	}
+	return nil
+}
+
+func (s *Service) seen(caller *gateway.Caller, id string, withBots bool) (*rollout, *fleet.Rollout, error) {
+	if r := s.find(id); r != nil {
+		if view := s.view(caller, r, withBots); view != nil {
+			return r, view, nil
+		}
+	}
+	return nil, nil, fleet.NotFound("there is no rollout %q", fleet.Clip(id, 80)).WithHint("`edgectl rollouts` lists them")
+}
+
+func (s *Service) show(caller *gateway.Caller, id string, withBots bool) (*fleet.Rollout, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, view, err := s.seen(caller, id, withBots)
+	return view, err
+}
+
+func (s *Service) saw(caller *gateway.Caller, r *rollout, m *member) bool {
+	return caller.Saw(s.Registry.View(m.Bot), r.Created)
+}
+
+// concerns reports whether the caller sees any bot of a rollout.
+func (s *Service) concerns(caller *gateway.Caller, id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.find(id)
+	return r != nil && slices.ContainsFunc(r.members, func(m *member) bool { return s.saw(caller, r, m) })
+}
+
+// view returns a rollout with only the bots that the caller sees, or nil if there are none.
+func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
+	view := r.Rollout
+	if view.Counts = maps.Clone(r.Counts); caller.Bots == "" && !withBots {
+		return &view
+	}
+	view.Counts, view.Total = fleet.UpgradeCounts{}, 0
+	for _, m := range r.members {
+		if s.saw(caller, r, m) {
+			view.Counts[m.State]++
+			if view.Total++; withBots {
+				view.Bots = append(view.Bots, m.Upgrade)
+			}
+		}
+	}
+	slices.SortStableFunc(view.Bots, func(a, b fleet.Upgrade) int { return a.Wave - b.Wave }) // one may have stood in for another
+	if view.Total == 0 {
+		return nil
+	} else if view.Total < r.Total {
+		view.Target, view.Reason = "", "" // either may name other bots
+	}
+	return &view
+}
+
+func (s *Service) list(_ context.Context, caller *gateway.Caller, _ *struct{}) ([]*fleet.Rollout, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	list := []*fleet.Rollout{}
+	for _, r := range s.rollouts {
+		if view := s.view(caller, r, false); view != nil {
+			list = append(list, view)
+		}
+	}
+	return list, nil
+}

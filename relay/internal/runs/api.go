@@ -1,0 +1,251 @@
+package runs
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+// Options are the query parameters that say how a run is carried out.
+type Options struct {
+	Key         string `header:"Idempotency-Key" doc:"A repeat with the same key answers with the first run."`
+	Timeout     string `query:"timeout" example:"30s"`
+	Queue       string `query:"queue" doc:"How long to wait for offline bots." example:"24h"`
+	Detach      bool   `query:"detach" doc:"Answer as soon as the run is on disk."`
+	Any         bool   `query:"any" doc:"Pick the least busy bot of the target."`
+	Batch       string `query:"batch" doc:"How many bots may run at once." example:"10%"`
+	MaxFailures int    `query:"max_failures" default:"-1" minimum:"-1" doc:"Start no more bots once more than this have failed; -1 for no limit."`
+	Yes         bool   `query:"yes" doc:"Needed for a run that can change more than one bot."`
+}
+
+func (o *Options) send() (*wire.Send, error) {
+	send := &wire.Send{ID: fleet.NewRunID(), Detach: o.Detach, SendOptions: fleet.SendOptions{Key: o.Key, Any: o.Any, Batch: o.Batch}}
+	if o.MaxFailures >= 0 {
+		send.MaxFailures = &o.MaxFailures
+	}
+	if !o.Yes {
+		send.MaxChanged = 1
+	}
+	var err error
+	if o.Timeout != "" {
+		send.Timeout, err = fleet.ParseDuration(o.Timeout)
+	}
+	if o.Queue != "" && err == nil {
+		send.Queue, err = fleet.ParseDuration(o.Queue)
+	}
+	return send, err
+}
+
+// IDParam is the run that a path names.
+type IDParam struct {
+	ID string `path:"id"`
+}
+
+// Mount adds the routes of runs.
+func (s *Service) Mount(g *gateway.Gateway) {
+	s.gateway = g
+	g.Raw(gateway.Route{Pattern: "POST " + wire.SessionPath, Need: gateway.Viewer}, s.serveSession)
+	g.Raw(gateway.Route{Pattern: "POST " + wire.CallsPath, Need: gateway.Bot}, s.serveSession)
+	g.Raw(gateway.Route{Pattern: "POST /v1/runs/{id}/output", Need: gateway.Viewer | gateway.Bot}, s.serveOutput)
+	gateway.Handle(g, gateway.Route{
+		Pattern: "POST /v1/bots/{bot}/actions/{action}", Need: gateway.Viewer, ID: "send", Summary: "Run an action, and wait for its results",
+		Body: "The action's arguments.",
+	}, s.serveSend)
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/actions", Need: gateway.Viewer, ID: "list-actions", Summary: "List what bots offer"}, s.serveActions)
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs", Need: gateway.Viewer, ID: "list-runs", Summary: "List runs"},
+		func(_ context.Context, c *gateway.Caller, in *gateway.FilterParams) ([]fleet.Run, error) {
+			return s.list(c, in.Filter())
+		})
+	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs/{id}", Need: gateway.Viewer, ID: "get-run", Summary: "Show a run, or wait for it"}, s.serveRun)
+	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/cancel", Need: gateway.Viewer, ID: "cancel-run", Summary: "Cancel a run"}, s.serveCancel)
+	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/retry", Need: gateway.Viewer, ID: "retry-run", Summary: "Send a run again where it did not succeed"}, s.serveRetry)
+}
+
+// waiter is the watcher of an HTTP request.
+type waiter struct {
+	detach  bool
+	run     *run
+	indexes []int
+	done    chan struct{}
+	over    bool
+}
+
+func (w *waiter) accepted(r *run) {
+	w.run = r
+	w.ended(r, 0)
+}
+
+func (w *waiter) ended(r *run, _ int) {
+	open := func(i int) bool { return !r.jobs[i].status.Ended() }
+	if !w.over && (w.detach || r.open == 0 || w.indexes != nil && !slices.ContainsFunc(w.indexes, open)) {
+		w.over = true
+		close(w.done)
+	}
+}
+
+// wait answers once the run has ended. If the request ends first, the run goes on.
+func (s *Service) wait(ctx context.Context, caller *gateway.Caller, w *waiter) (*fleet.Run, error) {
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	if w.run != nil {
+		w.run.unwatch(w)
+	}
+	if !w.over {
+		s.mu.Unlock()
+		return nil, ctx.Err()
+	}
+	shot := w.run.snapshot(caller, w.indexes)
+	s.mu.Unlock()
+	return s.describe(shot), nil
+}
+
+func (s *Service) sendAndWait(ctx context.Context, caller *gateway.Caller, send *wire.Send) (*fleet.Run, error) {
+	w := &waiter{detach: send.Detach, done: make(chan struct{})}
+	if err := s.submitAfresh(ctx, caller, send, w, s.submit(caller, send, w)); err != nil {
+		return nil, err
+	}
+	return s.wait(ctx, caller, w)
+}
+
+type sendInput struct {
+	Bot    string `path:"bot" doc:"A bot's name, or any target."`
+	Action string `path:"action"`
+	Options
+	RawBody []byte
+}
+
+func (s *Service) serveSend(ctx context.Context, caller *gateway.Caller, in *sendInput) (*fleet.Run, error) {
+	send, err := in.send()
+	if err != nil {
+		return nil, err
+	}
+	var values map[string]json.RawMessage
+	if body := gateway.Text(in.RawBody); len(body) > 0 && json.Unmarshal(body, &values) != nil {
+		return nil, fleet.Invalid("the body is not a JSON object of arguments").WithHint(`send one such as {"argv": ["uptime"]}, or no body`)
+	}
+	if send.Args, err = fleet.NewArgs(values); err != nil {
+		return nil, err
+	}
+	send.Target, send.Action = in.Bot, in.Action
+	return s.sendAndWait(ctx, caller, send)
+}
+
+func (s *Service) serveRetry(ctx context.Context, caller *gateway.Caller, in *struct {
+	IDParam
+	Options
+},
+) (*fleet.Run, error) {
+	send, err := in.send()
+	if err == nil {
+		send.Redo, err = fleet.ParseRunID(in.ID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.sendAndWait(ctx, caller, send)
+}
+
+type runInput struct {
+	IDParam
+	Wait bool `query:"wait" doc:"Answer only once every bot has a result."`
+}
+
+func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runInput) (*fleet.Run, error) {
+	w := &waiter{detach: !in.Wait, done: make(chan struct{})}
+	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
+		w.indexes = indexes
+		s.watch(r, w)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return s.wait(ctx, caller, w)
+}
+
+// withRun calls use under the lock, with what find returns.
+func (s *Service) withRun(caller *gateway.Caller, text string, use func(*run, []int) error) error {
+	id, err := fleet.ParseRunID(text)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.unlock()
+	r, indexes, err := s.find(caller, id)
+	if err != nil {
+		return err
+	}
+	return use(r, indexes)
+}
+
+func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Run, error) {
+	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
+		if r.By != caller.By && (indexes != nil || !caller.Meets(gateway.Operator)) {
+			return fleet.Denied("the run is %s's, and to cancel it needs the operator role for all of its bots", r.By)
+		}
+		s.cancel(r, caller.By)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	<-s.group.Flushed()
+	if err := context.Cause(s.Store.Failed()); err != nil {
+		return nil, err
+	}
+	return s.serveRun(ctx, caller, &runInput{IDParam: *in})
+}
+
+// serveOutput joins the sender of a live run to its bot, once the bot has been sent the run.
+func (s *Service) serveOutput(w http.ResponseWriter, request *http.Request) error {
+	caller := gateway.CallerOf(request.Context())
+	var bot *registry.Bot
+	var id fleet.RunID
+	err := s.withRun(caller, request.PathValue("id"), func(r *run, _ []int) error {
+		if !r.Live || r.By != caller.By {
+			return fleet.NotFound("run %s has no live output for %s", r.ID, caller.By)
+		}
+		if t := r.jobs[0].task; t != nil && (t.link == nil || t.link != t.bot.link) {
+			return fleet.Problemf(http.StatusServiceUnavailable, "the run has not reached its bot")
+		}
+		if id, bot = r.ID, s.Registry.Bot(r.Bots[0]); bot == nil {
+			return fleet.NotFound("%s has been removed", r.Bots[0])
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return s.Hub.Splice(w, request, bot, wire.OutputService, id[:])
+}
+
+func (s *Service) serveActions(ctx context.Context, caller *gateway.Caller, in *registry.TargetParam) ([]fleet.Offer, error) {
+	bots, err := s.Registry.Listed(caller, in.Target)
+	if err != nil {
+		return nil, err
+	}
+	if len(bots) <= maxRefreshed {
+		s.Hub.Refresh(ctx, bots)
+	}
+	// Most of a fleet shares a catalog, which is a hundred times the size of a name.
+	offers, places := []fleet.Offer{}, map[*registry.Catalog]int{}
+	for _, bot := range bots {
+		catalog := bot.State().Catalog
+		at, known := places[catalog]
+		if !known {
+			actions := slices.DeleteFunc(slices.Clone(catalog.Actions), func(a fleet.Action) bool { return !caller.MayUse(a.Name) })
+			at, places[catalog], offers = len(offers), len(offers), append(offers, fleet.Offer{Actions: actions})
+		}
+		offers[at].Bots = append(offers[at].Bots, bot.Name)
+	}
+	return offers, nil
+}

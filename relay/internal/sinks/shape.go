@@ -1,0 +1,155 @@
+package sinks
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/config"
+)
+
+// shaper applies a sink's where, select and key.
+type shaper struct {
+	name        string
+	spec        *config.Sink
+	where       *pipe.Where
+	fields, key []*pipe.Selector
+	// scope is room for what the expressions see.
+	scope []byte
+}
+
+func newShaper(name string, spec *config.Sink) (s *shaper, err error) {
+	s = &shaper{name: name, spec: spec}
+	if spec.Where != "" {
+		s.where, err = pipe.CompileWhere(spec.Where)
+	}
+	compile := func(text string) *pipe.Selector {
+		selector, failure := pipe.CompileSelector(text)
+		err = errors.Join(err, failure)
+		return selector
+	}
+	for _, field := range spec.Select {
+		s.fields = append(s.fields, compile(field.Value))
+	}
+	for _, part := range spec.Key {
+		s.key = append(s.key, compile(part))
+	}
+	return s, err
+}
+
+// keyFields says what a stored row is known by. The starts and ends of a pattern are a history, as records are.
+func keyFields(spec *config.Sink) []string {
+	if len(spec.Key) == 0 && (spec.Every > 0 || spec.On == config.OnChange) {
+		return []string{"uri"}
+	}
+	return spec.Key
+}
+
+// digest is a short name for a text that may be long, or unfit for a header.
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:12])
+}
+
+// shape makes the parcel's message, or its refusal. It returns false for one that where leaves out.
+func (s *shaper) shape(p *parcel) bool {
+	p.ID = s.name + ":" + p.Row
+	keep, err := s.fill(p)
+	if err != nil {
+		p.Refusal = err.Error()
+	}
+	return keep || err != nil
+}
+
+func (s *shaper) fill(p *parcel) (keep bool, err error) {
+	if s.where != nil || len(s.fields)+len(s.key) > 0 {
+		s.scope = appendScope(s.scope[:0], p)
+	}
+	if s.where != nil {
+		if keep, err := s.where.Match(s.scope); !keep {
+			return false, err
+		}
+	}
+	if len(s.key) > 0 {
+		if p.Key, err = s.keyOf(); err != nil {
+			return false, err
+		}
+	}
+	if len(p.Key) > connector.MaxKey {
+		return false, fmt.Errorf("its key is longer than the limit of %d bytes", connector.MaxKey)
+	} else if len(s.key) > 0 || s.spec.Every > 0 || s.spec.On == config.OnChange {
+		p.Row = p.Key
+	}
+	switch {
+	case len(s.fields) > 0:
+		p.Body, err = s.selected()
+	case p.uri != "" || s.spec.Stream != "":
+		p.Body = p.record.Data
+	default:
+		p.Body = p.record.AppendJSON(make([]byte, 0, len(p.record.Data)+len(p.record.Bot)+80))
+	}
+	return true, err
+}
+
+// appendScope adds the object that expressions see. An entity's latest fields, key and
+// aggregates are also there by their bare names, unless one of its own parts has that name.
+func appendScope(dst []byte, p *parcel) []byte {
+	if p.uri == "" {
+		return p.record.AppendJSON(dst)
+	}
+	dst = append(dst, '{')
+	members := func(object []byte) {
+		if len(object) > len("{}") && object[0] == '{' {
+			dst = append(format.Separate(dst), object[1:len(object)-1]...)
+		}
+	}
+	for _, part := range []string{`"key"`, `"latest"`, `"aggregates"`} {
+		for name, value := range format.Fields(p.record.Data) {
+			if string(name) == part {
+				members(value)
+			}
+		}
+	}
+	members(p.record.Data)
+	return append(dst, '}')
+}
+
+// keyOf gives one part as it is, and several as a JSON array.
+func (s *shaper) keyOf() (string, error) {
+	key := []byte{'['}
+	for i, part := range s.key {
+		value, err := part.Value(s.scope)
+		switch {
+		case err != nil:
+			return "", fmt.Errorf("key failed: %w", err)
+		case string(value) == "null" || string(value) == `""`:
+			return "", fmt.Errorf("it has no key: %s is missing or empty", fleet.Clip(s.spec.Key[i], 80))
+		case len(s.key) > 1:
+			key = append(format.Separate(key), value...)
+		case value[0] == '"':
+			return string(format.Unquote(value)), nil
+		default:
+			return string(value), nil
+		}
+	}
+	return string(key) + "]", nil
+}
+
+func (s *shaper) selected() ([]byte, error) {
+	body := append(make([]byte, 0, 32*len(s.fields)), '{')
+	for i, field := range s.fields {
+		value, err := field.Value(s.scope)
+		if err != nil {
+			return nil, fmt.Errorf("select failed for %s: %w", fleet.Clip(s.spec.Select[i].Name, 80), err)
+		}
+		if body = append(format.AppendKey(body, s.spec.Select[i].Name), value...); len(body) >= fleet.MaxRecord {
+			return nil, fmt.Errorf("select gave more than the limit of %d MiB", fleet.MaxRecord>>20)
+		}
+	}
+	return append(body, '}'), nil
+}

@@ -1,0 +1,157 @@
+package streams
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/stream"
+	"github.com/edgectl/edgectl/internal/wire"
+)
+
+// replayer is the writer whose marks say which dead letters have been replayed. No bot can have its name.
+const replayer = ":replay"
+
+// deadSpec keeps dead letters long enough for a person to look at them.
+func deadSpec(of *stream.Settings) stream.Spec {
+	return stream.Spec{Retain: max(of.Retain, 30*24*time.Hour).String(), Quota: strconv.FormatInt(max(of.Quota/10, 16<<20), 10)}
+}
+
+// bury queues a write to a stream's dead letters.
+func (s *Service) bury(j *journal, w *write) *write {
+	dead, err := s.create(j.name+deadSuffix, deadSpec(j.settings.Load()), true)
+	if err != nil {
+		return failedWrite(err)
+	}
+	return dead.submit(w)
+}
+
+// addDead takes what a collector could not read. Past a batch's worth, only their count is kept.
+func (in *intake) addDead(unread []wire.Dead) {
+	room := fleet.MaxBatch
+	for _, dead := range unread {
+		letter := fleet.DeadLetter{Reason: fleet.Clip(dead.Reason, fleet.MaxError), Text: fleet.Clip(dead.Text, fleet.MaxRecord), Collector: in.collector}
+		if room -= len(letter.Reason) + len(letter.Text); room < 0 {
+			letter.Reason, letter.Text = "its batch had too many dead letters for the reason and the text to be kept", ""
+		}
+		in.dead = append(in.dead, letter)
+	}
+}
+
+// letters returns the dead letters as batches.
+func (in *intake) letters() []*batch {
+	letters := intake{bot: in.bot, time: in.time}
+	for _, letter := range in.dead {
+		var line bytes.Buffer
+		encoder := json.NewEncoder(&line)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(letter) // it is plain data
+		letters.records = append(letters.records, bytes.TrimSpace(line.Bytes()))
+	}
+	return letters.batches(nil)
+}
+
+// Bury makes a dead letter of a record that the reader's group has given up on.
+// The function waits until it is on disk. Burying a record twice stores it once.
+func (r *Reader) Bury(record *fleet.Record, letter fleet.DeadLetter, incarnation uint64) (wait func() error) {
+	letter.Text, letter.Seq = string(record.Data), record.Seq
+	in := intake{bot: record.Bot, time: record.Time, dead: []fleet.DeadLetter{letter}}
+	once := newKey(0, r.Name, fmt.Sprint(incarnation, record.Seq))
+	return r.journal.service.bury(r.journal, &write{batches: in.letters(), key: once}).wait
+}
+
+// replay gives each dead letter another chance. One that a group or a sink gave up on goes to
+// it alone. One whose text is now a record of the stream joins it. The rest stay.
+func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error) {
+	s.replaying.Lock()
+	defer s.replaying.Unlock()
+	result, dead := fleet.Replayed{Stream: j.name}, s.journal(j.name+deadSuffix)
+	if dead == nil {
+		return result, nil
+	}
+	held, _ := dead.now()
+	c := cursor{journal: dead}
+	var writes []*write
+	var done uint64
+	settle := func() error {
+		for _, w := range writes {
+			if err := w.wait(); err != nil {
+				return err
+			}
+		}
+		writes, done = nil, c.after
+		return dead.do(func() error { return dead.trim(func(e *entry) bool { return e.After.Records > done }) })
+	}
+	for {
+		b, err := c.next(ctx, held)
+		if err != nil || b == nil {
+			return result, errors.Join(settle(), err)
+		}
+		again, kept, err := j.revive(b)
+		if err != nil {
+			return result, errors.Join(settle(), err)
+		}
+		// The marks make it safe to begin again after a crash, or with the stream full.
+		once := &mark{replayer, numbered{Number: b.First}}
+		first := j.submit(&write{batches: again, mark: once})
+		if err := first.wait(); err != nil {
+			return result, errors.Join(err, settle())
+		}
+		if len(kept.records) > 0 {
+			writes = append(writes, dead.submit(&write{batches: kept.batches(nil), mark: once}))
+		}
+		c.after = b.last()
+		result.Replayed, result.Kept = result.Replayed+b.Count-len(kept.records), result.Kept+len(kept.records)
+		// Letting go as it goes keeps the copies from pushing out letters that have yet to be looked at.
+		if len(kept.records) > 0 && len(c.batches) == 1 {
+			if err := settle(); err != nil {
+				return result, err
+			}
+		}
+	}
+}
+
+// revive sorts a batch of dead letters into what goes back to the stream and what stays.
+func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
+	letters, err := b.records(0)
+	revived, kept, settings := &intake{bot: b.Bot, time: b.Time}, &intake{bot: b.Bot, time: b.Time}, j.settings.Load()
+	var only string
+	for _, stored := range letters {
+		var letter fleet.DeadLetter
+		_ = json.Unmarshal(stored.Data, &letter) // one that cannot be read has no text, and stays
+		record, err := format.Check([]byte(letter.Text))
+		switch {
+		case err == nil && letter.Group != "":
+			// Such a letter is alone in its batch, and its record is in the stream already.
+			reader := letter.Group
+			if !strings.HasPrefix(reader, SinkReader) {
+				reader = GroupReader + reader
+			}
+			if j.hasReader(reader) {
+				only, revived.records = reader, append(revived.records, record)
+				continue
+			}
+		case err == nil && revived.add(settings, record, time.Time{}) == nil:
+			continue
+		}
+		kept.records = append(kept.records, stored.Data)
+	}
+	again = revived.batches(nil)
+	for _, b := range again {
+		b.For = only
+	}
+	return again, kept, err
+}
+
+func (j *journal) hasReader(name string) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.readers[name] != nil
+}

@@ -1,0 +1,59 @@
+package streams
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+)
+
+// List returns the streams within a caller's grant, by name. Their counts are of
+// every bot's records, so a caller who may not read them all is not told those.
+func (s *Service) List(caller *gateway.Caller) []fleet.Stream {
+	names, _ := s.Names()
+	list := []fleet.Stream{}
+	for _, name := range append(names, fleet.EventsStream) {
+		if !MayUse(caller, name) {
+			continue
+		}
+		settings := s.Settings(name)
+		view := fleet.Stream{Name: name, Quota: settings.Quota, Retain: fleet.FormatDuration(settings.Retain), Warnings: []string{}}
+		if AllowWhole(caller, name) == nil {
+			s.journal(name).describe(&view)
+			if dead := s.journal(name + deadSuffix); dead != nil {
+				dead.describeDead(&view)
+			}
+		}
+		list = append(list, view)
+	}
+	return list
+}
+
+func (j *journal) describe(view *fleet.Stream) {
+	reader, through := j.hold()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	held, now := j.span, time.Now()
+	view.Records, view.LastSeq, view.Bytes, view.Gaps = held.records(), held.after.Records, held.bytes(), held.after.Gaps
+	if view.Rate = j.meter.rate(now); view.LastSeq > 0 {
+		view.Last = new(held.after.Arrived.UTC())
+	}
+	if through < view.LastSeq {
+		view.Slowest, view.Backlog = reader, view.LastSeq-max(through, held.before.Records)
+	}
+	if j.full != nil {
+		view.Warnings = append(view.Warnings, j.full.Error())
+	}
+	if view.Backlog > 0 && held.firstEnd > through && now.Sub(held.begun) > j.settings.Load().Retain {
+		view.Warnings = append(view.Warnings, fmt.Sprintf("records older than its retain of %s stay, since %s has yet to read them", view.Retain, reader))
+	}
+}
+
+func (j *journal) describeDead(view *fleet.Stream) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if view.Dead = j.span.records(); j.evicted > 0 && view.Dead > 0 {
+		view.Warnings = append(view.Warnings, fmt.Sprintf("%d older dead letters were dropped for room", j.evicted))
+	}
+}

@@ -1,0 +1,145 @@
+package streams
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+)
+
+func allowPublish(caller *gateway.Caller, stream string) error {
+	if err := Allow(caller, stream); err != nil {
+		return err
+	}
+	return fleet.CheckStreamName(stream)
+}
+
+func (s *Service) servePublish(w http.ResponseWriter, r *http.Request, in *PublishInput) error {
+	published, err := s.Publish(w, r, in, "")
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(published)
+	return nil
+}
+
+// Publish stores the records in a request's body, and leaves the answer to its caller.
+// With reply, the body must be one record, and readers are told that name with it.
+func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInput, reply string) (*fleet.Published, error) {
+	caller := gateway.CallerOf(r.Context())
+	if err := allowPublish(caller, in.Stream); err != nil {
+		return nil, err
+	}
+	// Until it has been read, a body counts for the most that it could be.
+	size := int64(fleet.MaxBatch)
+	if r.ContentLength >= 0 && r.Header.Get("Content-Encoding") == "" {
+		size = min(size, r.ContentLength)
+	}
+	if err := s.publishing.Acquire(r.Context(), size); err != nil {
+		return nil, err
+	}
+	defer s.publishing.Release(size)
+	body, err := readBody(w, r)
+	if err != nil {
+		return nil, err
+	}
+	records, err := s.parse(in.Stream, r.Header.Get("Content-Type"), body)
+	if err != nil {
+		return nil, err
+	} else if reply != "" && len(records.records) != 1 {
+		return nil, fleet.Invalid("a request is one record, and this is %d", len(records.records))
+	}
+	j, err := s.writable(in.Stream)
+	if err != nil {
+		return nil, err
+	}
+	records.bot = writerOf(caller)
+	write := &write{batches: records.batches(nil)}
+	write.batches[0].Reply = reply
+	if in.Key != "" {
+		write.key = newKey(digest(append(body, reply...)), caller.By, in.Key)
+	}
+	if err := j.submit(write).wait(); err != nil {
+		if fleet.AsProblem(err).Status == http.StatusInsufficientStorage {
+			w.Header().Set("Retry-After", "10")
+		}
+		return nil, err
+	}
+	return &fleet.Published{Stream: j.name, Records: len(records.records), FirstSeq: write.first, LastSeq: write.last, Repeat: write.repeat}, nil
+}
+
+func tooLarge(what string) error {
+	return fleet.Problemf(http.StatusRequestEntityTooLarge, "the request has more than the limit of %s", what).
+		WithHint("nothing was stored; send it in parts, as `edgectl streams publish` does")
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
+	if r.ContentLength > fleet.MaxBatch {
+		return nil, tooLarge(fmt.Sprintf("%d MiB", fleet.MaxBatch>>20))
+	}
+	paced := newPacedBody(w, r)
+	defer paced.end()
+	var from io.Reader = paced
+	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
+	case "", "identity":
+	case "gzip":
+		from, err = gzip.NewReader(io.LimitReader(from, 2*fleet.MaxBatch))
+	default:
+		return nil, fleet.Problemf(http.StatusUnsupportedMediaType, "the body is encoded as %q", fleet.Clip(encoding, 40)).WithHint("send it plain, or as gzip")
+	}
+	if err == nil {
+		body, err = io.ReadAll(io.LimitReader(from, fleet.MaxBatch+1))
+	}
+	if err != nil {
+		return nil, fleet.Invalid("the body could not be read: %v", err)
+	} else if len(body) > fleet.MaxBatch {
+		return nil, tooLarge(fmt.Sprintf("%d MiB", fleet.MaxBatch>>20))
+	}
+	return body, nil
+}
+
+// parse returns a body's records, or the first fault in them.
+func (s *Service) parse(stream, contentType string, body []byte) (*intake, error) {
+	options := format.Options{Format: format.JSON}
+	// Any other type is read as JSON, since curl and small devices seldom say.
+	if media, _, _ := mime.ParseMediaType(contentType); media == "text/csv" {
+		if options.Format = format.CSV; s.journal(stream) != nil {
+			options.Types = s.journal(stream).spec().Types()
+		}
+	}
+	if len(body) > pieceSize {
+		scratch := <-s.scratch
+		defer func() { s.scratch <- scratch }()
+	}
+	in, settings, size := &intake{time: time.Now()}, s.Settings(stream), 0
+	for record, err := range format.Split(body, options) {
+		if _, placed := errors.AsType[*format.RecordError](err); placed {
+			return nil, fleet.Invalid("%v", err).WithHint("nothing was stored")
+		} else if err != nil {
+			return nil, fleet.Invalid("the body could not be read: %v", err)
+		}
+		if size += len(record); size > fleet.MaxBatch {
+			return nil, tooLarge(fmt.Sprintf("%d MiB as JSON", fleet.MaxBatch>>20))
+		} else if len(in.records) == fleet.MaxBatchRecords {
+			return nil, tooLarge(fmt.Sprintf("%d records", fleet.MaxBatchRecords))
+		}
+		if err := in.add(settings, record, time.Time{}); err != nil {
+			return nil, fleet.Problemf(http.StatusUnprocessableEntity, "record %d does not meet the schema of %s: %v", len(in.records)+1, stream, err).
+				WithHint("nothing was stored")
+		}
+	}
+	if len(in.records) == 0 {
+		return nil, fleet.Invalid("the body has no record").WithHint("send a JSON object, an array of them, or JSON Lines")
+	}
+	return in, nil
+}
