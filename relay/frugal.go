@@ -6,7 +6,7 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -23,7 +23,7 @@ func (r *Relay) fitCollector(ctx context.Context) {
 	}
 	frugal, usual := false, 0
 	for more := true; more; {
-		more = pipe.Sleep(ctx, time.Second) == nil
+		more = await.Sleep(ctx, time.Second) == nil
 		links := r.describe().Links
 		if all := r.services.Load(); all != nil {
 			links = all.hub.Count() // with those that other relays pass on

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/relay/internal/cluster"
@@ -123,7 +123,7 @@ func (c *candidate) stand(ctx context.Context) {
 			return
 		}
 		c.config.Log.Warn("this relay no longer leads", "reason", err)
-		if !errors.Is(err, store.ErrReplaced) && pipe.Sleep(ctx, standBack) != nil {
+		if !errors.Is(err, store.ErrReplaced) && await.Sleep(ctx, standBack) != nil {
 			return
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/collecting"
 	"github.com/edgectl/edgectl/internal/data/config"
 )
@@ -130,7 +131,7 @@ func (p *part) run(ctx context.Context) {
 			apply(current != allowed)
 			allowed = current
 		case <-p.news:
-			_ = pipe.Sleep(ctx, reportPause)
+			_ = await.Sleep(ctx, reportPause)
 		case <-relinked:
 			// A machine that is reverted with its memory always loses its link.
 			if link != nil {

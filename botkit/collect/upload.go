@@ -13,7 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/spool"
-	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -54,7 +54,7 @@ func (p *part) upload(ctx context.Context, l *lane) {
 		if err == nil {
 			pauses.Reset()
 		} else {
-			_ = pipe.Sleep(ctx, pauses.NextBackOff())
+			_ = await.Sleep(ctx, pauses.NextBackOff())
 		}
 		if current, _ := p.host.Link(); current != link {
 			pauses.Reset()

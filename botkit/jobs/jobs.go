@@ -18,9 +18,9 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/data/connector"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/step"
 )
 
@@ -49,7 +49,7 @@ func (p *part) run(ctx context.Context, call *executor.Call) (json.RawMessage, e
 		switch {
 		case err == nil:
 			return json.Marshal(result)
-		case errors.Is(err, errCut) && pipe.Sleep(ctx, time.Second) == nil:
+		case errors.Is(err, errCut) && await.Sleep(ctx, time.Second) == nil:
 			// That was no fault of the step's, and to run it again does no harm.
 		case fleet.AsProblem(err).Status == http.StatusForbidden:
 			return nil, executor.Refuse("%v", err)

@@ -11,9 +11,9 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/data/objects"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 )
@@ -99,7 +99,7 @@ func (r *relay) report(ctx context.Context, counts fleet.StepResult) error {
 // confirm waits for the relay's word, so that a step that it has given up on commits nothing.
 func (r *relay) confirm(ctx context.Context, counts fleet.StepResult) error {
 	err := r.report(ctx, counts)
-	for errors.Is(err, errCut) && pipe.Sleep(ctx, time.Second/2) == nil {
+	for errors.Is(err, errCut) && await.Sleep(ctx, time.Second/2) == nil {
 		err = r.report(ctx, counts)
 	}
 	return err

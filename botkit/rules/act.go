@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/collecting"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -161,7 +162,7 @@ func (s *set) deliver(ctx context.Context, open func(spool.Name) (*spool.Lane, e
 		}
 		if err != nil && ctx.Err() == nil {
 			s.warn(err)
-			_ = pipe.Sleep(ctx, lookEvery)
+			_ = await.Sleep(ctx, lookEvery)
 		} else if len(letters) == 0 {
 			select {
 			case <-s.posted:

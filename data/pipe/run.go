@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -62,19 +64,9 @@ func Run(ctx context.Context, p Pipe) error {
 		if err == nil {
 			return nil
 		}
-		if err := Sleep(ctx, r.pauses.NextBackOff()); err != nil {
+		if err := await.Sleep(ctx, r.pauses.NextBackOff()); err != nil {
 			return err
 		}
-	}
-}
-
-// Sleep waits for d, or returns the error of a context that ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/follow"
 )
 
@@ -77,7 +78,7 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 			}
 			return &s.batch, nil
 		}
-		if err := pipe.Sleep(ctx, pause); err != nil {
+		if err := await.Sleep(ctx, pause); err != nil {
 			return nil, err
 		}
 	}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const shortest = 100 * time.Millisecond
@@ -52,7 +53,7 @@ type source struct {
 func (*source) Close() error { return nil }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
-	if err := pipe.Sleep(ctx, time.Until(s.due)); err != nil {
+	if err := await.Sleep(ctx, time.Until(s.due)); err != nil {
 		return nil, err
 	}
 	if s.due = s.due.Add(s.every); time.Until(s.due) < 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -100,7 +101,7 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	b := new(pipe.Batch)
 	for warned := s.warning; ; {
 		if s.top == nil {
-			if err := pipe.Sleep(ctx, time.Until(s.due)); err != nil {
+			if err := await.Sleep(ctx, time.Until(s.due)); err != nil {
 				return nil, err
 			}
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/config"
 )
 
@@ -149,7 +150,7 @@ func (s *Set) prepare(spec *config.Collector) (p pipe.Pipe, err error) {
 }
 
 func (s *Set) settle(ctx context.Context, c *collector) {
-	if pipe.Sleep(ctx, grace) != nil {
+	if await.Sleep(ctx, grace) != nil {
 		return
 	}
 	s.mu.Lock()

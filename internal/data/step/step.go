@@ -18,10 +18,10 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/objects"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // Runner runs one task, and reaches only what it is given.
@@ -54,7 +54,7 @@ func (r *Runner) Watch(ctx context.Context, report func(fleet.StepResult)) (flee
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reporting.Go(func() {
-		for pipe.Sleep(ctx, time.Second) == nil {
+		for await.Sleep(ctx, time.Second) == nil {
 			report(r.Progress())
 		}
 	})

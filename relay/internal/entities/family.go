@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -126,7 +126,7 @@ func (f *family) read(ctx context.Context, src *source) {
 			f.locked(func() { f.fault, failing = err, err != nil })
 		}
 		if err != nil {
-			_ = pipe.Sleep(ctx, time.Second)
+			_ = await.Sleep(ctx, time.Second)
 			continue
 		}
 		select {

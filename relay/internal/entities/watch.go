@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/data/format"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/flow"
 )
 
@@ -149,7 +149,7 @@ func (s *Service) watch(response http.ResponseWriter, r *http.Request, q *filter
 		}
 		// However many watch, the engines keep most of the time.
 		if w.spent > 100*time.Microsecond {
-			_ = pipe.Sleep(ctx, min(w.spent*9, time.Second))
+			_ = await.Sleep(ctx, min(w.spent*9, time.Second))
 		}
 		select {
 		case <-w.wake:

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -159,7 +159,7 @@ func (s *Service) settle(ctx context.Context) {
 	}
 	for waiting := slices.Clone(s.Registry.All()); ; {
 		waiting = slices.DeleteFunc(waiting, func(bot *registry.Bot) bool { return !unsettled(s.statusOf(bot)) })
-		if len(waiting) == 0 && !unsettled(s.ownStatus()) || pipe.Sleep(ctx, settlePoll) != nil {
+		if len(waiting) == 0 && !unsettled(s.ownStatus()) || await.Sleep(ctx, settlePoll) != nil {
 			return
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // sink is a stream as the end of one of the relay's own collectors.
@@ -33,7 +34,7 @@ func (k sink) Write(ctx context.Context, b *pipe.Batch) error {
 			return err
 		}
 		k.service.paused.Store(k.collector, err.Error())
-		if err := pipe.Sleep(ctx, time.Second); err != nil {
+		if err := await.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
 	}

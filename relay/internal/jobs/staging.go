@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/step"
 	"github.com/edgectl/edgectl/relay/lake"
 )
@@ -150,7 +151,7 @@ func (t *turn) pour(ctx context.Context) error {
 			t.mu.Lock()
 			t.run.Steps[t.index].Error = "it waits for room: " + err.Error()
 			t.mu.Unlock()
-			if err := pipe.Sleep(ctx, time.Second); err != nil {
+			if err := await.Sleep(ctx, time.Second); err != nil {
 				return err
 			}
 		}

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/step"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -51,7 +51,7 @@ func (t *turn) take(ctx context.Context, needs []int) {
 		t.change(t.run, func() {
 			try.Open, try.Failures, view.Error = false, try.Failures+1, fleet.Clip(err.Error(), fleet.MaxError)
 		})
-		_ = pipe.Sleep(ctx, max(t.step.Backoff, min(t.step.Backoff<<min(try.Failures-1, 8), fleet.MaxBackoff)))
+		_ = await.Sleep(ctx, max(t.step.Backoff, min(t.step.Backoff<<min(try.Failures-1, 8), fleet.MaxBackoff)))
 	}
 	if over || t.ctx.Err() != nil {
 		return
@@ -210,7 +210,7 @@ func (t *turn) send() (by string, send wire.Send) {
 func (t *turn) onBot(ctx context.Context) (result fleet.StepResult, err error) {
 	by, send := t.send()
 	ended, err := t.Runs.Join(ctx, by, send)
-	for err != nil && fleet.AsProblem(err).Status == http.StatusServiceUnavailable && pipe.Sleep(ctx, time.Second) == nil {
+	for err != nil && fleet.AsProblem(err).Status == http.StatusServiceUnavailable && await.Sleep(ctx, time.Second) == nil {
 		ended, err = t.Runs.Join(ctx, by, send)
 	}
 	if err != nil && ctx.Err() != nil && t.ctx.Err() == nil {

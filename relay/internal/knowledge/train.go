@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/internal/data/model/fit"
@@ -50,7 +50,7 @@ func (s *Service) schedule(ctx context.Context) {
 		}
 		if _, err := s.train(ctx, next, scheduler, false); err != nil && ctx.Err() == nil {
 			s.Log.Error("a model could not be trained", "model", next, "error", err)
-			_ = pipe.Sleep(ctx, 10*time.Second)
+			_ = await.Sleep(ctx, 10*time.Second)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -225,7 +226,7 @@ func (d *delivery) Write(ctx context.Context, _ *pipe.Batch) error {
 	}
 	if failure != nil && burial == nil && sent > 0 {
 		_ = d.Close() // it has failed already
-		return pipe.Sleep(ctx, breather)
+		return await.Sleep(ctx, breather)
 	}
 	return cmp.Or(failure, burial)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/streams"
@@ -170,7 +171,7 @@ func (s *snapshots) next(ctx context.Context) (*chunk, error) {
 			s.due = time.Now().Truncate(s.spec.Every).Add(s.spec.Every)
 		}
 		// A round waits for the last to be delivered, or a target that is down would come back to a heap of stale ones.
-		if err := cmp.Or(ctx.Err(), pipe.Sleep(ctx, time.Until(s.due))); err != nil {
+		if err := cmp.Or(ctx.Err(), await.Sleep(ctx, time.Until(s.due))); err != nil {
 			return nil, err
 		}
 		if now := time.Now().Truncate(s.spec.Every); now.After(s.due) {
