@@ -10,8 +10,9 @@ import (
 
 // history is the logged runs, in the order of the log.
 type history struct {
-	order                []slot
-	runs, results, bytes int
+	order         []slot
+	runs, results int
+	bytes         int64
 	// horizon is the latest time at which a run that has been dropped was sent.
 	horizon time.Time
 }
@@ -33,8 +34,8 @@ func (h *history) add(r *run, seq uint64, at time.Time) {
 }
 
 func (h *history) grow(r *run, bytes int) {
-	r.bytes += bytes
-	h.bytes += bytes
+	r.bytes += int64(bytes)
+	h.bytes += int64(bytes)
 }
 
 func (h *history) remove(r *run) {

@@ -79,7 +79,7 @@ type run struct {
 	// Its place in the history.
 	seq    uint64
 	stored time.Time
-	bytes  int
+	bytes  int64
 	// resultsStored counts the jobs whose result is in the log.
 	resultsStored int
 }
