@@ -1,12 +1,14 @@
 package testfleet
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,38 +22,76 @@ import (
 // built has the folders whose executable this process knows to be current. Even to ask costs a second.
 var built sync.Map
 
-// Build builds a main package of this module, and returns the executable. Test
-// packages share one for each checkout and set of flags, since linking is slow.
-func Build(t testing.TB, pkg string, flags ...string) string {
-	t.Helper()
+// Root returns the folder of this module.
+func Root() string {
 	_, here, _, _ := runtime.Caller(0)
-	root := filepath.Join(filepath.Dir(here), "..", "..", "..")
+	return filepath.Join(filepath.Dir(here), "..", "..", "..")
+}
+
+// LockCache returns a folder that outlives the test, and keeps other tests out of it until unlock is called.
+// The same key always names the same folder.
+func LockCache(t testing.TB, key ...string) (dir string, unlock func()) {
+	t.Helper()
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		cache = os.TempDir()
 	}
-	sum := sha256.Sum256([]byte(strings.Join(append([]string{root, pkg}, flags...), "\x00")))
-	dir := filepath.Join(cache, "edgectl-tests", hex.EncodeToString(sum[:8]))
+	sum := sha256.Sum256([]byte(strings.Join(key, "\x00")))
+	dir = filepath.Join(cache, "edgectl-tests", hex.EncodeToString(sum[:8]))
 	Check(t, os.MkdirAll(dir, 0o755))
 	lock := flock.New(filepath.Join(dir, "lock"))
 	Check(t, lock.Lock())
-	defer lock.Close()
+	return dir, func() { _ = lock.Close() }
+}
 
-	path := filepath.Join(dir, filepath.Base(pkg))
+// Program is a main package, and how to build it.
+type Program struct {
+	// Module is the folder of the package's module. It is this module's unless set.
+	Module  string
+	Package string
+	// Flags are passed to go build.
+	Flags []string
+	// Env is added to the environment of go build, as in "GOARCH=arm".
+	Env []string
+}
+
+// Build returns the program's executable. Test packages share one for each Program, since linking is slow.
+func (p Program) Build(t testing.TB) string {
+	t.Helper()
+	module := cmp.Or(p.Module, Root())
+	dir, unlock := LockCache(t, slices.Concat([]string{module, p.Package}, p.Flags, p.Env)...)
+	defer unlock()
+
+	path := filepath.Join(dir, filepath.Base(p.Package))
 	if runtime.GOOS == "windows" {
 		path += ".exe"
 	}
 	if _, current := built.Load(dir); current {
 		return path
 	}
-	// go build does nothing if the file is current. It is built as it is released: with no cgo and no race detector.
-	build := exec.Command("go", append(append([]string{"build", "-buildvcs=false", "-o", path}, flags...), pkg)...)
-	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", ""))
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("build %s: %v\n%s", pkg, err, output)
+	// go build does nothing if the file is current.
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", path}, p.Flags, []string{p.Package})
+	if output, err := Go(module, p.Env, args...).CombinedOutput(); err != nil {
+		t.Fatalf("build %s: %v\n%s", p.Package, err, output)
 	}
 	built.Store(dir, true)
 	return path
+}
+
+// Go returns a go command that runs in dir, with env added to its environment.
+// It builds as a release does: with no cgo and no race detector.
+func Go(dir string, env []string, args ...string) *exec.Cmd {
+	flags := strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", "")
+	cmd := exec.Command("go", args...)
+	cmd.Dir = dir
+	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0", "GOFLAGS=" + flags}, env)
+	return cmd
+}
+
+// Build builds a main package of this module, and returns the executable.
+func Build(t testing.TB, pkg string, flags ...string) string {
+	t.Helper()
+	return Program{Package: pkg, Flags: flags}.Build(t)
 }
 
 // Binary returns the edgectl executable.
