@@ -64,10 +64,10 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 	l.writer, l.opened = wire.NewWriter(l.stream), time.Now()
 	l.writer.Cork = new(wire.Cork)
 	l.ctx, l.fail = context.WithCancelCause(context.WithoutCancel(ctx))
-	lineage, mark := l.executor.Position()
+	lineage, journalSeq := l.executor.Position()
 	l.reporter.tell(true, func(report *wire.Report) {
 		l.warn(report.Warnings)
-		l.writer.Send(&wire.Hello{Protocol: wire.Version, Lineage: lineage, Mark: mark, Clock: time.Now(), Report: *report})
+		l.writer.Send(&wire.Hello{Protocol: wire.Version, Lineage: lineage, JournalSeq: journalSeq, Clock: time.Now(), Report: *report})
 	})
 	l.tasks.Go(func() { l.fail(l.beat(ctx)) })
 	reader := wire.NewReader(l, wire.ToBot, wire.MaxFrame)

@@ -12,7 +12,7 @@ const (
 	kindAsk
 	kindSynced
 	kindResult
-	kindMark
+	kindJournalled
 	kindAck
 	kindPipe
 	kindSend
@@ -28,7 +28,7 @@ const (
 
 // The frames that each end of each stream expects.
 var (
-	FromBot     = Expect(Of[Ping], Of[Pong], Of[Hello], Of[Report], Of[Result], Of[Mark], Of[Holding])
+	FromBot     = Expect(Of[Ping], Of[Pong], Of[Hello], Of[Report], Of[Result], Of[Journalled], Of[Holding])
 	ToBot       = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Welcome], Of[Action], Of[Ask], Of[Synced], Of[Ack], Of[Pipe], Of[Document])
 	FromCaller  = Expect(Of[Ping], Of[Pong], Of[Send], Of[Watch], Of[Leave])
 	ToCaller    = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Accepted], Of[Ended])

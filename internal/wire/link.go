@@ -25,12 +25,12 @@ const (
 type Hello struct {
 	Protocol int `json:"protocol"`
 	// Lineage names each process that has held the bot's store since the relay
-	// last welcomed one, ending with this one. With Mark it shows whether the
-	// store continues the one that the relay last saw.
-	Lineage []string  `json:"lineage"`
-	Mark    uint64    `json:"mark"`
-	Clock   time.Time `json:"clock"`
-	Report  Report    `json:"report"`
+	// last welcomed one, ending with this one. With JournalSeq it shows whether
+	// the store continues the one that the relay last saw.
+	Lineage    []string  `json:"lineage"`
+	JournalSeq uint64    `json:"mark"`
+	Clock      time.Time `json:"clock"`
+	Report     Report    `json:"report"`
 }
 
 // Kind implements Frame.
@@ -189,8 +189,8 @@ func (*Synced) Fields(*Codec) {}
 type Result struct {
 	ID fleet.RunID
 	// Kept means that the bot holds the result until it gets an Ack.
-	Kept bool
-	Mark uint64
+	Kept       bool
+	JournalSeq uint64
 	// Attempt names the live output that belongs to this result.
 	Attempt uint64
 	fleet.Result
@@ -203,22 +203,22 @@ func (*Result) Kind() Kind { return kindResult }
 func (f *Result) Fields(c *Codec) {
 	c.Array(f.ID[:])
 	c.Bool(&f.Kept)
-	c.Uint(&f.Mark)
+	c.Uint(&f.JournalSeq)
 	c.Uint(&f.Attempt)
 	c.Result(&f.Result)
 }
 
 func (f *Result) payload() int { return f.Size() }
 
-// Mark says how far the bot's journal has come. A store that later shows a
-// lower mark has gone back in time.
-type Mark struct{ Mark uint64 }
+// Journalled gives the bot's journal sequence, which goes up with each write that
+// starts a run. A store that later shows a lower one has gone back in time.
+type Journalled struct{ JournalSeq uint64 }
 
 // Kind implements Frame.
-func (*Mark) Kind() Kind { return kindMark }
+func (*Journalled) Kind() Kind { return kindJournalled }
 
 // Fields implements Frame.
-func (f *Mark) Fields(c *Codec) { c.Uint(&f.Mark) }
+func (f *Journalled) Fields(c *Codec) { c.Uint(&f.JournalSeq) }
 
 // Ack says that a result is on the relay's disk.
 type Ack struct{ ID fleet.RunID }

@@ -26,7 +26,7 @@ func everyKind() Kinds {
 
 func TestAResultArrivesAsItWasSent(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
-		sent := &Result{ID: fleet.NewRunID(), Kept: rapid.Bool().Draw(t, "kept"), Mark: rapid.Uint64().Draw(t, "mark")}
+		sent := &Result{ID: fleet.NewRunID(), Kept: rapid.Bool().Draw(t, "kept"), JournalSeq: rapid.Uint64().Draw(t, "mark")}
 		sent.Status = rapid.SampledFrom(fleet.Statuses).Draw(t, "status")
 		sent.Stdout = string(rapid.SliceOf(rapid.Byte()).Draw(t, "stdout"))
 		sent.ExitCode = rapid.Ptr(rapid.Int(), true).Draw(t, "exit")

@@ -87,9 +87,9 @@ func Open(config Config) (*Executor, error) {
 }
 
 // Position returns what a hello says of the store.
-func (e *Executor) Position() (lineage []string, mark uint64) {
+func (e *Executor) Position() (lineage []string, journalSeq uint64) {
 	m := e.journal.position()
-	return m.Lineage, m.Mark
+	return m.Lineage, m.JournalSeq
 }
 
 // Attach starts to answer on a link that the relay has welcomed. Nil means that there is none.
@@ -228,7 +228,7 @@ func (e *Executor) take(asked *wire.Action) {
 	}
 }
 
-// moved tells the relay of the journal's mark shortly, unless results do so first.
+// moved tells the relay of the journal's journalSeq shortly, unless results do so first.
 func (e *Executor) moved() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -240,7 +240,7 @@ func (e *Executor) moved() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if e.marking = false; len(e.runs) > 0 {
-			e.send(&wire.Mark{Mark: e.journal.position().Mark})
+			e.send(&wire.Journalled{JournalSeq: e.journal.position().JournalSeq})
 		}
 	})
 }

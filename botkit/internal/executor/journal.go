@@ -41,9 +41,9 @@ var (
 
 // meta is what the store says of itself.
 type meta struct {
-	Format  int      `json:"format"`
-	Lineage []string `json:"lineage"`
-	Mark    uint64   `json:"mark"`
+	Format     int      `json:"format"`
+	Lineage    []string `json:"lineage"`
+	JournalSeq uint64   `json:"mark"`
 }
 
 // record is a run that has started. It has a result once it has ended.
@@ -77,7 +77,7 @@ type journal struct {
 	group *commit.Group[change]
 
 	mu   sync.Mutex
-	meta meta // Mark is never ahead of the disk
+	meta meta // JournalSeq is never ahead of the disk
 }
 
 // openJournal sets a damaged store aside and starts another, which the relay
@@ -185,7 +185,7 @@ func (j *journal) put(id fleet.RunID, r *record) error {
 func (j *journal) write(changes []change) {
 	m := j.position()
 	if slices.ContainsFunc(changes, func(c change) bool { return c.record != nil && c.record.Result == nil }) {
-		m.Mark++
+		m.JournalSeq++
 	}
 	err := j.db.Update(func(tx *bbolt.Tx) error {
 		runs := tx.Bucket(runsBucket)
@@ -204,7 +204,7 @@ func (j *journal) write(changes []change) {
 	})
 	if err == nil {
 		j.mu.Lock()
-		j.meta.Mark = m.Mark
+		j.meta.JournalSeq = m.JournalSeq
 		j.mu.Unlock()
 	}
 	for _, c := range changes {

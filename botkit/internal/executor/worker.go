@@ -128,7 +128,7 @@ func (w *worker) begin(ctx context.Context, places chan<- struct{}) (placed bool
 // finish sends the result while it is being written: if the bot dies first, one of the two is enough.
 func (w *worker) finish(result *wire.Result) {
 	e, id := w.executor, w.asked.ID
-	result.Kept, result.Mark = w.journalled, e.journal.position().Mark
+	result.Kept, result.JournalSeq = w.journalled, e.journal.position().JournalSeq
 	w.output.finish(result)
 	written := make(chan error, 1)
 	e.mu.Lock()

@@ -25,9 +25,9 @@ type bot struct {
 	dialer        *transport.Dialer
 	climb         transport.Pace
 
-	// mark and kept stand for the journal.
-	mark uint64
-	kept map[fleet.RunID]*wire.Result
+	// journalSeq and kept stand for the journal.
+	journalSeq uint64
+	kept       map[fleet.RunID]*wire.Result
 
 	mu     sync.Mutex
 	report wire.Report

@@ -43,7 +43,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 	l.ctx, l.writer, l.opened = ctx, wire.NewWriter(stream), time.Now()
 	defer l.writer.Close()
 	l.mu.Lock()
-	l.writer.Send(&wire.Hello{Protocol: wire.Version, Lineage: []string{l.session}, Mark: l.mark, Clock: time.Now(), Report: l.report})
+	l.writer.Send(&wire.Hello{Protocol: wire.Version, Lineage: []string{l.session}, JournalSeq: l.journalSeq, Clock: time.Now(), Report: l.report})
 	l.mu.Unlock()
 	l.beatAfter(0, end)
 
@@ -155,10 +155,13 @@ func (l *link) run(action *wire.Action) *wire.Result {
 	}
 	result := &wire.Result{ID: action.ID, Result: fleet.Result{Status: fleet.OK, Output: fmt.Appendf(nil, `{"data":%s}`, data)}}
 	if !action.ReadOnly {
-		if l.mark++; l.kept == nil {
+		l.journalSeq++
+		if l.kept == nil {
 			l.kept = map[fleet.RunID]*wire.Result{}
 		}
-		result.Kept, result.Mark, l.kept[action.ID] = true, l.mark, result
+		result.Kept = true
+		result.JournalSeq = l.journalSeq
+		l.kept[action.ID] = result
 	}
 	return result
 }

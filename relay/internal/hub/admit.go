@@ -39,7 +39,7 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 		return fleet.Problemf(http.StatusUpgradeRequired, "the bot speaks protocol %d, and the relay only up to %d", hello.Protocol, wire.Version).
 			WithHint("upgrade the relay")
 	}
-	doubted := upsets(l.Bot, hello, h.Link(l.Bot))
+	doubted := needsLivenessProof(l.Bot, hello, h.Link(l.Bot))
 	if doubted && !l.answers(reader, hello) {
 		return fleet.Problemf(http.StatusServiceUnavailable, "the bot did not answer the relay's ping")
 	}
@@ -58,7 +58,7 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 		delete(h.arriving, l.Bot)
 		h.mu.Unlock()
 	}()
-	if !doubted && upsets(l.Bot, hello, old) {
+	if !doubted && needsLivenessProof(l.Bot, hello, old) {
 		return fleet.Problemf(http.StatusServiceUnavailable, racing)
 	}
 
@@ -81,9 +81,9 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 	return nil
 }
 
-// upsets reports whether a hello would start an epoch or contest a link. Its sender must then show that it is
+// needsLivenessProof reports whether a hello would start an epoch or contest a link. Its sender must then show that it is
 // still there: another relay can hold a hello while there is no lead, and pass it on after a later one.
-func upsets(bot *registry.Bot, hello *wire.Hello, old *Link) bool {
+func needsLivenessProof(bot *registry.Bot, hello *wire.Hello, old *Link) bool {
 	return old != nil || bot.State().Session != "" && !continues(bot, hello)
 }
 
@@ -116,7 +116,7 @@ func (h *Hub) Readdress() {
 
 // continues reports whether the store that says hello is the one that the relay last saw, and no older.
 func continues(bot *registry.Bot, hello *wire.Hello) bool {
-	return slices.Contains(hello.Lineage, bot.State().Session) && hello.Mark >= bot.Mark()
+	return slices.Contains(hello.Lineage, bot.State().Session) && hello.JournalSeq >= bot.JournalSeq()
 }
 
 // supersede ends the old link, unless it still answers. A bot holds one link at a
@@ -166,7 +166,7 @@ func (h *Hub) record(l *Link, hello *wire.Hello) error {
 		moved = !s.Linked || s.Transport != string(l.Transport)
 		if !continues(l.Bot, hello) {
 			write, newEpoch, moved = true, s.Session != "", false
-			s.Epoch, s.Store, s.Mark = s.Epoch+1, rand.Uint64()|1, hello.Mark
+			s.Epoch, s.Store, s.JournalSeq = s.Epoch+1, rand.Uint64()|1, hello.JournalSeq
 		}
 		if !reflect.DeepEqual(hello.Report, s.Report) {
 			if report := bounded(hello.Report); !bytes.Equal(wire.Marshal(&report), wire.Marshal(&s.Report)) {

@@ -31,11 +31,11 @@ type Record struct {
 	Founded time.Time `json:"founded,omitzero"`
 
 	// Epoch counts the bot's stores. Store names the present one, and Session the
-	// last process that linked with it.
-	Epoch   uint64 `json:"epoch"`
-	Store   uint64 `json:"store"`
-	Session string `json:"session"`
-	Mark    uint64 `json:"mark"`
+	// last process that linked with it. JournalSeq is how far that store's journal had come.
+	Epoch      uint64 `json:"epoch"`
+	Store      uint64 `json:"store"`
+	Session    string `json:"session"`
+	JournalSeq uint64 `json:"mark"`
 
 	Report    wire.Report `json:"report"`
 	Transport string      `json:"transport"`
@@ -69,7 +69,7 @@ type Bot struct {
 
 	// What each heartbeat says, which is never written.
 	heard, latency, skew atomic.Int64
-	mark                 atomic.Uint64
+	journalSeq           atomic.Uint64
 	loads                atomic.Pointer[Loads]
 
 	mu       sync.Mutex // held across a change
@@ -92,7 +92,7 @@ func (r *Registry) addBot(row store.Row[Record], started time.Time) *Bot {
 	} else if record.LastSeen.IsZero() {
 		state.AwaySince = record.Enrolled // it is about to link
 	}
-	b.mark.Store(record.Mark)
+	b.journalSeq.Store(record.JournalSeq)
 	b.publish(state)
 
 	r.mu.Lock()
@@ -130,7 +130,7 @@ func (b *Bot) Change(edit func(*State) (write bool)) error {
 	s := *before
 	if edit(&s) {
 		if s.Store == before.Store {
-			s.Mark = b.mark.Load()
+			s.JournalSeq = b.journalSeq.Load()
 		}
 		revision, err := b.registry.botTable.Put(b.Name, &s.Record, b.revision)
 		if err != nil {
@@ -139,7 +139,7 @@ func (b *Bot) Change(edit func(*State) (write bool)) error {
 		b.revision = revision
 	}
 	if s.Store != before.Store {
-		b.mark.Store(s.Mark)
+		b.journalSeq.Store(s.JournalSeq)
 	}
 	b.publish(s)
 	if s.Revoked {
@@ -185,15 +185,15 @@ func (b *Bot) Heard(clock time.Time, latency time.Duration) {
 	}
 }
 
-// Mark returns how far the journal of the bot's present store is known to have come.
-func (b *Bot) Mark() uint64 { return b.mark.Load() }
+// JournalSeq returns the highest journal sequence that the bot's present store is known to have reached.
+func (b *Bot) JournalSeq() uint64 { return b.journalSeq.Load() }
 
-// SawMark raises Mark if store is the present one, and reports whether it did.
-func (b *Bot) SawMark(store, mark uint64) bool {
-	if b.State().Store != store || mark <= b.mark.Load() {
+// RaiseJournalSeq raises JournalSeq if store is the present one, and reports whether it did.
+func (b *Bot) RaiseJournalSeq(store, journalSeq uint64) bool {
+	if b.State().Store != store || journalSeq <= b.journalSeq.Load() {
 		return false
 	}
-	b.mark.Store(mark)
+	b.journalSeq.Store(journalSeq)
 	return true
 }
 

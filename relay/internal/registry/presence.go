@@ -23,12 +23,12 @@ const (
 // presence is the part of a Record that changes when a link comes or goes. It is kept in a log,
 // so that a crowd that does either shares one sync. It overrides a row that has the same Store.
 type presence struct {
-	Name      string    `json:"name"`
-	Store     uint64    `json:"store"`
-	Mark      uint64    `json:"mark,omitempty"`
-	Transport string    `json:"transport"`
-	Linked    bool      `json:"linked,omitempty"`
-	LastSeen  time.Time `json:"last_seen,omitzero"`
+	Name       string    `json:"name"`
+	Store      uint64    `json:"store"`
+	JournalSeq uint64    `json:"mark,omitempty"`
+	Transport  string    `json:"transport"`
+	Linked     bool      `json:"linked,omitempty"`
+	LastSeen   time.Time `json:"last_seen,omitzero"`
 }
 
 type presenceEntry struct {
@@ -72,7 +72,7 @@ func openPresence(ctx context.Context, s *store.Store, all func() []*Bot) (*pres
 
 func (p presence) override(record *Record) {
 	if p.Store != 0 && p.Store == record.Store {
-		record.Transport, record.Linked, record.LastSeen, record.Mark = p.Transport, p.Linked, p.LastSeen, max(p.Mark, record.Mark)
+		record.Transport, record.Linked, record.LastSeen, record.JournalSeq = p.Transport, p.Linked, p.LastSeen, max(p.JournalSeq, record.JournalSeq)
 	}
 }
 
@@ -106,10 +106,10 @@ func (p *presenceLog) write(bots []*Bot) {
 }
 
 func (b *Bot) presence() (line presence, removed bool) {
-	b.mu.Lock() // so that the mark is of this store
+	b.mu.Lock() // so that the journal sequence is of this store
 	defer b.mu.Unlock()
 	s := b.State()
-	return presence{b.Name, s.Store, b.Mark(), s.Transport, s.Linked, s.LastSeen}, s.Removed
+	return presence{b.Name, s.Store, b.JournalSeq(), s.Transport, s.Linked, s.LastSeen}, s.Removed
 }
 
 // SavePresence returns once the store knows whether, and by which transport, the bot is linked.

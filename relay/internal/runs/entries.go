@@ -13,11 +13,11 @@ const (
 	kindDispatch
 	kindResult
 	kindCancel
-	kindMark
+	kindJournalled
 	kindRestore
 )
 
-var logKinds = wire.Expect(wire.Of[runEntry], wire.Of[dispatchEntry], wire.Of[resultEntry], wire.Of[cancelEntry], wire.Of[markEntry], wire.Of[restoreEntry])
+var logKinds = wire.Expect(wire.Of[runEntry], wire.Of[dispatchEntry], wire.Of[resultEntry], wire.Of[cancelEntry], wire.Of[journalledEntry], wire.Of[restoreEntry])
 
 // runEntry starts a run. With Jobs, it says anew all that the log has said of the
 // run, so that the entries before it can go.
@@ -93,16 +93,16 @@ func (e *cancelEntry) Fields(c *wire.Codec) {
 	c.String(&e.By)
 }
 
-// markEntry says how far a bot's journal had come while a run was under way.
-type markEntry struct {
-	Bot         string
-	Store, Mark uint64
+// journalledEntry says how far a bot's journal had come while a run was under way.
+type journalledEntry struct {
+	Bot               string
+	Store, JournalSeq uint64
 }
 
-func (*markEntry) Kind() wire.Kind { return kindMark }
+func (*journalledEntry) Kind() wire.Kind { return kindJournalled }
 
-func (e *markEntry) Fields(c *wire.Codec) {
+func (e *journalledEntry) Fields(c *wire.Codec) {
 	c.String(&e.Bot)
 	c.Uint(&e.Store)
-	c.Uint(&e.Mark)
+	c.Uint(&e.JournalSeq)
 }

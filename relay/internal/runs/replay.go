@@ -78,15 +78,15 @@ func (s *Service) restore(frame wire.Frame, logged store.Entry, audit []events.I
 				j.task = nil
 			}
 			s.history.grow(r, 96+f.Result.Size())
-			s.restoreMark(r.Bots[f.Index], f.Store, f.Result.Mark)
+			s.restoreJournalSeq(r.Bots[f.Index], f.Store, f.Result.JournalSeq)
 			if audit = r.resultStored(f.Index, logged.Seq, logged.Time, audit); r.resultsStored == len(r.jobs) {
 				r.Args = nil
 			}
 		}
 	case *restoreEntry:
 		s.doubt(logged.Time)
-	case *markEntry:
-		s.restoreMark(f.Bot, f.Store, f.Mark)
+	case *journalledEntry:
+		s.restoreJournalSeq(f.Bot, f.Store, f.JournalSeq)
 	}
 	return audit, nil
 }
@@ -115,9 +115,9 @@ func restoreRun(e *runEntry) (*run, error) {
 	return r, nil
 }
 
-func (s *Service) restoreMark(name string, store, mark uint64) {
+func (s *Service) restoreJournalSeq(name string, store, journalSeq uint64) {
 	if bot := s.Registry.Bot(name); bot != nil {
-		bot.SawMark(store, mark)
+		bot.RaiseJournalSeq(store, journalSeq)
 	}
 }
 

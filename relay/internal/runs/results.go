@@ -72,26 +72,26 @@ func (s *Service) unhold(b *botState) {
 func (s *Service) Frame(l *hub.Link, frame wire.Frame) {
 	switch f := frame.(type) {
 	case *wire.Result:
-		distrust(&f.Result)
+		sanitize(&f.Result)
 		s.mu.Lock()
 		defer s.unlock()
 		for s.backlog > maxBacklog && f.Size() > minKeep && !s.closed {
 			s.drained.Wait()
 		}
-		l.Bot.SawMark(l.Store, f.Mark)
+		l.Bot.RaiseJournalSeq(l.Store, f.JournalSeq)
 		s.takeResult(l, f)
-	case *wire.Mark:
+	case *wire.Journalled:
 		s.mu.Lock()
 		defer s.unlock()
 		// A bot with no task has nothing to mark, and so no way to fill the log.
-		if b := s.bots[l.Bot]; l.Bot.SawMark(l.Store, f.Mark) && b != nil && len(b.tasks) > 0 && s.backlog < maxBacklog {
-			s.record(entry{frame: &markEntry{l.Bot.Name, l.Store, f.Mark}}, false)
+		if b := s.bots[l.Bot]; l.Bot.RaiseJournalSeq(l.Store, f.JournalSeq) && b != nil && len(b.tasks) > 0 && s.backlog < maxBacklog {
+			s.record(entry{frame: &journalledEntry{l.Bot.Name, l.Store, f.JournalSeq}}, false)
 		}
 	}
 }
 
-// distrust makes what a bot sent fit to store and to show.
-func distrust(r *fleet.Result) {
+// sanitize makes what a bot sent fit to store and to show.
+func sanitize(r *fleet.Result) {
 	status, known := knownStatus(r.Status)
 	switch {
 	case !known || !status.Ended() || status == fleet.Unknown || status == fleet.Expired:
