@@ -1,6 +1,6 @@
 // Package wire owns the frames that cross a link, a session or a pipe, and the
-// coalescing writer that sends them. The relay's run log and the bot's journal
-// use the same encoding.
+// coalescing writer that sends them. What relay and bot store in binary is
+// written by the same Codec.
 //
 // A frame is its length, a kind byte and its fields in order. Fields are only
 // ever added at the end: a reader skips those it does not know, and leaves at
@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -27,8 +28,23 @@ type Value interface{ Fields(c *Codec) }
 type Codec struct {
 	buf     []byte
 	reading bool
-	err     error
+	// state is set for the state of entities, which differs from a frame in two ways.
+	// No field may be missing at its end, and its lengths and truths are signed numbers.
+	state bool
+	err   error
 }
+
+// WriteState returns a Codec that adds the state of entities to buf.
+func WriteState(buf []byte) *Codec { return &Codec{buf: buf, state: true} }
+
+// ReadState returns a Codec that reads what one from WriteState wrote.
+func ReadState(data []byte) *Codec { return &Codec{buf: data, reading: true, state: true} }
+
+// Data returns what has been written, or what is left to read.
+func (c *Codec) Data() []byte { return c.buf }
+
+// Err returns ErrMalformed once reading has failed.
+func (c *Codec) Err() error { return c.err }
 
 // Marshal returns v's fields.
 func Marshal(v Value) []byte {
@@ -47,7 +63,8 @@ func Unmarshal(data []byte, v Value) error {
 // Reading reports whether fields are being read rather than written.
 func (c *Codec) Reading() bool { return c.reading }
 
-func (c *Codec) fail() { c.buf, c.err = nil, ErrMalformed }
+// Fail ends the reading, since what was read cannot be right.
+func (c *Codec) Fail() { c.buf, c.err = nil, ErrMalformed }
 
 // Uint is an unsigned number.
 func (c *Codec) Uint(v *uint64) {
@@ -55,19 +72,19 @@ func (c *Codec) Uint(v *uint64) {
 		c.buf = binary.AppendUvarint(c.buf, *v)
 		return
 	}
-	if len(c.buf) == 0 {
+	if len(c.buf) == 0 && !c.state {
 		return
 	}
 	value, size := binary.Uvarint(c.buf)
 	if size <= 0 {
-		c.fail()
+		c.Fail()
 		return
 	}
 	*v, c.buf = value, c.buf[size:]
 }
 
-// Int is a signed number.
-func Int[T ~int | ~int64](c *Codec, v *T) {
+// Int is a number, written as a signed one.
+func Int[T ~int | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64](c *Codec, v *T) {
 	zigzag := uint64(int64(*v)<<1 ^ int64(*v)>>63)
 	c.Uint(&zigzag)
 	if c.reading {
@@ -75,10 +92,30 @@ func Int[T ~int | ~int64](c *Codec, v *T) {
 	}
 }
 
+// natural is a length or a truth.
+func (c *Codec) natural(v *uint64) {
+	if c.state {
+		Int(c, v)
+	} else {
+		c.Uint(v)
+	}
+}
+
+// Float is a number with all of its 64 bits.
+func (c *Codec) Float(v *float64) {
+	var bits [8]byte
+	binary.LittleEndian.PutUint64(bits[:], math.Float64bits(*v))
+	c.Array(bits[:])
+	if c.reading {
+		*v = math.Float64frombits(binary.LittleEndian.Uint64(bits[:]))
+	}
+}
+
 // OptionalInt is a number that may be absent.
 func (c *Codec) OptionalInt(v **int) {
 	present := *v != nil
-	if c.Bool(&present); !present {
+	c.Bool(&present)
+	if !present {
 		return
 	}
 	if c.reading {
@@ -93,7 +130,8 @@ func (c *Codec) Bool(v *bool) {
 	if *v {
 		n = 1
 	}
-	if c.Uint(&n); c.reading {
+	c.natural(&n)
+	if c.reading {
 		*v = n != 0
 	}
 }
@@ -104,23 +142,26 @@ func (c *Codec) Time(v *time.Time) {
 	if !v.IsZero() {
 		micro = v.UnixMicro()
 	}
-	if Int(c, &micro); c.reading && micro != 0 {
+	Int(c, &micro)
+	if c.reading && micro != 0 {
 		*v = time.UnixMicro(micro).UTC()
 	}
 }
 
-// count is the length of what follows, each item of which takes at least a byte.
-func (c *Codec) count(n int) int {
+// Count is the length of what follows, each item of which takes at least a byte.
+// It writes n, and returns the length that it wrote or read.
+func (c *Codec) Count(n int) int {
 	size := uint64(n)
-	if c.Uint(&size); c.reading && size > uint64(len(c.buf)) {
-		c.fail()
+	c.natural(&size)
+	if c.reading && size > uint64(len(c.buf)) {
+		c.Fail()
 		return 0
 	}
 	return int(size)
 }
 
 func (c *Codec) take() []byte {
-	n := c.count(0)
+	n := c.Count(0)
 	if n == 0 {
 		return nil
 	}
@@ -135,7 +176,7 @@ func (c *Codec) Bytes(v *[]byte) {
 		*v = c.take()
 		return
 	}
-	c.count(len(*v))
+	c.Count(len(*v))
 	c.buf = append(c.buf, *v...)
 }
 
@@ -145,7 +186,7 @@ func (c *Codec) String(v *string) {
 		*v = string(c.take())
 		return
 	}
-	c.count(len(*v))
+	c.Count(len(*v))
 	c.buf = append(c.buf, *v...)
 }
 
@@ -156,16 +197,16 @@ func (c *Codec) Array(v []byte) {
 		c.buf = append(c.buf, v...)
 	case len(c.buf) >= len(v):
 		c.buf = c.buf[copy(v, c.buf):]
-	case len(c.buf) > 0:
-		c.fail()
+	case len(c.buf) > 0 || c.state:
+		c.Fail()
 	}
 }
 
 // List is a list of at most limit items. An item cannot gain fields later.
 func List[T any](c *Codec, v *[]T, limit int, item func(*Codec, *T)) {
-	n := c.count(len(*v))
+	n := c.Count(len(*v))
 	if c.reading && n > limit {
-		c.fail()
+		c.Fail()
 		return
 	}
 	if c.reading && n > 0 {
@@ -182,8 +223,9 @@ func JSON[T any](c *Codec, v *T) {
 	if !c.reading {
 		text, _ = json.Marshal(v) // frames hold only plain data
 	}
-	if c.Bytes(&text); c.reading && text != nil && json.Unmarshal(text, v) != nil {
-		c.fail()
+	c.Bytes(&text)
+	if c.reading && text != nil && json.Unmarshal(text, v) != nil {
+		c.Fail()
 	}
 }
 
@@ -198,7 +240,8 @@ func (c *Codec) Args(v *fleet.Args) {
 // Labels are a bot's labels.
 func (c *Codec) Labels(v *fleet.Labels) {
 	present := len(*v) > 0
-	if c.Bool(&present); present {
+	c.Bool(&present)
+	if present {
 		JSON(c, v)
 	}
 }
@@ -212,7 +255,8 @@ func (c *Codec) Result(v *fleet.Result) {
 	c.OptionalInt(&v.ExitCode)
 	c.String(&v.Error)
 	micro := int64(v.DurationMS*1000 + 0.5)
-	if Int(c, &micro); c.reading {
+	Int(c, &micro)
+	if c.reading {
 		v.DurationMS = float64(micro) / 1000
 	}
 	Int(c, &v.StdoutCut)

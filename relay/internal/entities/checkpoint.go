@@ -10,7 +10,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 const (
@@ -31,6 +31,19 @@ const (
 	itemFeed
 	itemSummary
 )
+
+// item is one piece of a checkpoint.
+type item struct {
+	kind    int
+	name    string
+	content []byte
+}
+
+func (i *item) fields(c *wire.Codec) {
+	wire.Int(c, &i.kind)
+	c.String(&i.name)
+	c.Bytes(&i.content)
+}
 
 // saver is what a family knows of its checkpoints.
 type saver struct {
@@ -117,9 +130,11 @@ func (f *family) write(c *checkpoint, entries map[*Feed][]*entry) (err error) {
 	var first uint64
 	var packed []byte
 	data := []byte{storeFormat}
-	put := func(item int64, name string, content []byte) {
-		data = flow.AppendBytes(flow.AppendBytes(flow.AppendInt(data, item), name), content)
-		if err == nil && (len(data) >= checkpointEntry || item == itemSummary) {
+	put := func(kind int, name string, content []byte) {
+		c := wire.WriteState(data)
+		(&item{kind, name, content}).fields(c)
+		data = c.Data()
+		if err == nil && (len(data) >= checkpointEntry || kind == itemSummary) {
 			var seq uint64
 			if seq, err = f.log.Append(data); first == 0 {
 				first = seq
@@ -187,16 +202,19 @@ func (f *family) restore(ctx context.Context, feeds map[string]*Feed) error {
 			return err
 		}
 		d, err := versioned("a checkpoint of entities", stored.Data)
-		for err == nil && d.More() {
-			switch item, name, content := d.Int(), d.Bytes(), d.Bytes(); item {
+		for err == nil && len(d.Data()) > 0 {
+			var next item
+			next.fields(d)
+			switch next.kind {
 			case itemStart:
 				c = &checkpoint{feeds: map[string][][]byte{}}
 			case itemState:
-				c.parts = append(c.parts, content)
+				c.parts = append(c.parts, next.content)
 			case itemFeed:
-				c.feeds[string(name)] = append(c.feeds[string(name)], content)
+				c.feeds[next.name] = append(c.feeds[next.name], next.content)
 			case itemSummary:
-				if err = json.Unmarshal(content, &c.summary); c.Whole {
+				err = json.Unmarshal(next.content, &c.summary)
+				if c.Whole {
 					parts = nil
 				}
 				parts, last = append(parts, c.parts...), c

@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
@@ -170,9 +171,10 @@ func (s *Service) Feed(sink string) (*Feed, error) {
 	return feed, nil
 }
 
-func versioned(what string, data []byte) (*flow.Decoder, error) {
+// versioned returns a reader of what follows the format number.
+func versioned(what string, data []byte) (*wire.Codec, error) {
 	if len(data) == 0 {
-		return flow.NewDecoder(nil), nil
+		return wire.ReadState(nil), nil
 	}
-	return flow.NewDecoder(data[1:]), disk.CheckFormat(what, int(data[0]), storeFormat)
+	return wire.ReadState(data[1:]), disk.CheckFormat(what, int(data[0]), storeFormat)
 }

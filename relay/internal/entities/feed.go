@@ -10,8 +10,9 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
-	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/stream"
+	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
@@ -52,7 +53,7 @@ type Feed struct {
 	written, done, read uint64
 	// ends has the count at the end of each entry that has been read and not committed.
 	ends  map[uint64]uint64
-	grown chan struct{}
+	grown await.Signal
 }
 
 // entry is changes as a feed's log holds them.
@@ -64,14 +65,39 @@ type entry struct {
 	changes []byte
 }
 
+func (e *entry) fields(c *wire.Codec) {
+	c.String(&e.id)
+	wire.Int(c, &e.before)
+	wire.Int(c, &e.count)
+	c.Bytes(&e.changes)
+}
+
+// storedChange is one of an entry's changes.
+type storedChange struct {
+	uri    string
+	micros int64
+	data   []byte
+}
+
+func (s *storedChange) fields(c *wire.Codec) {
+	c.String(&s.uri)
+	wire.Int(c, &s.micros)
+	c.Bytes(&s.data)
+}
+
 func (e *entry) add(uri string, at time.Time, data []byte) {
-	e.changes = flow.AppendBytes(flow.AppendInt(flow.AppendBytes(e.changes, uri), at.UnixMicro()), data)
+	c := wire.WriteState(e.changes)
+	(&storedChange{uri, at.UnixMicro(), data}).fields(c)
+	e.changes = c.Data()
 	e.count++
 }
 
 func (e *entry) encode() []byte {
-	head := flow.AppendInt(flow.AppendInt(flow.AppendBytes([]byte{storeFormat}, e.id), int64(e.before)), int64(e.count))
-	return flow.AppendBytes(head, s2.Encode(nil, e.changes))
+	compressed := *e
+	compressed.changes = s2.Encode(nil, e.changes)
+	c := wire.WriteState([]byte{storeFormat})
+	compressed.fields(c)
+	return c.Data()
 }
 
 // decodeEntry leaves the changes compressed.
@@ -80,7 +106,8 @@ func decodeEntry(data []byte) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{id: string(d.Bytes()), before: uint64(d.Int()), count: int(d.Int()), changes: d.Bytes()}
+	e := &entry{}
+	e.fields(d)
 	return e, d.Err()
 }
 
@@ -93,7 +120,7 @@ func openFeed(ctx context.Context, s *store.Store, sink string) (*Feed, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Feed{sink: sink, log: log, last: last, committed: first - 1, next: first, ends: map[uint64]uint64{}, grown: make(chan struct{})}
+	f := &Feed{sink: sink, log: log, last: last, committed: first - 1, next: first, ends: map[uint64]uint64{}}
 	if first > last {
 		return f, nil
 	}
@@ -139,8 +166,7 @@ func (f *Feed) append(encoded []byte) error {
 		f.done, f.read = e.before, e.before // an empty log does not tell its count after a restart
 	}
 	f.last, f.written = seq, e.before+uint64(e.count)
-	close(f.grown)
-	f.grown = make(chan struct{})
+	f.grown.Raise()
 	return nil
 }
 
@@ -148,7 +174,7 @@ func (f *Feed) append(encoded []byte) error {
 func (f *Feed) Next(ctx context.Context) (*Batch, error) {
 	for {
 		f.mu.Lock()
-		seq, last, grown := f.next, f.last, f.grown
+		seq, last, grown := f.next, f.last, f.grown.Next()
 		f.mu.Unlock()
 		if seq <= last {
 			// The read is short, and is not cut off, so that a ctx that has ended still gets what is there.
@@ -175,9 +201,12 @@ func (f *Feed) take(ctx context.Context, seq uint64) (*Batch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the changes for the sink %s: %w", f.sink, err)
 	}
-	b, d := &Batch{Last: seq, Changes: make([]Change, e.count)}, flow.NewDecoder(e.changes)
+	b := &Batch{Last: seq, Changes: make([]Change, e.count)}
+	d := wire.ReadState(e.changes)
 	for i := range b.Changes {
-		b.Changes[i] = Change{fmt.Sprintf("%s-%d", e.id, i), string(d.Bytes()), time.UnixMicro(d.Int()).UTC(), d.Bytes()}
+		var stored storedChange
+		stored.fields(d)
+		b.Changes[i] = Change{fmt.Sprintf("%s-%d", e.id, i), stored.uri, time.UnixMicro(stored.micros).UTC(), stored.data}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
