@@ -3,7 +3,6 @@ package relay
 import (
 	"context"
 	"io"
-	"math"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -77,8 +76,8 @@ func (r *Relay) metrics(more ...prometheus.Collector) http.Handler {
 		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
 			emit, self := emitter(out), r.describe()
 			emit("build_info", "The relay's version.", prometheus.GaugeValue, 1, prometheus.Labels{"version": self.Version})
-			emit("lead", "1 if this relay runs the fleet's services.", prometheus.GaugeValue, oneIf(self.Lead), nil)
-			emit("relay_links", "Links whose connection ends at this relay.", prometheus.GaugeValue, self.Links, nil)
+			emit("lead", "1 if this relay runs the fleet's services.", prometheus.GaugeValue, float64(oneIf(self.Lead)), nil)
+			emit("relay_links", "Links whose connection ends at this relay.", prometheus.GaugeValue, float64(self.Links), nil)
 		}))
 	return promhttp.HandlerFor(all, promhttp.HandlerOpts{})
 }
@@ -90,9 +89,9 @@ func oneIf(b bool) int {
 	return 0
 }
 
-func emitter(out chan<- prometheus.Metric) func(name, help string, kind prometheus.ValueType, value int, labels prometheus.Labels) {
-	return func(name, help string, kind prometheus.ValueType, value int, labels prometheus.Labels) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("edgectl_"+name, help, nil, labels), kind, float64(value))
+func emitter(out chan<- prometheus.Metric) func(name, help string, kind prometheus.ValueType, value float64, labels prometheus.Labels) {
+	return func(name, help string, kind prometheus.ValueType, value float64, labels prometheus.Labels) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("edgectl_"+name, help, nil, labels), kind, value)
 	}
 }
 
@@ -115,21 +114,21 @@ func (r *services) collect(out chan<- prometheus.Metric) {
 	for _, relay := range r.relays() {
 		alive += oneIf(relay.Alive)
 	}
-	emit("relays", "Relays that are alive.", prometheus.GaugeValue, alive, nil)
+	emit("relays", "Relays that are alive.", prometheus.GaugeValue, float64(alive), nil)
 	if room := r.store.Room(); room.Total > 0 {
-		emit("store_free_bytes", "Room that the store has left.", prometheus.GaugeValue, int(min(room.Free, math.MaxInt)), nil)
+		emit("store_free_bytes", "Room that the store has left.", prometheus.GaugeValue, float64(room.Free), nil)
 	}
 	for _, status := range []fleet.BotStatus{fleet.BotOnline, fleet.BotOffline, fleet.BotRevoked} {
-		emit("bots", "Bots, by status.", prometheus.GaugeValue, statuses[status], prometheus.Labels{"status": string(status)})
+		emit("bots", "Bots, by status.", prometheus.GaugeValue, float64(statuses[status]), prometheus.Labels{"status": string(status)})
 	}
-	emit("clones", "Bots whose key is live on two machines.", prometheus.GaugeValue, clones, nil)
+	emit("clones", "Bots whose key is live on two machines.", prometheus.GaugeValue, float64(clones), nil)
 	for _, kind := range []transport.Kind{transport.H3, transport.H2, transport.SSE, transport.Poll} {
-		emit("links", "Open links, by transport.", prometheus.GaugeValue, transports[kind], prometheus.Labels{"transport": string(kind)})
+		emit("links", "Open links, by transport.", prometheus.GaugeValue, float64(transports[kind]), prometheus.Labels{"transport": string(kind)})
 	}
-	emit("results_pending", "Bots that have yet to give a result, over all runs.", prometheus.GaugeValue, pending, nil)
+	emit("results_pending", "Bots that have yet to give a result, over all runs.", prometheus.GaugeValue, float64(pending), nil)
 	for _, status := range fleet.Statuses {
 		if status.Ended() {
-			emit("results_total", "Results, by status.", prometheus.CounterValue, ended[status], prometheus.Labels{"status": string(status)})
+			emit("results_total", "Results, by status.", prometheus.CounterValue, float64(ended[status]), prometheus.Labels{"status": string(status)})
 		}
 	}
 }

@@ -88,7 +88,12 @@ func Int[T ~int | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64](c *Codec, v *T) 
 	zigzag := uint64(int64(*v)<<1 ^ int64(*v)>>63)
 	c.Uint(&zigzag)
 	if c.reading {
-		*v = T(int64(zigzag>>1) ^ -int64(zigzag&1))
+		n := int64(zigzag>>1) ^ -int64(zigzag&1)
+		if int64(T(n)) != n {
+			// Where an int has 32 bits, the low bits of a huge number could pass a check of its limit.
+			n = max(min(n, math.MaxInt32), math.MinInt32)
+		}
+		*v = T(n)
 	}
 }
 

@@ -207,7 +207,7 @@ func batchSize(send *wire.Send, bots int) (int, error) {
 
 // pick returns the least busy bot that can take the run, or else the one most likely to return.
 func (s *Service) pick(p *plan) *registry.Bot {
-	rank := func(bot *registry.Bot) (unfit, busy int) {
+	rank := func(bot *registry.Bot) (unfit int, busy int64) {
 		state := bot.State()
 		if action := state.Catalog.Action(p.Action); action == nil || action.Refusal != "" || state.Clone && !p.ReadOnly {
 			unfit += 2
@@ -217,9 +217,9 @@ func (s *Service) pick(p *plan) *registry.Bot {
 		}
 		b := s.bots[bot]
 		if b == nil || b.link == nil {
-			return unfit + 1, -int(state.AwaySince.Unix())
+			return unfit + 1, -state.AwaySince.Unix()
 		}
-		return unfit, len(b.tasks)
+		return unfit, int64(len(b.tasks))
 	}
 	s.turn = (s.turn + 1) % fleet.MaxBots
 	at := s.turn % len(p.bots)

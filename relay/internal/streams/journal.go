@@ -201,5 +201,5 @@ func (m *meter) rate(now time.Time) float64 {
 			sum += slot.count
 		}
 	}
-	return float64(int(100*float64(sum)/(float64(len(m)-1)+float64(now.Nanosecond())/1e9))) / 100
+	return float64(int64(100*float64(sum)/(float64(len(m)-1)+float64(now.Nanosecond())/1e9))) / 100
 }
