@@ -158,5 +158,7 @@ func exitError(err error) error {
 	if status, ok := e.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return &ExitError{128 + int(status.Signal()), fmt.Sprintf("ended by signal %d (%s)", status.Signal(), status.Signal())}
 	}
-	return &ExitError{e.ExitCode(), e.Error()}
+	// Windows ends a crashed program with a code such as 0xC0000005. Signed, as its own shells
+	// show it, the code fits the int of a 32-bit relay or client.
+	return &ExitError{int(int32(e.ExitCode())), e.Error()}
 }
