@@ -10,6 +10,7 @@ import (
 	"github.com/tmaxmax/go-sse"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -68,7 +69,7 @@ func watchOnce[T any](ctx context.Context, c *Client, path string, after *string
 	if err != nil {
 		return false, err
 	}
-	request.Header.Set("Accept", "text/event-stream")
+	request.Header.Set("Accept", eventstream.MediaType)
 	request.Header.Set("Last-Event-ID", *after)
 	body, err := c.do(request)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"iter"
 	"net/http"
 	"net/url"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/eventstream"
 )
 
 const (
@@ -88,15 +88,15 @@ func answer[T any](ask func(context.Context, url.Values) (T, error)) http.Handle
 
 // follow passes events on as Server-Sent Events. A lost relay is the event "trouble", and the client finds it again.
 func follow[T any](w http.ResponseWriter, events iter.Seq2[T, error]) {
-	w.Header().Set("Content-Type", "text/event-stream")
-	for event, err := range events {
-		name := "message"
-		data, _ := json.Marshal(event) // it was JSON a moment ago
+	out := eventstream.Open(w)
+	for value, err := range events {
+		event := eventstream.JSON(value)
 		if err != nil {
-			name = "trouble"
-			data, _ = json.Marshal(fleet.AsProblem(err))
+			event = eventstream.JSON(fleet.AsProblem(err))
+			event.Name = "trouble"
 		}
-		if _, err := fmt.Fprintf(w, "event: %s\ndata: %s\n\n", name, data); err != nil || http.NewResponseController(w).Flush() != nil {
+		out.Add(event)
+		if out.Flush() != nil {
 			return
 		}
 	}

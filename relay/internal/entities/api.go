@@ -6,10 +6,9 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
-
-const eventStream = "text/event-stream"
 
 // Following are the parameters of a request that may ask to watch.
 type Following struct {
@@ -35,7 +34,7 @@ type getInput struct {
 
 // Mount adds the routes of entities.
 func (s *Service) Mount(g *gateway.Gateway) {
-	media := []string{"application/json", eventStream}
+	media := []string{"application/json", eventstream.MediaType}
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/entity-kinds", Need: gateway.Viewer, ID: "list-entity-kinds", Summary: "List URI patterns, with their counts"},
 		func(_ context.Context, caller *gateway.Caller, _ *struct{}) ([]fleet.EntityKind, error) {
 			return s.Kinds(caller), nil
@@ -58,7 +57,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 func (s *Service) serveList(w http.ResponseWriter, r *http.Request, in *listInput) error {
 	caller := gateway.CallerOf(r.Context())
 	q := fleet.EntityQuery{Prefix: in.Prefix, Kind: in.Kind, Group: in.Group, Text: in.Text, Active: in.Active}
-	if strings.Contains(in.Accept, eventStream) {
+	if eventstream.Wanted(in.Accept) {
 		return s.watch(w, r, s.newFilter(caller, q), "", in.LastID)
 	}
 	q.After, q.Limit = in.After, in.Limit
@@ -68,7 +67,7 @@ func (s *Service) serveList(w http.ResponseWriter, r *http.Request, in *listInpu
 
 func (s *Service) serveOne(w http.ResponseWriter, r *http.Request, in *getInput) error {
 	caller, uri := gateway.CallerOf(r.Context()), fleet.CleanURI(in.URI)
-	if strings.Contains(in.Accept, eventStream) {
+	if eventstream.Wanted(in.Accept) {
 		return s.watch(w, r, s.newFilter(caller, fleet.EntityQuery{}), uri, in.LastID)
 	}
 	entity, err := s.get(caller, uri)

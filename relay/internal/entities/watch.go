@@ -14,12 +14,12 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/eventstream"
 )
 
 const (
 	// Each watcher of more than one entity adds to the cost of every record.
 	maxWatchers, maxBroadWatchers = 10_000, 100
-	keepAlive                     = 15 * time.Second
 	// writeSize is how much a watcher takes before it lets go of the lock and writes.
 	writeSize = 64 << 10
 )
@@ -37,11 +37,11 @@ type watcher struct {
 
 	// told is what it believes to exist, if the filter is fickle.
 	told map[string]struct{}
-	out  []byte
+	out  *eventstream.Writer
+	// data is room in which an event is made.
+	data []byte
 	// spent is the time that it has held the lock.
 	spent time.Duration
-	w     http.ResponseWriter
-	err   error
 }
 
 // changed is called with the lock held.
@@ -113,59 +113,46 @@ func (s *Service) dismiss(w *watcher) {
 	defer s.mu.Unlock()
 	same := func(other *watcher) bool { return other == w }
 	s.count--
-	if s.broad, s.exact[w.uri] = slices.DeleteFunc(s.broad, same), slices.DeleteFunc(s.exact[w.uri], same); len(s.exact[w.uri]) == 0 {
+	s.broad = slices.DeleteFunc(s.broad, same)
+	s.exact[w.uri] = slices.DeleteFunc(s.exact[w.uri], same)
+	if len(s.exact[w.uri]) == 0 {
 		delete(s.exact, w.uri)
 	}
 }
 
 func (s *Service) watch(response http.ResponseWriter, r *http.Request, q *filter, uri, lastID string) error {
-	w := &watcher{filter: q, uri: uri, wake: make(chan struct{}, 1), dirty: map[string]struct{}{}, told: map[string]struct{}{}, w: response}
+	w := &watcher{filter: q, uri: uri, wake: make(chan struct{}, 1), dirty: map[string]struct{}{}, told: map[string]struct{}{}}
 	seen, err := s.enlist(w, lastID)
 	if err != nil {
 		return err
 	}
 	defer s.dismiss(w)
-	response.Header().Set("Content-Type", "text/event-stream")
-	response.Header().Set("Cache-Control", "no-cache")
-	ticker := time.NewTicker(keepAlive)
-	defer ticker.Stop()
-	for first, ctx := true, r.Context(); ; first = false {
+	w.out = eventstream.Open(response)
+	for first := true; ; first = false {
 		s.mu.Lock()
-		dirty, stale, id := w.dirty, w.stale, fmt.Sprintf("id: %s-%d\n", s.epoch, s.version)
-		w.dirty, w.stale, w.spent = map[string]struct{}{}, false, 0
+		id := fmt.Sprintf("%s-%d", s.epoch, s.version)
+		dirty, stale := w.dirty, w.stale
+		w.dirty, w.stale = map[string]struct{}{}, false
 		s.mu.Unlock()
+		w.spent = 0
 		switch {
 		case stale:
 			clear(w.told)
-			w.out = append(w.out, "id: 0\ndata: {\"type\":\"reset\"}\n\n"...)
+			w.out.Add(eventstream.Event{ID: "0", Data: []byte(`{"type":"reset"}`)})
 			w.sendCurrent(0, true, id)
 		case first:
 			w.sendCurrent(seen, false, id)
 		default:
 			w.sendChanges(dirty, id)
 		}
-		if w.write(); w.err != nil || http.NewResponseController(response).Flush() != nil {
+		// However many watch, the engines keep most of the time.
+		if w.spent > 100*time.Microsecond && w.out.Flush() == nil {
+			_ = await.Sleep(r.Context(), min(w.spent*9, time.Second))
+		}
+		if !w.out.Await(r.Context(), w.wake) {
 			return nil // it resumes on its next request
 		}
-		// However many watch, the engines keep most of the time.
-		if w.spent > 100*time.Microsecond {
-			_ = await.Sleep(ctx, min(w.spent*9, time.Second))
-		}
-		select {
-		case <-w.wake:
-		case <-ticker.C:
-			w.out = append(w.out, ":\n\n"...)
-		case <-ctx.Done():
-			return nil
-		}
 	}
-}
-
-func (w *watcher) write() {
-	if w.err == nil && len(w.out) > 0 {
-		_, w.err = w.w.Write(w.out)
-	}
-	w.out = w.out[:0]
 }
 
 // sendCurrent sends all entities, or those that have changed since a version.
@@ -174,7 +161,7 @@ func (w *watcher) sendCurrent(since uint64, all bool, id string) {
 		if all || e.Version > since {
 			w.addState(f, e)
 		}
-		return len(w.out) < writeSize
+		return w.out.Pending() < writeSize
 	}
 	if w.uri != "" {
 		w.service.mu.Lock()
@@ -183,36 +170,46 @@ func (w *watcher) sendCurrent(since uint64, all bool, id string) {
 		}
 		w.service.mu.Unlock()
 	}
-	for walk := w.walk(); w.uri == "" && !walk.done && w.err == nil; w.write() {
+	for walk := w.walk(); w.uri == "" && !walk.done; {
 		walk.step(visit)
+		if w.out.Send() != nil {
+			return
+		}
 	}
-	w.out = append(append(w.out, id...), "data: {\"type\":\"current\"}\n\n"...)
+	w.out.Add(eventstream.Event{ID: id, Data: []byte(`{"type":"current"}`)})
 }
 
 // sendChanges gives the id last, so that a watcher which is cut off on the way is sent them all again.
 func (w *watcher) sendChanges(dirty map[string]struct{}, id string) {
 	sent := false
-	for uris := slices.Sorted(maps.Keys(dirty)); len(uris) > 0 && w.err == nil; {
-		w.write()
+	uris := slices.Sorted(maps.Keys(dirty))
+	for len(uris) > 0 && w.out.Send() == nil {
 		w.service.mu.Lock()
 		began := time.Now()
-		for n := 0; n < stride && len(uris) > 0 && len(w.out) < writeSize; n, uris = n+1, uris[1:] {
-			_, told := w.told[uris[0]]
-			if f, e := w.service.find(uris[0]); e != nil && w.picks(e) {
-				w.addState(f, e)
-			} else if told || !w.fickle() {
-				delete(w.told, uris[0])
-				w.out = append(format.AppendText(append(w.out, `data: {"type":"removed","uri":`...), []byte(uris[0])), "}\n\n"...)
-			}
+		for n := 0; n < stride && len(uris) > 0 && w.out.Pending() < writeSize; n++ {
+			w.addChangeLocked(uris[0])
+			uris = uris[1:]
 		}
-		w.spent, sent = w.spent+time.Since(began), sent || len(w.out) > 0
+		w.spent += time.Since(began)
 		w.service.mu.Unlock()
-	}
-	if len(w.out) > 0 && sent {
-		w.out = w.out[:len(w.out)-1] // it joins the last event
+		sent = sent || w.out.Pending() > 0
 	}
 	if sent {
-		w.out = append(append(w.out, id...), '\n')
+		w.out.SetID(id)
+	}
+}
+
+func (w *watcher) addChangeLocked(uri string) {
+	if f, e := w.service.find(uri); e != nil && w.picks(e) {
+		w.addState(f, e)
+		return
+	}
+	if _, told := w.told[uri]; told || !w.fickle() {
+		delete(w.told, uri)
+		w.data = append(w.data[:0], `{"type":"removed","uri":`...)
+		w.data = format.AppendText(w.data, []byte(uri))
+		w.data = append(w.data, '}')
+		w.out.Add(eventstream.Event{Data: w.data})
 	}
 }
 
@@ -220,6 +217,10 @@ func (w *watcher) addState(f *family, e *flow.Entity) {
 	if w.fickle() {
 		w.told[e.URI] = struct{}{}
 	}
-	w.out = format.AppendText(append(w.out, `data: {"type":"state","uri":`...), []byte(e.URI))
-	w.out = append(e.AppendJSON(append(w.out, `,"entity":`...), f.clock(e), w.uri != ""), "}\n\n"...)
+	w.data = append(w.data[:0], `{"type":"state","uri":`...)
+	w.data = format.AppendText(w.data, []byte(e.URI))
+	w.data = append(w.data, `,"entity":`...)
+	w.data = e.AppendJSON(w.data, f.clock(e), w.uri != "")
+	w.data = append(w.data, '}')
+	w.out.Add(eventstream.Event{Data: w.data})
 }

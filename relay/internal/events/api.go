@@ -11,15 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tmaxmax/go-sse"
-
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
-
-// keepAlive is how often a quiet follower is sent a comment, so that proxies keep its request.
-const keepAlive = 15 * time.Second
 
 // Lookup returns the named bot, or nil.
 type Lookup func(name string) *fleet.Bot
@@ -42,13 +38,13 @@ func (l *Logs) Mount(g *gateway.Gateway, lookup Lookup, check func(caller *gatew
 	}
 	gateway.HandleStream[eventsInput, []fleet.Event](g, gateway.Route{
 		Pattern: "GET /v1/events", Need: gateway.Viewer, ID: "list-events", Summary: "List or follow what happens to the fleet",
-		Media: []string{"application/json", "text/event-stream"},
+		Media: []string{"application/json", eventstream.MediaType},
 	}, func(w http.ResponseWriter, r *http.Request, in *eventsInput) error {
 		v, err := newView(gateway.CallerOf(r.Context()), in.Bots, lookup, l.SeesRollout)
 		if err != nil {
 			return err
 		}
-		if strings.Contains(in.Accept, "text/event-stream") {
+		if eventstream.Wanted(in.Accept) {
 			return l.follow(w, r, v, in.After)
 		}
 		if err := check(v.caller, in.Bots); err != nil { // a follower may be waiting for a bot to come
@@ -150,52 +146,37 @@ func (l *Logs) follow(w http.ResponseWriter, r *http.Request, v *view, after str
 			return fleet.Invalid("%q is not an event's id", fleet.Clip(after, 80))
 		}
 	}
-	session, err := sse.Upgrade(w, r)
-	if err != nil {
-		return err
-	}
-	f := follower{session: session, view: v, log: l.events, at: at}
+	f := follower{out: eventstream.Open(w), view: v, log: l.events, at: at}
 	f.send(fleet.Event{Type: fleet.EventFollowing, ID: after, Time: time.Now().UTC()})
 	if unseen, lost := l.events.epochs.lost(after, at); after != "" && lost {
 		f.skipTo(unseen)
 	} else if at.seq > last+1 || at.seq == 0 {
 		f.skipTo(last + 1)
 	}
-	ticker := time.NewTicker(keepAlive)
-	defer ticker.Stop()
-	for ctx := r.Context(); ; {
+	for {
 		last, grown := l.events.end()
-		if f.catchUp(ctx, last) != nil || session.Flush() != nil {
+		if f.catchUp(r.Context(), last) != nil || !f.out.Await(r.Context(), grown) {
 			return nil // it resumes on its next request
-		}
-		select {
-		case <-grown:
-		case <-ticker.C:
-			comment := &sse.Message{}
-			comment.AppendComment("")
-			_ = session.Send(comment)
-		case <-ctx.Done():
-			return nil
 		}
 	}
 }
 
 // follower reads at its own pace, so a slow one holds nothing but its place.
 type follower struct {
-	session *sse.Session
-	view    *view
-	log     *journal
-	at      place
+	out  *eventstream.Writer
+	view *view
+	log  *journal
+	at   place
 }
 
 func (f *follower) send(e fleet.Event) {
 	if e.ID == "" {
 		e.ID, e.Time = f.log.epochs.id(f.at), time.Now().UTC()
 	}
-	data, _ := json.Marshal(e) // it is plain data
-	message := &sse.Message{ID: sse.ID(e.ID)}
-	message.AppendData(string(data))
-	_ = f.session.Send(message) // the next flush fails too
+	event := eventstream.JSON(e)
+	event.ID = e.ID
+	f.out.Add(event)
+	_ = f.out.Send() // the next flush fails too
 }
 
 func (f *follower) skipTo(seq uint64) {

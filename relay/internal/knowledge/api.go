@@ -9,19 +9,16 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-
-	"github.com/tmaxmax/go-sse"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
 const (
-	keepAlive = 15 * time.Second
 	// maxDownloads is how many files are sent to bots at once. Each holds a chunk in memory.
 	maxDownloads = 512
 	// A download is cut if a piece takes pieceTime to leave.
@@ -64,7 +61,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	}
 	gateway.Handle(g, route("GET /v1/knowledge", gateway.Viewer, "list-knowledge", "List knowledge and models"), s.serveList)
 	gateway.HandleStream[getInput, fleet.Knowledge](g,
-		route("GET /v1/knowledge/{name}", gateway.Viewer, "get-knowledge", "Get or watch the version in force", "application/json", "text/event-stream"), s.serveGet)
+		route("GET /v1/knowledge/{name}", gateway.Viewer, "get-knowledge", "Get or watch the version in force", "application/json", eventstream.MediaType), s.serveGet)
 	gateway.HandleStream[versionInput, struct{}](g,
 		route("GET /v1/knowledge/{name}/content", gateway.Viewer, "get-knowledge-content", "Give the bytes of a version, by default the one in force", "application/octet-stream"), s.serveContent)
 	gateway.Handle(g, route("GET /v1/knowledge/{name}/bots", gateway.Viewer, "list-knowledge-holders", "Say which bot has which version"), s.serveHolders)
@@ -145,7 +142,7 @@ func (s *Service) withValue(ctx context.Context, v *view, caller *gateway.Caller
 
 func (s *Service) serveGet(w http.ResponseWriter, r *http.Request, in *getInput) error {
 	caller := gateway.CallerOf(r.Context())
-	if strings.Contains(in.Accept, "text/event-stream") {
+	if eventstream.Wanted(in.Accept) {
 		return s.watch(w, r, caller, in)
 	}
 	v, err := s.find(caller, in.Name)
@@ -165,31 +162,22 @@ func (s *Service) watch(w http.ResponseWriter, r *http.Request, caller *gateway.
 	if err := fleet.CheckKnowledgeName(in.Name); err != nil {
 		return err
 	}
-	session, err := sse.Upgrade(w, r)
-	if err != nil {
-		return err
-	}
-	for ctx, sent := r.Context(), in.LastID; ; {
+	ctx := r.Context()
+	out := eventstream.Open(w)
+	sent := in.LastID
+	for {
 		v, changed := s.now()
-		message := &sse.Message{}
-		message.AppendComment("")
 		if current := v.item(in.Name).version(0); current != nil && s.visible(v, caller, in.Name) {
 			if id := fmt.Sprintf("%d-%.8s", current.Version, current.SHA256); id != sent {
 				body, err := s.withValue(ctx, v, caller, in.Name)
 				if err != nil {
 					return nil // it resumes on its next request
 				}
-				message, sent = &sse.Message{ID: sse.ID(id)}, id
-				message.AppendData(string(body))
+				out.Add(eventstream.Event{ID: id, Data: body})
+				sent = id
 			}
 		}
-		if session.Send(message) != nil || session.Flush() != nil {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-time.After(keepAlive):
-		case <-ctx.Done():
+		if !out.Await(ctx, changed) {
 			return nil
 		}
 	}

@@ -4,13 +4,12 @@
 package pulse
 
 import (
-	"encoding/json"
 	"net/http"
 	"time"
 
-	"github.com/tmaxmax/go-sse"
-
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
@@ -18,8 +17,6 @@ import (
 const (
 	// A small fleet is compared more often than a large one.
 	shortest, longest, perBot = 200 * time.Millisecond, time.Second, 200 * time.Microsecond
-	// keepAlive is how often a quiet follower is sent an empty pulse, so that proxies keep its request.
-	keepAlive = 15 * time.Second
 	// messageSize is how many bots and beats one message holds.
 	messageSize = 100
 )
@@ -28,21 +25,16 @@ const (
 func Mount(g *gateway.Gateway, bots *registry.Registry) {
 	gateway.HandleStream[struct{}, fleet.Pulse](g, gateway.Route{
 		Pattern: "GET /v1/pulse", Need: gateway.Viewer, ID: "follow-pulse", Summary: "Follow the bots, with their latency, CPU and memory",
-		Media: []string{"text/event-stream"},
+		Media: []string{eventstream.MediaType},
 	}, func(w http.ResponseWriter, r *http.Request, _ *struct{}) error {
-		session, err := sse.Upgrade(w, r)
-		if err != nil {
-			return err
-		}
-		f := follower{session: session, caller: gateway.CallerOf(r.Context()), told: map[string]*told{}, next: fleet.Pulse{First: true}}
+		f := follower{out: eventstream.Open(w), caller: gateway.CallerOf(r.Context()), told: map[string]*told{}, next: fleet.Pulse{First: true}}
 		for {
 			all := bots.All()
 			if f.catchUp(all) != nil {
 				return nil // it starts afresh on its next request
 			}
-			select {
-			case <-time.After(min(max(time.Duration(len(all))*perBot, shortest), longest)):
-			case <-r.Context().Done():
+			pause := min(max(time.Duration(len(all))*perBot, shortest), longest)
+			if await.Sleep(r.Context(), pause) != nil {
 				return nil
 			}
 		}
@@ -50,12 +42,12 @@ func Mount(g *gateway.Gateway, bots *registry.Registry) {
 }
 
 type follower struct {
-	session *sse.Session
-	caller  *gateway.Caller
-	told    map[string]*told
-	round   int
-	next    fleet.Pulse
-	sent    time.Time
+	out    *eventstream.Writer
+	caller *gateway.Caller
+	told   map[string]*told
+	round  int
+	next   fleet.Pulse
+	sent   time.Time
 }
 
 // told is what a follower last heard of a bot.
@@ -88,13 +80,14 @@ func (f *follower) catchUp(all []*registry.Bot) error {
 			}
 		}
 	}
-	if !begun && len(f.next.Bots)+len(f.next.Beats)+len(f.next.Gone) == 0 && time.Since(f.sent) < keepAlive {
+	// A quiet follower is sent an empty pulse now and then.
+	if !begun && len(f.next.Bots)+len(f.next.Beats)+len(f.next.Gone) == 0 && time.Since(f.sent) < eventstream.KeepAlive {
 		return nil
 	}
 	if err := f.send(); err != nil {
 		return err
 	}
-	return f.session.Flush()
+	return f.out.Flush()
 }
 
 // compare adds the bot's news to the next message, and reports whether the caller sees it.
@@ -125,9 +118,8 @@ func (f *follower) compare(bot *registry.Bot) bool {
 }
 
 func (f *follower) send() error {
-	data, _ := json.Marshal(f.next) // it is plain data
-	f.next, f.sent = fleet.Pulse{}, time.Now()
-	var message sse.Message
-	message.AppendData(string(data))
-	return f.session.Send(&message)
+	f.out.Add(eventstream.JSON(f.next))
+	f.next = fleet.Pulse{}
+	f.sent = time.Now()
+	return f.out.Send()
 }

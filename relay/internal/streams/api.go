@@ -8,12 +8,10 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
-
-// keepAlive is how often a quiet follower is sent an empty line, so that proxies keep its request.
-const keepAlive = 15 * time.Second
 
 type streamInput struct {
 	Stream string `path:"stream"`
@@ -105,7 +103,7 @@ func (s *Service) serveRead(w http.ResponseWriter, r *http.Request, in *readInpu
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	out, begun := bufio.NewWriterSize(w, 64<<10), false
-	ticker := time.NewTicker(keepAlive)
+	ticker := time.NewTicker(eventstream.KeepAlive) // a quiet follower is sent an empty line
 	defer ticker.Stop()
 	for {
 		more, err := sc.rest(ctx, func(record *fleet.Record) bool {
