@@ -121,7 +121,7 @@ func (b *Bot) redeem(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, enrollWait)
 		defer cancel()
 		profile, err := identity.Enroll(ctx, b.profilePath(), enrollment)
-		if err != nil && !passing(err) {
+		if err != nil && !retryable(err) {
 			err = backoff.Permanent(err)
 		}
 		return profile, err
@@ -129,14 +129,14 @@ func (b *Bot) redeem(ctx context.Context) error {
 	return err
 }
 
-// passing reports whether an enrolment may succeed if it is simply tried again.
-func passing(err error) bool {
+// retryable reports whether an enrolment may succeed if it is simply tried again.
+// Unlike other callers it waits for a crowded relay, and does not wait for one that is not the token's.
+func retryable(err error) bool {
 	if refusal := identity.Refusal(err); refusal != nil {
-		return refusal.Status == http.StatusTooManyRequests || refusal.Status == http.StatusServiceUnavailable
+		return refusal.Status == http.StatusTooManyRequests || identity.Retryable(refusal)
 	}
 	_, wrong := errors.AsType[*identity.WrongRelayError](err)
-	_, unreachable := errors.AsType[*identity.UnreachableError](err)
-	return unreachable && !wrong
+	return identity.Retryable(err) && !wrong
 }
 
 // hostName returns the machine's name as a bot can bear it.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
-	"net/http"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -15,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
@@ -24,8 +24,6 @@ const (
 	dialTime = 30 * time.Second
 	// refusedRedial is the pace of a bot that the relay has turned away: an admin may yet put that right.
 	refusedRedial = 30 * time.Second
-	// settled is how long a link must last for the next failure to count as a first one.
-	settled = 2 * time.Second
 	// complaintGap is how often a failure that goes on is logged again.
 	complaintGap = 10 * time.Minute
 )
@@ -73,8 +71,9 @@ func (u *uplink) keep(ctx context.Context) {
 		}
 		if err == nil {
 			l := &link{uplink: u, conn: conn}
-			if conn, err = l.serve(ctx); !l.welcomed.IsZero() && time.Since(l.welcomed) > settled {
-				redial.Reset()
+			conn, err = l.serve(ctx)
+			if !l.welcomed.IsZero() {
+				redial.Lasted(time.Since(l.welcomed))
 			}
 		}
 		if conn != nil || ctx.Err() != nil {
@@ -82,15 +81,13 @@ func (u *uplink) keep(ctx context.Context) {
 		}
 		state, wait := StateConnecting, redial.After(err)
 		if refusal := identity.Refusal(err); refusal != nil {
-			if err = refusal; refusal.Status < http.StatusTooManyRequests {
+			err = refusal
+			if refusal.Final() {
 				state, wait = StateRefused, refusedRedial+rand.N(refusedRedial)
 			}
 		}
 		u.note(state, "", err)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-		}
+		_ = await.Sleep(ctx, wait)
 	}
 	if conn != nil {
 		_ = conn.Close()
@@ -158,18 +155,14 @@ func (u *uplink) learn(kind transport.Kind, relay transport.Addresses) {
 func (u *uplink) better(ctx context.Context, relay transport.Addresses, kind transport.Kind) *transport.Conn {
 	if kind == transport.H3 {
 		// Only a link that lasts shows that the climb was worth it.
-		select {
-		case <-time.After(time.Minute):
+		if await.Sleep(ctx, time.Minute) == nil {
 			u.climb.Reset()
-		case <-ctx.Done():
 		}
 		return nil
 	}
 	var failure error
 	for {
-		select {
-		case <-time.After(u.climb.After(failure)):
-		case <-ctx.Done():
+		if await.Sleep(ctx, u.climb.After(failure)) != nil {
 			return nil
 		}
 		dialing, cancel := context.WithTimeout(ctx, dialTime/3)

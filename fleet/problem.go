@@ -63,6 +63,10 @@ func (p *Problem) Error() string {
 	return p.Detail + "; " + p.Hint
 }
 
+// Final reports whether the request itself was turned down, so that to wait will not help.
+// Any other problem is one of load or of the server.
+func (p *Problem) Final() bool { return p.Status < http.StatusTooManyRequests }
+
 // GetStatus returns the HTTP status.
 func (p *Problem) GetStatus() int { return p.Status }
 

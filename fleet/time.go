@@ -83,3 +83,13 @@ func (m *Moment) UnmarshalText(text []byte) error {
 	*m = Moment(t)
 	return err
 }
+
+// Backoff returns how long a job's step or a worker's record waits after so many failures:
+// first, and twice as long each time, up to MaxBackoff or first if that is longer.
+func Backoff(first time.Duration, failures int) time.Duration {
+	wait := first
+	for ; failures > 1 && wait < MaxBackoff; failures-- {
+		wait = min(2*wait, MaxBackoff)
+	}
+	return wait
+}

@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/internal/await"
@@ -31,7 +29,7 @@ const (
 // upload delivers a lane until ctx ends. The lane is written to meanwhile, so
 // what is collected during one request leaves in the next.
 func (p *part) upload(ctx context.Context, l *lane) {
-	pauses := backoff.ExponentialBackOff{InitialInterval: 200 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 10 * time.Second}
+	pauses := await.Backoff{First: 200 * time.Millisecond, Longest: 10 * time.Second, Jitter: 0.3}
 	for ctx.Err() == nil {
 		if l.State().Bytes == 0 {
 			select {
@@ -54,7 +52,7 @@ func (p *part) upload(ctx context.Context, l *lane) {
 		if err == nil {
 			pauses.Reset()
 		} else {
-			_ = await.Sleep(ctx, pauses.NextBackOff())
+			_ = pauses.Sleep(ctx)
 		}
 		if current, _ := p.host.Link(); current != link {
 			pauses.Reset()

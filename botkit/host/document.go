@@ -2,11 +2,14 @@ package host
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -59,6 +62,32 @@ func (d *Document) Value() (data []byte, revision string) {
 
 // Changed is signalled when Value has changed.
 func (d *Document) Changed() <-chan struct{} { return d.changed }
+
+// Keep calls sync until ctx ends: at once, after each change, and after a pause that grows for
+// as long as sync reports that it is not done. sync is called only while there is a link, so that
+// a bot which has lost its document does not take it for an empty one while it is alone.
+func (d *Document) Keep(ctx context.Context, sync func(link *Link, data []byte) (done bool)) {
+	pauses := await.Backoff{First: time.Second, Longest: time.Minute, Growth: 1.6, Jitter: 0.5}
+	for {
+		link, err := d.host.Linked(ctx)
+		if err != nil {
+			return
+		}
+		data, _ := d.Value()
+		var retry <-chan time.Time
+		if sync(link, data) {
+			pauses.Reset()
+		} else {
+			retry = time.After(pauses.Next())
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.Changed():
+		case <-retry:
+		}
+	}
+}
 
 // Report tells the relay how the bot is getting on with the document: now if it is news, and on each new link.
 func (d *Document) Report(status []byte) {

@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -40,7 +41,7 @@ type Host struct {
 
 	mu        sync.Mutex
 	link      *Link
-	changed   chan struct{}
+	changed   await.Signal
 	documents map[string]*Document
 	warnings  map[string]string
 }
@@ -60,10 +61,7 @@ func (h *Host) SetLink(link *Link) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.link = link
-	if h.changed != nil {
-		close(h.changed)
-		h.changed = nil
-	}
+	h.changed.Raise()
 	for _, d := range h.documents {
 		d.tell()
 	}
@@ -73,10 +71,7 @@ func (h *Host) SetLink(link *Link) {
 func (h *Host) Link() (*Link, <-chan struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.changed == nil {
-		h.changed = make(chan struct{})
-	}
-	return h.link, h.changed
+	return h.link, h.changed.Next()
 }
 
 // Linked waits until there is a link.
@@ -101,7 +96,8 @@ func (h *Host) Warn(subject, warning string) {
 	if h.warnings == nil {
 		h.warnings = map[string]string{}
 	}
-	if h.warnings[subject] = warning; warning == "" {
+	h.warnings[subject] = warning
+	if warning == "" {
 		delete(h.warnings, subject)
 	}
 }

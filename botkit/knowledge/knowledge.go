@@ -15,8 +15,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/rule"
@@ -62,26 +60,8 @@ func (k *keeper) run(ctx context.Context) {
 			k.held[name] = rule.Held{SHA256: release.DigestOf(filepath.Join(k.dir, name))}
 		}
 	}
-	retries := backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.5, Multiplier: 1.6, MaxInterval: time.Minute}
-	for k.report(); ; {
-		// With a link, so that a document which the bot has lost does not cost it its files while it is alone.
-		link, err := k.Linked(ctx)
-		if err != nil {
-			return
-		}
-		var retry <-chan time.Time
-		if k.sync(ctx, link) {
-			retries.Reset()
-		} else {
-			retry = time.After(retries.NextBackOff())
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-k.document.Changed():
-		case <-retry:
-		}
-	}
+	k.report()
+	k.document.Keep(ctx, func(link *host.Link, data []byte) (done bool) { return k.sync(ctx, link, data) })
 }
 
 func (k *keeper) report() {
@@ -90,9 +70,9 @@ func (k *keeper) report() {
 }
 
 // sync reports whether all is as wanted. A name whose new version cannot be had stays as it was.
-func (k *keeper) sync(ctx context.Context, link *host.Link) (done bool) {
+func (k *keeper) sync(ctx context.Context, link *host.Link, data []byte) (done bool) {
 	var wanted map[string]rule.Wanted
-	if data, _ := k.document.Value(); data != nil && json.Unmarshal(data, &wanted) != nil {
+	if data != nil && json.Unmarshal(data, &wanted) != nil {
 		return true
 	}
 	for name := range k.held {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/await"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
@@ -160,10 +161,8 @@ func sendOnce(ctx context.Context, c *client.Client, request client.Request, n i
 		if _, neverSent := err.(*client.UnreachableError); !neverSent { //nolint:errorlint // wrapped, it says that the run may have been sent
 			return run, err
 		}
-		select {
-		case <-ctx.Done():
+		if await.Sleep(ctx, 20*time.Millisecond) != nil {
 			return nil, err
-		case <-time.After(20 * time.Millisecond):
 		}
 	}
 }

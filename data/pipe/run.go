@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/edgectl/edgectl/internal/await"
 )
 
@@ -47,9 +45,7 @@ type State struct {
 // Run moves batches until the source ends, which returns nil, or ctx does. Any
 // failure starts it again from the sink's position, after a pause that grows.
 func Run(ctx context.Context, p Pipe) error {
-	r := &runner{Pipe: p, pauses: backoff.NewExponentialBackOff()}
-	r.pauses.InitialInterval, r.pauses.MaxInterval = firstRetry, lastRetry
-	r.pauses.Reset()
+	r := &runner{Pipe: p, pauses: await.Backoff{First: firstRetry, Longest: lastRetry, Growth: 1.5, Jitter: 0.5}}
 	for {
 		err := r.attempt(ctx)
 		if ctx.Err() != nil {
@@ -64,7 +60,7 @@ func Run(ctx context.Context, p Pipe) error {
 		if err == nil {
 			return nil
 		}
-		if err := await.Sleep(ctx, r.pauses.NextBackOff()); err != nil {
+		if err := r.pauses.Sleep(ctx); err != nil {
 			return err
 		}
 	}
@@ -72,7 +68,7 @@ func Run(ctx context.Context, p Pipe) error {
 
 type runner struct {
 	Pipe
-	pauses *backoff.ExponentialBackOff
+	pauses await.Backoff
 
 	mu    sync.Mutex
 	state State

@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/eventstream"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func watch[T any](ctx context.Context, c *Client, path, after string) iter.Seq2[
 				pace.reset()
 				return yield(event, nil)
 			})
-			if stopped || ctx.Err() != nil || !yield(none, err) || !passing(err) || !pace.wait(ctx) {
+			if stopped || ctx.Err() != nil || !yield(none, err) || !identity.Retryable(err) || !pace.wait(ctx) {
 				return
 			}
 		}

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 )
@@ -102,18 +100,9 @@ func (c *Client) open(ctx context.Context, path string, bulk bool) (stream trans
 	return stream, func() { stop(); _ = stream.Close() }, nil
 }
 
-// passing reports whether the same request may succeed if it is simply made again.
-func passing(err error) bool {
-	if problem, ok := errors.AsType[*fleet.Problem](err); ok {
-		return problem.Status == http.StatusServiceUnavailable
-	}
-	_, unreachable := errors.AsType[*UnreachableError](err)
-	return unreachable
-}
-
 // pacer spaces the attempts to get back to a relay.
 type pacer struct {
-	delays backoff.ExponentialBackOff
+	delays await.Backoff
 	since  time.Time // the first failure in a row
 }
 
@@ -121,15 +110,10 @@ type pacer struct {
 func (p *pacer) wait(ctx context.Context) bool {
 	if p.since.IsZero() {
 		p.since = time.Now()
-		p.delays = backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 1.5, MaxInterval: 2 * time.Second}
+		p.delays = await.Backoff{First: 50 * time.Millisecond, Longest: 2 * time.Second, Growth: 1.5, Jitter: 0.5}
 		return ctx.Err() == nil
 	}
-	select {
-	case <-time.After(p.delays.NextBackOff()):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return p.delays.Sleep(ctx) == nil
 }
 
 func (p *pacer) reset() { p.since = time.Time{} }
@@ -139,5 +123,5 @@ const patience = 2 * time.Minute
 
 // again waits and returns true if err is worth another attempt.
 func (p *pacer) again(ctx context.Context, err error) bool {
-	return passing(err) && (p.since.IsZero() || time.Since(p.since) < patience) && p.wait(ctx)
+	return identity.Retryable(err) && (p.since.IsZero() || time.Since(p.since) < patience) && p.wait(ctx)
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -52,10 +54,8 @@ func (l *liveOutput) start(id fleet.RunID) {
 	l.done = make(chan struct{})
 	go func() {
 		defer close(l.done)
-		select {
-		case <-ctx.Done():
+		if await.Sleep(ctx, liveDelay) != nil {
 			return
-		case <-time.After(liveDelay):
 		}
 		// The bot may be queued for a day, so only a break after output began uses up patience.
 		for pace := (pacer{}); ; {
@@ -63,7 +63,7 @@ func (l *liveOutput) start(id fleet.RunID) {
 			if l.err = l.read(ctx, id); l.chunks != before {
 				pace.reset()
 			}
-			if l.chunks == 0 && passing(l.err) && pace.wait(ctx) {
+			if l.chunks == 0 && identity.Retryable(l.err) && pace.wait(ctx) {
 				continue
 			}
 			if !pace.again(ctx, l.err) {

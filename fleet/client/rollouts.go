@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const rolloutsPath = "/v1/rollouts"
@@ -65,7 +66,8 @@ func (c *Client) WaitRollout(ctx context.Context, id string, progress func(*flee
 // poll fetches until the answer passes a test.
 func poll[T any](ctx context.Context, fetch func() (T, error), done func(T) bool) (T, error) {
 	var pace pacer
-	for gap := 20 * time.Millisecond; ; gap = min(2*gap, 500*time.Millisecond) {
+	gaps := await.Backoff{First: 20 * time.Millisecond, Longest: 500 * time.Millisecond}
+	for {
 		value, err := fetch()
 		switch {
 		case err == nil && done(value), err != nil && !pace.again(ctx, err):
@@ -73,10 +75,8 @@ func poll[T any](ctx context.Context, fetch func() (T, error), done func(T) bool
 		case err == nil:
 			pace.reset()
 		}
-		select {
-		case <-time.After(gap):
-		case <-ctx.Done():
-			return value, ctx.Err()
+		if err := gaps.Sleep(ctx); err != nil {
+			return value, err
 		}
 	}
 }

@@ -115,7 +115,7 @@ func (c *Client) Read(ctx context.Context, stream string, o ReadOptions) iter.Se
 			if err == nil {
 				return
 			}
-			if o.Follow && begun && passing(err) && pace.wait(ctx) || begun && pace.again(ctx, err) {
+			if o.Follow && begun && identity.Retryable(err) && pace.wait(ctx) || begun && pace.again(ctx, err) {
 				continue
 			}
 			yield(fleet.Record{}, cmp.Or(ctx.Err(), err))

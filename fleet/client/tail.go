@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 // BotError is what went wrong on one bot of several.
@@ -187,7 +188,7 @@ func (t *tail) watch(ctx context.Context, changed chan struct{}) error {
 	away := false
 	for event, err := range t.client.Follow(ctx, "") {
 		switch {
-		case err != nil && !passing(err):
+		case err != nil && !identity.Retryable(err):
 			return err
 		case err != nil && !away:
 			away = true

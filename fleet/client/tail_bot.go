@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -45,7 +46,7 @@ func (b *botTail) run(ctx context.Context) error {
 			return nil
 		case shutOut(err):
 			return err
-		case !passing(err), b.request.NoFollow && (b.ask.Position == nil || !pace.again(ctx, err)):
+		case !identity.Retryable(err), b.request.NoFollow && (b.ask.Position == nil || !pace.again(ctx, err)):
 			b.emit(ctx, tailed{Lines: Lines{Line: fleet.Line{Bot: b.name}}, err: &BotError{b.name, err}})
 			return nil
 		case b.request.NoFollow:

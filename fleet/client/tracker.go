@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -53,7 +54,7 @@ func (t *tracker) follow(ctx context.Context) (*fleet.Run, error) {
 		}
 	} else if err == nil {
 		err = t.finishOutput(ctx)
-	} else if !t.firstSent.IsZero() && t.send != nil && passing(err) {
+	} else if !t.firstSent.IsZero() && t.send != nil && identity.Retryable(err) {
 		err = fmt.Errorf("the run may have been sent, and `edgectl runs wait %s` will tell: %w", t.id, err)
 	}
 	return t.counted(), err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -80,7 +81,7 @@ func (c *Client) Work(ctx context.Context, stream string, o WorkOptions, handle 
 		joined, err := w.link()
 		if w.linking.Err() != nil {
 			return ctx.Err()
-		} else if !passing(err) || !w.joined {
+		} else if !identity.Retryable(err) || !w.joined {
 			return err
 		}
 		if joined {

@@ -3,8 +3,9 @@ package await
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // Backoff spaces out the tries of something that keeps failing.
@@ -16,23 +17,20 @@ type Backoff struct {
 	// Jitter is the share by which a pause may be shorter or longer, so that many callers do not try at once.
 	Jitter float64
 
-	pause time.Duration
+	pauses backoff.ExponentialBackOff
 }
 
 // Next returns how long to pause after one more failure.
 func (b *Backoff) Next() time.Duration {
-	if b.pause == 0 {
-		b.pause = b.First
-	} else {
-		grown := float64(b.pause) * cmp.Or(b.Growth, 2)
-		b.pause = min(time.Duration(grown), b.Longest)
-	}
-	spread := b.Jitter * (2*rand.Float64() - 1)
-	return time.Duration(float64(b.pause) * (1 + spread))
+	b.pauses.InitialInterval = b.First
+	b.pauses.MaxInterval = b.Longest
+	b.pauses.Multiplier = cmp.Or(b.Growth, 2)
+	b.pauses.RandomizationFactor = b.Jitter
+	return b.pauses.NextBackOff()
 }
 
 // Sleep pauses after one more failure, as the function Sleep does.
 func (b *Backoff) Sleep(ctx context.Context) error { return Sleep(ctx, b.Next()) }
 
 // Reset makes the next failure count as a first one.
-func (b *Backoff) Reset() { b.pause = 0 }
+func (b *Backoff) Reset() { b.pauses.Reset() }

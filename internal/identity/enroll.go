@@ -64,7 +64,7 @@ func Enroll(ctx context.Context, path string, e Enrollment) (*Profile, error) {
 	}
 
 	answer, err := redeem(ctx, conn, next.Relay, &request)
-	if refusal := Refusal(err); refusal != nil && refusal.Status < http.StatusTooManyRequests {
+	if refusal := Refusal(err); refusal != nil && refusal.Final() {
 		_ = os.Remove(pendingPath)
 	}
 	if err != nil {

@@ -124,6 +124,16 @@ func Refusal(err error) *fleet.Problem {
 	return problem
 }
 
+// Retryable reports whether a request may succeed if it is simply made again:
+// the relay could not be reached, or could not serve just then.
+func Retryable(err error) bool {
+	if problem, ok := errors.AsType[*fleet.Problem](err); ok {
+		return problem.Status == http.StatusServiceUnavailable
+	}
+	_, unreachable := errors.AsType[*UnreachableError](err)
+	return unreachable
+}
+
 // ProblemIn reads the body of an answer that was not a success.
 func ProblemIn(status int, body []byte) *fleet.Problem {
 	problem := &fleet.Problem{}

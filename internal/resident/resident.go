@@ -8,6 +8,8 @@ import (
 	"context"
 	"runtime/debug"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // The first trim comes once the work of starting is over.
@@ -16,10 +18,8 @@ const first, every = 2 * time.Second, 10 * time.Minute
 // Trim gives back, now and then until ctx ends, what the process is not using.
 func Trim(ctx context.Context) {
 	for wait := first; ; wait = every {
-		select {
-		case <-ctx.Done():
+		if await.Sleep(ctx, wait) != nil {
 			return
-		case <-time.After(wait):
 		}
 		debug.FreeOSMemory()
 		unmapUnchanged()

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -199,23 +201,22 @@ func (c *tunnelClient) post(ctx context.Context, q tunnelQuery, body []byte) err
 
 // streak counts the failures of a request in a row.
 type streak struct {
-	count int
-	since time.Time
+	count  int
+	since  time.Time
+	pauses await.Backoff
 }
 
 // retry waits a moment and reports whether to try again after err.
 func (s *streak) retry(ctx context.Context, err error) bool {
-	if s.count++; s.count == 1 {
+	s.count++
+	if s.count == 1 {
 		s.since = time.Now()
+		s.pauses = await.Backoff{First: 4 * time.Millisecond, Longest: 512 * time.Millisecond}
 	}
 	if errors.Is(err, errSessionOver) || isRefused(err) || s.count >= giveUpCount && time.Since(s.since) > giveUpAfter {
 		return false
 	}
-	select {
-	case <-time.After(2 * time.Millisecond << min(s.count, 8)):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
+	return s.pauses.Sleep(ctx) == nil
 }
 
 // receive opens the session, and then keeps one request waiting for the relay's bytes.
@@ -231,7 +232,7 @@ func (c *tunnelClient) receive(opened chan<- struct{}) error {
 		have += int64(len(data))
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.outChanged.raise() // an acknowledgement may be due
+		c.outChanged.Raise() // an acknowledgement may be due
 		return err
 	}
 

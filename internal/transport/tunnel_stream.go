@@ -9,6 +9,8 @@ import (
 	"sort"
 	"sync"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -37,12 +39,12 @@ type tunnelStream struct {
 	unread      [][]byte
 	unreadBytes int
 	received    int64 // the offset after the last byte delivered
-	inChanged   signal
+	inChanged   await.Signal
 
 	unacked        []segment
 	acked, written int64
 	window         int64
-	outChanged     signal
+	outChanged     await.Signal
 
 	readDeadline, writeDeadline time.Time
 }
@@ -54,29 +56,16 @@ type segment struct {
 	time time.Time
 }
 
-// signal wakes those who wait for a change. The stream's lock guards it.
-type signal struct{ c chan struct{} }
-
-func (s *signal) raise() {
-	if s.c != nil {
-		close(s.c)
-		s.c = nil
-	}
-}
-
 func newTunnelStream(remote string) *tunnelStream {
 	return &tunnelStream{remote: tunnelAddr(remote), window: firstWindow}
 }
 
 // wait releases the lock until the next change. It fails once the stream has ended, ctx has, or deadline has passed.
-func (s *tunnelStream) wait(ctx context.Context, change *signal, deadline time.Time) error {
+func (s *tunnelStream) wait(ctx context.Context, change *await.Signal, deadline time.Time) error {
 	if s.err != nil {
 		return s.err
 	}
-	if change.c == nil {
-		change.c = make(chan struct{})
-	}
-	changed := change.c
+	changed := change.Next()
 	s.mu.Unlock()
 	defer s.mu.Lock()
 	var expired <-chan time.Time
@@ -107,7 +96,7 @@ func (s *tunnelStream) Read(p []byte) (int, error) {
 		s.unread = s.unread[1:]
 	}
 	if s.unreadBytes >= maxUnread {
-		s.inChanged.raise()
+		s.inChanged.Raise()
 	}
 	s.unreadBytes -= n
 	return n, nil
@@ -124,7 +113,7 @@ func (s *tunnelStream) deliver(ctx context.Context, at int64, data []byte) error
 			s.unread = append(s.unread, data)
 			s.unreadBytes += len(data)
 			s.received += int64(len(data))
-			s.inChanged.raise()
+			s.inChanged.Raise()
 			break
 		}
 		if err := s.wait(ctx, &s.inChanged, time.Time{}); err != nil {
@@ -147,7 +136,7 @@ func (s *tunnelStream) Write(p []byte) (n int, err error) {
 		n += len(data)
 		s.written += int64(len(data))
 		s.unacked = append(s.unacked, segment{data, s.written, time.Now()})
-		s.outChanged.raise()
+		s.outChanged.Raise()
 	}
 	return n, nil
 }
@@ -201,7 +190,7 @@ func (s *tunnelStream) acknowledge(offset int64) bool {
 		s.unacked = nil
 	}
 	s.acked = offset
-	s.outChanged.raise()
+	s.outChanged.Raise()
 	return true
 }
 
@@ -213,8 +202,8 @@ func (s *tunnelStream) end(err error) bool {
 		return false
 	}
 	s.err = err
-	s.inChanged.raise()
-	s.outChanged.raise()
+	s.inChanged.Raise()
+	s.outChanged.Raise()
 	return true
 }
 
@@ -226,7 +215,7 @@ func (s *tunnelStream) SetReadDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.readDeadline = t
-	s.inChanged.raise()
+	s.inChanged.Raise()
 	return nil
 }
 
@@ -234,7 +223,7 @@ func (s *tunnelStream) SetWriteDeadline(t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writeDeadline = t
-	s.outChanged.raise()
+	s.outChanged.Raise()
 	return nil
 }
 

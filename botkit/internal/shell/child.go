@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/supervision"
 )
 
@@ -34,7 +35,7 @@ type child struct {
 	mu      sync.Mutex
 	beat    supervision.Beat
 	silence time.Duration
-	changed chan struct{}
+	changed await.Signal
 	// last is the line that best says why it ended: a panic's first, or else the last of its own.
 	last     string
 	panicked bool
@@ -43,7 +44,7 @@ type child struct {
 
 // start runs the bot. One that cannot be started has exited.
 func (s *shell) start() *child {
-	c := &child{started: time.Now(), exited: make(chan struct{}), changed: make(chan struct{})}
+	c := &child{started: time.Now(), exited: make(chan struct{})}
 	defer s.bot.Store(c)
 	cmd := exec.Command(s.executable(), "bot", "run", "--dir", s.Dir)
 	cmd.Env = append(os.Environ(), supervision.Variable+"=1", "EDGECTL_TOKEN=")
@@ -119,8 +120,7 @@ func (c *child) heard(beat supervision.Beat) bool {
 	defer c.mu.Unlock()
 	before := c.beat
 	c.beat, c.silence = beat, 0
-	close(c.changed)
-	c.changed = make(chan struct{})
+	c.changed.Raise()
 	return beat.Notice != before.Notice || beat.Notice != "" && (beat.Hold != before.Hold || beat.Linked && !before.Linked)
 }
 
@@ -141,7 +141,7 @@ func (c *child) latest() (supervision.Beat, <-chan struct{}) {
 	case <-c.exited:
 		return supervision.Beat{}, nil
 	default:
-		return c.beat, c.changed
+		return c.beat, c.changed.Next()
 	}
 }
 
@@ -170,7 +170,7 @@ func (c *child) watch(patience time.Duration) {
 func (c *child) crashed(ctx context.Context) bool {
 	select {
 	case <-c.exited:
-		return sleep(ctx, 100*time.Millisecond)
+		return await.Sleep(ctx, 100*time.Millisecond) == nil
 	case <-ctx.Done():
 		return false
 	}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/supervision"
 )
@@ -54,7 +55,7 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 	reporting, finish := context.WithCancel(ctx)
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
-		for sleep(reporting, progressGap) {
+		for await.Sleep(reporting, progressGap) == nil {
 			count()
 			if err := s.proceed(ctx, order, fleet.UpgradeDownloading); errors.Is(err, errWithdrawn) {
 				stop(err)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/supervision"
 )
@@ -193,7 +194,8 @@ func (s *shell) revert(ctx context.Context, cause error) {
 	s.note()
 	s.log.Warn("rolling back", "version", version)
 	for err := s.restore(); err != nil; err = s.restore() {
-		if s.log.Error("the previous executable is not back yet", "error", err); !sleep(ctx, time.Second) {
+		s.log.Error("the previous executable is not back yet", "error", err)
+		if await.Sleep(ctx, time.Second) != nil {
 			return
 		}
 	}

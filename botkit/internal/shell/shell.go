@@ -13,9 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"gopkg.in/natefinch/lumberjack.v2"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/supervision"
@@ -123,7 +123,7 @@ func (s *shell) keep(ctx context.Context, c *child) {
 	}
 	go func() {
 		defer close(done)
-		delays := backoff.ExponentialBackOff{InitialInterval: 200 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: 30 * time.Second}
+		delays := await.Backoff{First: 200 * time.Millisecond, Longest: 30 * time.Second, Jitter: 0.3}
 		for ; ; c = s.start() {
 			if !c.crashed(ctx) {
 				c.stop()
@@ -132,13 +132,13 @@ func (s *shell) keep(ctx context.Context, c *child) {
 			if time.Since(c.started) > time.Minute {
 				delays.Reset()
 			}
-			delay := delays.NextBackOff()
+			delay := delays.Next()
 			s.log.Warn("the bot will be started again", "reason", c.why, "in", delay.Round(time.Millisecond))
 			if c.failed {
 				s.crash.Store(&c.why)
 			}
 			s.nudge() // the relay may have the cure
-			if !sleep(ctx, delay) {
+			if await.Sleep(ctx, delay) != nil {
 				return
 			}
 			if err := s.ensureExecutable(); err != nil {
@@ -146,14 +146,4 @@ func (s *shell) keep(ctx context.Context, c *child) {
 			}
 		}
 	}()
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/minio/selfupdate"
 
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/supervision"
@@ -38,7 +38,7 @@ type held struct{ error }
 
 // converge asks the relay what it wants, and does it, until ctx ends.
 func (s *shell) converge(ctx context.Context) {
-	retries := backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.5, Multiplier: 1.6, MaxInterval: 5 * time.Minute}
+	retries := await.Backoff{First: time.Second, Longest: 5 * time.Minute, Growth: 1.6, Jitter: 0.5}
 	wait := askUnlinked
 	if s.state.Report.Rollout != "" && !s.state.Report.State.Ended() {
 		s.nudge()
@@ -58,7 +58,7 @@ func (s *shell) converge(ctx context.Context) {
 		if wait = askUnlinked; err == nil {
 			retries.Reset()
 		} else {
-			wait = retries.NextBackOff()
+			wait = retries.Next()
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 
@@ -37,7 +38,7 @@ type Spool struct {
 
 	mu    sync.Mutex
 	lanes map[Name]*Lane
-	freed chan struct{}
+	freed await.Signal
 }
 
 // Name names a lane. A collector that is given another stream starts afresh, in another lane.
@@ -48,7 +49,7 @@ func (n Name) folder() string { return n.Collector + "@" + n.Stream }
 // New returns the spool in a bot's folder. Nothing is written until a lane is
 // opened. limit says how many bytes may wait, and may change.
 func New(botDir string, limit func() int64) *Spool {
-	return &Spool{dir: filepath.Join(botDir, Folder), limit: limit, lanes: map[Name]*Lane{}, freed: make(chan struct{})}
+	return &Spool{dir: filepath.Join(botDir, Folder), limit: limit, lanes: map[Name]*Lane{}}
 }
 
 // Names returns the lanes that are on disk.
@@ -118,13 +119,12 @@ func (s *Spool) segmentSize() int64 { return min(max(s.limit()/64, 4<<10), 4<<20
 func (s *Spool) whenFreed() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.freed
+	return s.freed.Next()
 }
 
 func (s *Spool) free(size int64) {
 	s.waiting.Add(-size)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	close(s.freed)
-	s.freed = make(chan struct{})
+	s.freed.Raise()
 }

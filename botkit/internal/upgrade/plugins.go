@@ -9,9 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
@@ -26,29 +23,11 @@ type plugins struct{ *host.Host }
 func (p *plugins) folder() string { return filepath.Join(p.Dir, actions.PushedDir) }
 
 func (p *plugins) keep(ctx context.Context, document *host.Document) {
-	retries := backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.5, Multiplier: 1.6, MaxInterval: time.Minute}
-	for {
-		// With a link, so that a document which the bot has lost is not taken for an empty one for long.
-		link, err := p.Linked(ctx)
-		if err != nil {
-			return
-		}
-		data, _ := document.Value()
+	document.Keep(ctx, func(link *host.Link, data []byte) (done bool) {
 		statuses := p.sync(ctx, link.Conn, data)
 		report(document, statuses)
-		var retry <-chan time.Time
-		if slices.ContainsFunc(statuses, func(s release.PluginStatus) bool { return s.State == fleet.PluginWaiting }) {
-			retry = time.After(retries.NextBackOff())
-		} else {
-			retries.Reset()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-document.Changed():
-		case <-retry:
-		}
-	}
+		return !slices.ContainsFunc(statuses, func(s release.PluginStatus) bool { return s.State == fleet.PluginWaiting })
+	})
 }
 
 // sync installs what it can. A plugin whose new revision is refused or must wait stays as it was.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // MachineCommand is the word after `edgectl demo` that calls RunMachine.
@@ -74,9 +75,5 @@ func countStock(context.Context, *botkit.Call, struct{}) (map[string]int, error)
 
 // pause waits for a random time, up to longest.
 func pause(ctx context.Context, longest time.Duration) error {
-	select {
-	case <-time.After(rand.N(longest)):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
+	return await.Sleep(ctx, rand.N(longest))
 }

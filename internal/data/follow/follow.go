@@ -16,6 +16,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -136,9 +138,7 @@ func (f *Follower) Next(ctx context.Context) (*Batch, error) {
 			return nil, io.EOF
 		}
 		f.pause = min(max(2*f.pause, time.Millisecond), f.o.Poll)
-		select {
-		case <-time.After(f.pause):
-		case <-ctx.Done():
+		if await.Sleep(ctx, f.pause) != nil {
 			return nil, ctx.Err()
 		}
 	}

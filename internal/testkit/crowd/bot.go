@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
-
-// settled is how long a link must last for the next failure to count as a first one.
-const settled = 2 * time.Second
 
 // bot is what a real bot keeps across its links.
 type bot struct {
@@ -45,15 +42,14 @@ func (b *bot) keep(ctx context.Context) error {
 		}
 		if err == nil {
 			began := time.Now()
-			if conn, err = (&link{bot: b, conn: conn}).serve(ctx); time.Since(began) > settled {
-				redial.Reset()
-			}
+			conn, err = (&link{bot: b, conn: conn}).serve(ctx)
+			redial.Lasted(time.Since(began))
 		}
-		if refusal := identity.Refusal(err); refusal != nil && refusal.Status < http.StatusTooManyRequests {
+		if refusal := identity.Refusal(err); refusal != nil && refusal.Final() {
 			return fmt.Errorf("%s was refused: %w", b.name, refusal)
 		}
 		if conn == nil {
-			sleep(ctx, redial.After(err))
+			_ = await.Sleep(ctx, redial.After(err))
 		}
 	}
 	return ctx.Err()
@@ -99,17 +95,8 @@ func (b *bot) connect(ctx context.Context) (conn *transport.Conn, err error) {
 
 // better returns a connection on a better transport than kind, or nil once ctx ends or there can be none.
 func (b *bot) better(ctx context.Context, kind transport.Kind) (conn *transport.Conn) {
-	for err := error(nil); conn == nil && !errors.Is(err, transport.ErrBest) && sleep(ctx, b.climb.After(err)); {
+	for err := error(nil); conn == nil && !errors.Is(err, transport.ErrBest) && await.Sleep(ctx, b.climb.After(err)) == nil; {
 		conn, err = b.dial(ctx, func() (*transport.Conn, error) { return b.dialer.Better(ctx, b.profile.Relay, kind) })
 	}
 	return conn
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

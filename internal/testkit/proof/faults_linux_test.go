@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
 )
 
@@ -92,7 +93,7 @@ func (w *world) lanes() []lane {
 	}
 	lanes := []lane{botLane("bots", w.bots[:2]), botLane("more bots", w.bots[2:]), {"lake", []fault{{
 		name: "fill the lake", victim: among([]*machine{{name: "lake"}}), harm: func(*machine) func() { return w.lake.refuse() },
-	}}, func(*machine) { pause(w.ctx, 8*time.Second) }}}
+	}}, func(*machine) { _ = await.Sleep(w.ctx, 8*time.Second) }}}
 	if len(w.relays) == 1 {
 		return append(lanes, lane{"relay", []fault{
 			{name: "kill the relay", victim: among(w.relays), harm: kill, fatal: true},
@@ -155,8 +156,9 @@ func (w *world) storm(lanes []lane, work *work) {
 				}
 				l.recovered(w.apply(f, r))
 				work.awaitProgress()
-				if pause(w.ctx, between(r, time.Second, 3*time.Second)); long() {
-					pause(w.ctx, between(r, 0, 10*time.Second))
+				_ = await.Sleep(w.ctx, between(r, time.Second, 3*time.Second))
+				if long() {
+					_ = await.Sleep(w.ctx, between(r, 0, 10*time.Second))
 				}
 			}
 		}
@@ -168,7 +170,7 @@ func (w *world) storm(lanes []lane, work *work) {
 func (w *world) tellProgress(began time.Time) (stop func()) {
 	ctx, stop := context.WithCancel(w.ctx)
 	go func() {
-		for pause(ctx, 3*time.Minute) {
+		for await.Sleep(ctx, 3*time.Minute) == nil {
 			events, statuses, _ := proof.Tally(w.events())
 			w.t.Logf("after %s: %d faults, results %v", time.Since(began).Round(time.Minute), events[proof.Fault], statuses)
 		}
@@ -191,7 +193,7 @@ func (w *world) apply(f fault, r *rand.Rand) *machine {
 			w.history.Add(proof.Event{Kind: proof.Takeover, Source: next.name})
 		}
 	}
-	pause(w.ctx, hold-time.Since(began))
+	_ = await.Sleep(w.ctx, hold-time.Since(began))
 	mend()
 	w.history.Add(proof.Event{Kind: proof.Healed, Source: m.name, Detail: f.name})
 	return m

@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
@@ -165,7 +166,7 @@ func (k *work) follow() {
 	c := k.operator("auto")
 	for _, stream := range streams {
 		go func() {
-			for after := uint64(0); pause(k.ctx, 100*time.Millisecond); {
+			for after := uint64(0); await.Sleep(k.ctx, 100*time.Millisecond) == nil; {
 				_ = readRows(k.ctx, c, stream, client.ReadOptions{Follow: true, After: after}, func(row proof.Row) {
 					k.follower.mu.Lock()
 					defer k.follower.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
 )
 
@@ -33,7 +34,7 @@ func (k *work) upgrading(wanted func() bool) {
 			// No one wait is long, but a rollout that is held up by fault after fault can be.
 			rollout, err := k.lastRollout()
 			for ; err != nil && k.busy.Err() == nil; rollout, err = k.lastRollout() {
-				pause(k.busy, time.Second)
+				_ = await.Sleep(k.busy, time.Second)
 			}
 			if err != nil {
 				return
@@ -45,7 +46,7 @@ func (k *work) upgrading(wanted func() bool) {
 				}
 			}
 			if upgraded {
-				pause(k.busy, max(*length/15, 30*time.Second))
+				_ = await.Sleep(k.busy, max(*length/15, 30*time.Second))
 			}
 		}
 	})

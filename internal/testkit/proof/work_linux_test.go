@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
@@ -61,7 +62,7 @@ func (k *work) resume() {
 	k.busy, k.quit = context.WithCancel(k.ctx)
 	for _, l := range k.loops {
 		k.users.Go(func() {
-			for l.step(); pause(k.busy, l.gap); {
+			for l.step(); await.Sleep(k.busy, l.gap) == nil; {
 				l.step()
 			}
 		})
@@ -183,7 +184,7 @@ func (k *work) sendAs(w *wish, c *client.Client) {
 		k.history.Add(proof.Event{Kind: proof.Accepted, Tag: w.task.Tag, Run: run.ID})
 	}
 	if err == nil && w.detached {
-		if w.cancelAfter > 0 && pause(k.ctx, w.cancelAfter) {
+		if w.cancelAfter > 0 && await.Sleep(k.ctx, w.cancelAfter) == nil {
 			ctx, cancel := context.WithTimeout(k.ctx, attempt)
 			_, _ = w.another.Cancel(ctx, run.ID) // the result says whether it arrived
 			cancel()

@@ -18,6 +18,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/supervision"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
@@ -165,15 +166,6 @@ func between(r *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(r.Int64N(int64(most-least)))
 }
 
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}
-
 func unless(ok bool, format string, args ...any) error {
 	if ok {
 		return nil
@@ -190,7 +182,7 @@ func (w *world) await(what string, done func() error) bool {
 		} else if time.Since(began) > patience {
 			w.stall(fmt.Sprintf("%s: %v", what, err))
 		}
-		if !pause(w.ctx, min(50*time.Millisecond+time.Since(began)/20, time.Second)) {
+		if await.Sleep(w.ctx, min(50*time.Millisecond+time.Since(began)/20, time.Second)) != nil {
 			return false
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
 )
 
@@ -74,10 +75,8 @@ func (w *witness) work(ctx context.Context, call *botkit.Call, task proof.Task) 
 }
 
 func perform(ctx context.Context, _ *botkit.Call, task proof.Task) (string, error) {
-	select {
-	case <-ctx.Done():
+	if await.Sleep(ctx, task.Take) != nil {
 		return "", ctx.Err()
-	case <-time.After(task.Take):
 	}
 	if task.Fail {
 		return "", errors.New("it was asked to fail")

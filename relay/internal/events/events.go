@@ -18,6 +18,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/commit"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -66,7 +67,7 @@ type journal struct {
 
 	mu    sync.Mutex
 	last  uint64
-	grown chan struct{}
+	grown await.Signal
 }
 
 // Open opens both logs.
@@ -93,7 +94,7 @@ func openJournal(ctx context.Context, s *store.Store, name string, keep store.Re
 		return nil, err
 	}
 	first, last, err := log.Bounds(ctx)
-	j := &journal{log: log, last: last, grown: make(chan struct{})}
+	j := &journal{log: log, last: last}
 	if err != nil || first > last {
 		return j, err
 	}
@@ -211,15 +212,14 @@ func (j *journal) flush() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.last = seq
-	close(j.grown)
-	j.grown = make(chan struct{})
+	j.grown.Raise()
 }
 
 // end returns the last entry's number, and a channel that is closed when there is another.
 func (j *journal) end() (uint64, <-chan struct{}) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.last, j.grown
+	return j.last, j.grown.Next()
 }
 
 // place is the position of an event: its entry, and its line there, from 1.

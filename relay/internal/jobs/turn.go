@@ -51,7 +51,7 @@ func (t *turn) take(ctx context.Context, needs []int) {
 		t.change(t.run, func() {
 			try.Open, try.Failures, view.Error = false, try.Failures+1, fleet.Clip(err.Error(), fleet.MaxError)
 		})
-		_ = await.Sleep(ctx, max(t.step.Backoff, min(t.step.Backoff<<min(try.Failures-1, 8), fleet.MaxBackoff)))
+		_ = await.Sleep(ctx, fleet.Backoff(t.step.Backoff, try.Failures))
 	}
 	if over || t.ctx.Err() != nil {
 		return

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/rule"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/documents"
@@ -51,8 +52,8 @@ type Service struct {
 
 	mu   sync.Mutex
 	view *view
-	// changed is closed when there is another view.
-	changed chan struct{}
+	// changed is raised when there is another view.
+	changed await.Signal
 }
 
 // item is a name with its versions. Once stored it never changes.
@@ -87,7 +88,7 @@ func (it *item) version(number int) *version {
 
 // Open reads the store. Nothing is trained or pushed until Apply.
 func Open(ctx context.Context, c Config) (s *Service, err error) {
-	s = &Service{Config: c, training: make(chan struct{}, 1), putting: make(chan struct{}, 2), changed: make(chan struct{})}
+	s = &Service{Config: c, training: make(chan struct{}, 1), putting: make(chan struct{}, 2)}
 	if s.table, err = store.OpenTable[item](ctx, c.Store, "knowledge"); err != nil {
 		return nil, err
 	}

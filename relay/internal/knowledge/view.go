@@ -71,14 +71,14 @@ func (v *view) item(name string) *item {
 func (s *Service) now() (*view, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.view, s.changed
+	return s.view, s.changed.Next()
 }
 
 func (s *Service) update(next func(*view) *view) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	close(s.changed)
-	s.view, s.changed = next(s.view), make(chan struct{})
+	s.view = next(s.view)
+	s.changed.Raise()
 }
 
 // Apply puts a fleet file's models and rules into effect. The caller then syncs the bots' documents.

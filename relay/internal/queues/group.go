@@ -216,10 +216,7 @@ func (g *group) backoff(attempts int) time.Duration {
 	if attempts >= g.MaxAttempts {
 		return 0
 	}
-	wait := g.Backoff
-	for ; attempts > 1 && wait < fleet.MaxBackoff; attempts-- {
-		wait = min(2*wait, fleet.MaxBackoff)
-	}
+	wait := fleet.Backoff(g.Backoff, attempts)
 	return wait + rand.N(wait/5+1)
 }
 

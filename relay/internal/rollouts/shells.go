@@ -94,7 +94,7 @@ func (s *Service) examine(m *member) *check {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch {
-		case s.ctx.Err() != nil || err != nil && fleet.AsProblem(err).Status >= http.StatusTooManyRequests,
+		case s.ctx.Err() != nil || err != nil && !fleet.AsProblem(err).Final(),
 			err == nil && (result.Status == fleet.Offline || result.Status == fleet.Unknown):
 			m.check = nil // that says nothing of the version, and the shell will ask again
 		case err != nil:

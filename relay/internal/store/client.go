@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -42,28 +44,21 @@ func (c *client) retry(ctx context.Context, do func(context.Context) error) erro
 		return err
 	}
 	deadline := time.Now().Add(clusterPatience)
-	for wait, gap := firstAttempt, time.Millisecond; ; gap = min(2*gap, 200*time.Millisecond) {
+	gaps := await.Backoff{First: time.Millisecond, Longest: 200 * time.Millisecond}
+	wait := firstAttempt
+	for {
 		attempt, cancel := context.WithTimeout(ctx, wait)
 		err := do(attempt)
 		cancel()
-		if err == nil || ctx.Err() == nil && (!passing(err) || time.Now().After(deadline)) {
+		if err == nil || ctx.Err() == nil && (!retryable(err) || time.Now().After(deadline)) {
 			return err
 		} else if errors.Is(err, context.DeadlineExceeded) {
 			wait += firstAttempt
 		}
-		if !pause(ctx, gap) {
+		if gaps.Sleep(ctx) != nil {
 			return context.Cause(ctx)
 		}
 	}
-}
-
-// pause waits, and reports whether ctx goes on.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // fetch is retry for what has a result.
@@ -75,8 +70,8 @@ func fetch[T any](ctx context.Context, c *client, do func(context.Context) (T, e
 	return result, err
 }
 
-// passing reports whether a failure can end by itself.
-func passing(err error) bool {
+// retryable reports whether a failure can end by itself.
+func retryable(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return api.Code >= http.StatusTooManyRequests && api.ErrorCode != errCodeNotClustered ||
 			api.ErrorCode == errCodeDuplicateInFlight || api.ErrorCode == errCodeSubjectInFlight || api.ErrorCode == errCodeNoPeers

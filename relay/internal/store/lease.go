@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 
@@ -116,7 +117,8 @@ func (c *Cluster) Lead(ctx context.Context, me Holder, seen func(Holder)) (*Stor
 				seen(row.Holder)
 			}
 		}
-		if cancel(); !pause(ctx, glance) {
+		cancel()
+		if await.Sleep(ctx, glance) != nil {
 			return nil, context.Cause(ctx)
 		} else if c.conn.IsClosed() { // after some of a server's errors, the library never connects again
 			return nil, fmt.Errorf("NATS has closed the connection: %w", cmp.Or(c.conn.LastError(), nats.ErrConnectionClosed))
@@ -148,7 +150,8 @@ func (c *Cluster) hold(ctx context.Context, me Holder, revision uint64, taken ti
 	var renewing sync.WaitGroup
 	renewing.Go(s.keepLease)
 	renewing.Go(func() {
-		for c.measure(s.failed); pause(s.failed, time.Second); {
+		c.measure(s.failed)
+		for await.Sleep(s.failed, time.Second) == nil {
 			c.measure(s.failed)
 		}
 	})
@@ -166,7 +169,7 @@ func (c *Cluster) hold(ctx context.Context, me Holder, revision uint64, taken ti
 }
 
 func (s *Store) keepLease() {
-	for pause(s.failed, renewal) {
+	for await.Sleep(s.failed, renewal) == nil {
 		ctx, cancel := context.WithTimeout(s.failed, 2*firstAttempt)
 		err := s.lease.write(ctx, s.lease.holder, 0)
 		cancel()

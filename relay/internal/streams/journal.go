@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/commit"
 	"github.com/edgectl/edgectl/internal/data/stream"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -36,7 +37,7 @@ type journal struct {
 
 	mu      sync.Mutex
 	span    span
-	grown   chan struct{}
+	grown   await.Signal
 	readers map[string]*Reader
 	meter   meter
 	closed  bool
@@ -75,7 +76,7 @@ func (j *journal) logName() string {
 func (s *Service) openJournal(ctx context.Context, row store.Row[streamRow]) (*journal, error) {
 	j := &journal{
 		service: s, name: row.Value.Name, row: row, epochs: row.Value.Epochs, evicted: row.Value.Evicted,
-		ledger: newLedger(), grown: make(chan struct{}), readers: map[string]*Reader{},
+		ledger: newLedger(), readers: map[string]*Reader{},
 	}
 	settings, err := row.Value.Spec.Settings()
 	if err == nil {
@@ -137,7 +138,7 @@ func (j *journal) entry(ctx context.Context, seq uint64) (*entry, error) {
 func (j *journal) now() (span, <-chan struct{}) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.span, j.grown
+	return j.span, j.grown.Next()
 }
 
 // search returns the first entry of a span that meets a test which all later ones meet too, or last+1.

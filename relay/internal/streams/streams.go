@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/stream"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -63,7 +64,7 @@ type Service struct {
 
 	mu       sync.Mutex
 	journals map[string]*journal
-	added    chan struct{}
+	added    await.Signal
 	closed   bool
 }
 
@@ -79,7 +80,7 @@ type streamRow struct {
 // Open reads the streams from the store.
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
-		Config: config, journals: map[string]*journal{}, added: make(chan struct{}),
+		Config: config, journals: map[string]*journal{},
 		uploading: semaphore.NewWeighted(maxInFlight), publishing: semaphore.NewWeighted(maxInFlight),
 		scratch: make(chan []byte, max(1, runtime.GOMAXPROCS(0)-1)),
 	}
@@ -150,7 +151,7 @@ func (s *Service) all() []*journal {
 func (s *Service) Names() ([]string, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.journals)), isReserved), s.added
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.journals)), isReserved), s.added.Next()
 }
 
 // Used reports whether a stream has ever had a record.
@@ -218,8 +219,7 @@ func (s *Service) create(name string, spec stream.Spec, needed bool) (*journal, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.journals[name] = j
-	close(s.added)
-	s.added = make(chan struct{})
+	s.added.Raise()
 	return j, err
 }
 

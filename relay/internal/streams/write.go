@@ -185,8 +185,7 @@ func (j *journal) append() error {
 	}
 	j.span.last, j.span.after = seq, written.After
 	j.meter.add(now, written.After.Records-written.Before.Records)
-	close(j.grown)
-	j.grown = make(chan struct{})
+	j.grown.Raise()
 	return nil
 }
 
