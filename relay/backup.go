@@ -33,9 +33,8 @@ func (r *services) openBackup(context.Context) error {
 			Taken: time.Now().UTC(), By: gateway.CallerOf(ctx).By, Version: r.config.Version, CA: r.authority.Fingerprint().String(),
 			Addresses: slices.Concat(dialled.Direct, dialled.Tunnel), Lake: r.lake.Location(),
 		}
-		r.events.Record(fleet.Event{Type: fleet.EventBackupTaken, By: about.By})
-		if !r.events.Stored() {
-			return gateway.Stopping() // the authority's key does not leave unaudited
+		if err := r.events.Record(fleet.Event{Type: fleet.EventBackupTaken, By: about.By}); err != nil {
+			return err // the authority's key does not leave unaudited
 		}
 		w.Header().Set("Content-Type", "application/octet-stream")
 		err := backup.Write(gateway.Patient(w, backupPatience), about, func(w io.Writer) error { return r.store.Export(ctx, w) })

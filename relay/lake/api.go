@@ -109,7 +109,9 @@ func (s *Service) serveAdopt(ctx context.Context, caller *gateway.Caller, _ *str
 	if err != nil {
 		return nil, err
 	}
-	s.Events.Record(fleet.Event{Type: fleet.EventLakeAdopted, By: caller.By, Detail: s.Files.Locate("")})
+	if err := s.Events.Record(fleet.Event{Type: fleet.EventLakeAdopted, By: caller.By, Detail: s.Files.Locate("")}); err != nil {
+		return nil, err
+	}
 	return s.serveFlush(ctx, caller, &someInput{})
 }
 

@@ -130,14 +130,15 @@ func ofUpgrades(e *fleet.Event) bool { return e.Type == fleet.EventReleasePublis
 
 func ofRollout(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "rollout.") }
 
-// Record is Note that returns once the event is on disk, or the store has failed.
-func (l *Logs) Record(e fleet.Event) {
+// Record is Note that returns once the event is on disk. It fails only if the store has, which stops the relay.
+func (l *Logs) Record(e fleet.Event) error {
 	l.Note(e)
 	l.Flush()
+	if l.failed.Err() != nil {
+		return gateway.Stopping()
+	}
+	return nil
 }
-
-// Stored reports whether all that Record has returned for is on disk.
-func (l *Logs) Stored() bool { return l.failed.Err() == nil }
 
 // Flush returns once all that was noted so far is on disk.
 func (l *Logs) Flush() { <-l.group.Flushed() }
@@ -206,7 +207,8 @@ func (j *journal) flush() {
 		return
 	}
 	seq, err := j.log.Append(append(binary.AppendUvarint(nil, j.position), j.pending...))
-	if j.pending = nil; err != nil {
+	j.pending = nil
+	if err != nil {
 		return // the relay stops
 	}
 	j.mu.Lock()

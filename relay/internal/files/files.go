@@ -67,8 +67,8 @@ func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) e
 	case s.Hub.Link(bot) == nil:
 		return fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
 	case r.service == wire.CopyToService:
-		if s.Events.Record(event); !s.Events.Stored() {
-			return gateway.Stopping() // a change is on disk before it can happen
+		if err := s.Events.Record(event); err != nil {
+			return err // a change is on disk before it can happen
 		}
 	default:
 		s.Events.Note(event)

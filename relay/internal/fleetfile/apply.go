@@ -80,7 +80,10 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 	if err := s.save(next); err != nil {
 		return nil, err
 	}
-	s.Events.Record(fleet.Event{Type: fleet.EventConfigApplied, By: caller.By, Detail: fmt.Sprintf("revision %d: %s", applied.Revision, next.Summary)})
+	event := fleet.Event{Type: fleet.EventConfigApplied, By: caller.By, Detail: fmt.Sprintf("revision %d: %s", applied.Revision, next.Summary)}
+	if err := s.Events.Record(event); err != nil {
+		return nil, err
+	}
 	if err := s.enforce(next); err != nil {
 		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", applied.Revision, err)
 	}

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -195,7 +196,7 @@ func (s *Service) serveCancel(_ context.Context, caller *gateway.Caller, in *run
 	if r.Status == fleet.Running && r.CancelledBy == "" {
 		r.CancelledBy = caller.By
 		err = s.save(r)
-		s.Events.Record(fleet.Event{Type: fleet.EventJobCancelled, By: caller.By, Detail: fmt.Sprintf("%s, as %s", r.Job, r.ID)})
+		err = cmp.Or(err, s.Events.Record(fleet.Event{Type: fleet.EventJobCancelled, By: caller.By, Detail: fmt.Sprintf("%s, as %s", r.Job, r.ID)}))
 		r.cancel()
 	}
 	return s.view(r), err

@@ -230,7 +230,10 @@ func (s *Service) start(name, by string, id fleet.RunID, resume bool) (*run, err
 		all = all[1:]
 	}
 	s.history[name] = append(all, r)
-	s.Events.Record(fleet.Event{Type: fleet.EventJobStarted, By: by, Detail: fmt.Sprintf("%s, as %s", name, r.ID)})
+	event := fleet.Event{Type: fleet.EventJobStarted, By: by, Detail: fmt.Sprintf("%s, as %s", name, r.ID)}
+	if err := s.Events.Record(event); err != nil {
+		return nil, err
+	}
 	s.launch(r)
 	return r, nil
 }

@@ -88,7 +88,10 @@ func (s *Service) servePut(w http.ResponseWriter, r *http.Request, in *putInput)
 	if err != nil {
 		return err
 	}
-	s.Events.Record(fleet.Event{Type: fleet.EventKnowledgePut, By: caller.By, Detail: fmt.Sprintf("%s: version %d, of %d bytes, for bots %q", in.Name, it.Current, len(content), it.Bots)})
+	event := fleet.Event{Type: fleet.EventKnowledgePut, By: caller.By, Detail: fmt.Sprintf("%s: version %d, of %d bytes, for bots %q", in.Name, it.Current, len(content), it.Bots)}
+	if err := s.Events.Record(event); err != nil {
+		return err
+	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(append(encode(s.describe(caller, in.Name)), '\n'))
 	return nil
@@ -137,7 +140,10 @@ func (s *Service) serveRollback(_ context.Context, caller *gateway.Caller, in *v
 	if err != nil {
 		return nil, err
 	}
-	s.Events.Record(fleet.Event{Type: fleet.EventKnowledgeRolledBack, By: caller.By, Detail: fmt.Sprintf("%s: to version %d", in.Name, it.Current)})
+	event := fleet.Event{Type: fleet.EventKnowledgeRolledBack, By: caller.By, Detail: fmt.Sprintf("%s: to version %d", in.Name, it.Current)}
+	if err := s.Events.Record(event); err != nil {
+		return nil, err
+	}
 	return s.describe(caller, in.Name), nil
 }
 
@@ -152,6 +158,8 @@ func (s *Service) serveRemove(_ context.Context, caller *gateway.Caller, in *nam
 	}); err != nil {
 		return nil, err
 	}
-	s.Events.Record(fleet.Event{Type: fleet.EventKnowledgeRemoved, By: caller.By, Detail: in.Name})
+	if err := s.Events.Record(fleet.Event{Type: fleet.EventKnowledgeRemoved, By: caller.By, Detail: in.Name}); err != nil {
+		return nil, err
+	}
 	return was, nil
 }

@@ -100,7 +100,7 @@ func (s *Service) train(ctx context.Context, name, by string, force bool) (*flee
 		event.By = ""
 	}
 	if err == nil && (report.Withheld == "" || !again) {
-		s.Events.Record(event)
+		err = s.Events.Record(event)
 	}
 	return report, err
 }

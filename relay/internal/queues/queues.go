@@ -104,8 +104,11 @@ func (s *Service) delete(caller *gateway.Caller, n name) (fleet.Group, error) {
 	was := g.describe()
 	g.close(fleet.NotFound("%s deleted the group %s of %s", caller.By, n.group, n.stream))
 	delete(s.groups, n)
-	s.streams.Events.Record(fleet.Event{
+	event := fleet.Event{
 		Type: fleet.EventGroupDeleted, By: caller.By, Detail: fmt.Sprintf("%s of %s, with %d records unfinished", n.group, n.stream, was.Lag),
-	})
+	}
+	if err := s.streams.Events.Record(event); err != nil {
+		return was, err
+	}
 	return was, g.reader.Delete()
 }

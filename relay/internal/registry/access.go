@@ -131,7 +131,9 @@ func (r *Registry) newKey(caller *gateway.Caller, grant fleet.Grant) (*fleet.Key
 	if err != nil {
 		return nil, err
 	}
-	r.Events.Record(*granted(m))
+	if err := r.Events.Record(*granted(m)); err != nil {
+		return nil, err
+	}
 	return &fleet.Key{Identity: m.Identity, Key: key}, nil
 }
 
@@ -145,7 +147,7 @@ func (r *Registry) IsNew() bool { return len(r.identities()) == 0 }
 func (r *Registry) AddFirstAdmin(key identity.Fingerprint) error {
 	m, err := r.saveMember(fleet.Grant{Name: FirstAdmin, Role: fleet.RoleAdmin}, fleet.KindCertificate, key, localAdmin)
 	if err == nil {
-		r.Events.Record(*granted(m))
+		err = r.Events.Record(*granted(m))
 	}
 	return err
 }
@@ -208,6 +210,8 @@ func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Ide
 	delete(r.callers, key)
 	delete(r.members, name)
 	r.mu.Unlock()
-	r.Events.Record(fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant)})
+	if err := r.Events.Record(fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant)}); err != nil {
+		return nil, err
+	}
 	return &row.Value.Identity, nil
 }

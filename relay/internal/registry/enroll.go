@@ -36,7 +36,9 @@ func (r *Registry) serveEnroll(w http.ResponseWriter, request *http.Request) err
 		return entered.err
 	}
 	if entered.event != nil {
-		r.Events.Record(*entered.event)
+		if err := r.Events.Record(*entered.event); err != nil {
+			return err
+		}
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(entered.answer)

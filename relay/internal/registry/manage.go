@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -61,7 +62,7 @@ func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange) ([]fl
 		if len(change.Remove) > 0 {
 			detail = strings.TrimSpace(detail + " " + fleet.Clip(strings.Join(change.Remove, "- "), 1<<10) + "-")
 		}
-		r.Events.Record(fleet.Event{Type: fleet.EventBotLabelled, By: caller.By, Detail: detail}.About(changed...))
+		err = cmp.Or(err, r.Events.Record(fleet.Event{Type: fleet.EventBotLabelled, By: caller.By, Detail: detail}.About(changed...)))
 	}
 	return describeAll(bots), err
 }
@@ -110,7 +111,9 @@ func (r *Registry) shutOut(caller *gateway.Caller, name, eventType string) (*fle
 	if err != nil {
 		return nil, err
 	}
-	r.Events.Record(fleet.Event{Type: eventType, By: caller.By, Bot: b.Name})
+	if err := r.Events.Record(fleet.Event{Type: eventType, By: caller.By, Bot: b.Name}); err != nil {
+		return nil, err
+	}
 	described := b.Describe()
 	return &described, nil
 }

@@ -107,7 +107,9 @@ func (r *Registry) issue(caller *gateway.Caller, t *token, ttlText string) (*fle
 	if err != nil {
 		return nil, err
 	}
-	r.Events.Record(fleet.Event{Type: fleet.EventTokenCreated, By: caller.By, Detail: t.summary()})
+	if err := r.Events.Record(fleet.Event{Type: fleet.EventTokenCreated, By: caller.By, Detail: t.summary()}); err != nil {
+		return nil, err
+	}
 	d := t.describe()
 	d.Token = secret.Encode()
 	return &d, nil
@@ -189,7 +191,9 @@ func (r *Registry) revokeToken(caller *gateway.Caller, id string) (*fleet.Token,
 	if err := r.saveToken(&t); err != nil {
 		return nil, err
 	}
-	r.Events.Record(fleet.Event{Type: fleet.EventTokenRevoked, By: caller.By, Detail: t.summary()})
+	if err := r.Events.Record(fleet.Event{Type: fleet.EventTokenRevoked, By: caller.By, Detail: t.summary()}); err != nil {
+		return nil, err
+	}
 	d := t.describe()
 	return &d, nil
 }

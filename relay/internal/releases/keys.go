@@ -34,7 +34,9 @@ func (s *Service) setKey(ctx context.Context, caller *gateway.Caller, in *struct
 		return fleet.ReleaseKeys{}, err
 	}
 	if detail != "" {
-		s.Events.Record(fleet.Event{Type: fleet.EventReleaseKey, By: caller.By, Detail: detail})
+		if err := s.Events.Record(fleet.Event{Type: fleet.EventReleaseKey, By: caller.By, Detail: detail}); err != nil {
+			return fleet.ReleaseKeys{}, err
+		}
 		s.Documents.Sync(s.Registry.All()...)
 	}
 	return s.keys(ctx, caller, nil)

@@ -141,7 +141,9 @@ func (s *Service) changePlugins(_ context.Context, caller *gateway.Caller, in *s
 	}
 	for _, e := range happened {
 		e.By = caller.By
-		s.Events.Record(e.About(names...))
+		if err := s.Events.Record(e.About(names...)); err != nil {
+			return nil, err
+		}
 	}
 	s.Documents.Sync(bots...)
 	return s.describePlugins(bots), nil

@@ -210,7 +210,7 @@ func (s *Service) publish(_ context.Context, caller *gateway.Caller, in *struct{
 		return nil
 	})
 	if err == nil && fresh {
-		s.Events.Record(fleet.Event{Type: fleet.EventReleasePublished, By: caller.By, Detail: published.Version})
+		err = s.Events.Record(fleet.Event{Type: fleet.EventReleasePublished, By: caller.By, Detail: published.Version})
 	}
 	return published, err
 }

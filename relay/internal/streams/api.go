@@ -2,6 +2,7 @@ package streams
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -89,8 +90,9 @@ func (s *Service) serveReplay(ctx context.Context, caller *gateway.Caller, in *s
 	if err != nil {
 		return result, err
 	}
-	if result, err = s.replay(ctx, j); result.Replayed > 0 {
-		s.Events.Record(fleet.Event{Type: fleet.EventStreamReplayed, By: caller.By, Detail: fmt.Sprintf("%s: %d dead letters", j.name, result.Replayed)})
+	result, err = s.replay(ctx, j)
+	if result.Replayed > 0 {
+		err = cmp.Or(err, s.Events.Record(fleet.Event{Type: fleet.EventStreamReplayed, By: caller.By, Detail: fmt.Sprintf("%s: %d dead letters", j.name, result.Replayed)}))
 	}
 	return result, err
 }
