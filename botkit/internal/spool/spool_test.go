@@ -275,3 +275,27 @@ func FuzzAnySegmentOpensAndDrains(f *testing.F) {
 		t.Fatal("it never ends")
 	})
 }
+
+func TestALaneGoesOnAfterFourGiBHavePassedThroughIt(t *testing.T) {
+	dir := t.TempDir()
+	s, l := open(t, dir)
+	add(t, l, 0, 100)
+	s.Close()
+
+	// A segment is named for the number of bytes that came before it.
+	const base = 1<<32 - 5000
+	check(t, os.Rename(l.path(0), l.path(base)))
+	check(t, os.Remove(filepath.Join(l.dir, cursorFile)))
+	s, l = open(t, dir)
+	for n := 1; n < 100; n++ {
+		add(t, l, n, 1000)
+	}
+	s.Close()
+
+	s, l = open(t, dir)
+	defer s.Close()
+	numbers, gaps := drain(t, l)
+	if !slices.Equal(numbers, upTo(100)) || len(gaps) > 0 || l.end < 1<<32 {
+		t.Fatalf("the lane ends at %d, and delivered %v with the gaps %q", l.end, numbers, gaps)
+	}
+}
