@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -14,8 +14,12 @@ import (
 	"github.com/shirou/gopsutil/v4/disk"
 )
 
-// diskPatience bounds one operation. A disk that takes longer has failed.
-const diskPatience = 2 * time.Minute
+const (
+	// diskPatience bounds one operation. A disk that takes longer has failed.
+	diskPatience = 2 * time.Minute
+	// healthEvery is how often the server is asked why a write has not been answered.
+	healthEvery = 250 * time.Millisecond
+)
 
 // Open starts a store in dir: a JetStream server inside this process, which nothing else can reach.
 func Open(dir string, log *slog.Logger) (*Store, error) {
@@ -37,6 +41,7 @@ func start(dir string, log *slog.Logger, syncAlways bool) (*Store, error) {
 		return nil, fmt.Errorf("start the store: %w", err)
 	}
 	s := newStore()
+	s.server = srv
 	s.room = func() Room {
 		usage, err := disk.Usage(dir)
 		if err != nil {
@@ -69,6 +74,39 @@ func start(dir string, log *slog.Logger, syncAlways bool) (*Store, error) {
 	return s, nil
 }
 
+// watchWrite fails the store if the write that is about to be made cannot succeed, and
+// is stopped once that write has been answered. The server never answers a write that its
+// disk refused, so only its health check tells that from one which is slow.
+func (st *stream) watchWrite() (stop func()) {
+	var answered atomic.Bool
+	timer := time.AfterFunc(healthEvery, func() {
+		for !answered.Load() {
+			// Once it has been answered, its stream may be removed, which is no fault.
+			if err := st.health(); err != nil && !answered.Load() {
+				_ = st.store.wrote(st.String(), err)
+				return
+			}
+			time.Sleep(healthEvery)
+		}
+	})
+	return func() {
+		answered.Store(true)
+		timer.Stop()
+	}
+}
+
+// health returns why the embedded server can no longer write to the stream, or nil.
+func (st *stream) health() error {
+	options := server.HealthzOptions{Account: server.DEFAULT_GLOBAL_ACCOUNT, Stream: streamPrefix + st.name, Details: true}
+	for _, fault := range st.store.server.Healthz(&options).Errors {
+		// A server that is merely busy can fail the other checks.
+		if fault.Type == server.HealthzErrorStream || fault.Type == server.HealthzErrorJetStream {
+			return errors.New(fault.Error)
+		}
+	}
+	return nil
+}
+
 // serverLog passes on what an operator could act on.
 type serverLog struct {
 	log  *slog.Logger
@@ -84,12 +122,7 @@ func (l serverLog) Warnf(format string, args ...any) {
 }
 
 func (l serverLog) Errorf(format string, args ...any) {
-	text := fmt.Sprintf(format, args...)
-	l.log.Error("store: " + text)
-	// After this the server answers no write to that stream, and tells only its log why.
-	if _, cause, ok := strings.Cut(text, "ritical write error: "); ok {
-		l.fail(errors.New("write to the store: " + cause))
-	}
+	l.log.Error("store: " + fmt.Sprintf(format, args...))
 }
 
 func (l serverLog) Fatalf(format string, args ...any) { l.fail(fmt.Errorf(format, args...)) }

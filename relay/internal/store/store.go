@@ -14,6 +14,8 @@ import (
 	"net/http"
 	"sync"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -25,6 +27,8 @@ const MaxEntry = 60 << 20
 // Store is the writer's hold on the state.
 type Store struct {
 	client
+	// server is nil on a cluster.
+	server *server.Server
 	// term and lease are zero unless the store is on a cluster.
 	term   uint64
 	lease  *lease
@@ -65,7 +69,8 @@ func (s *Store) wrote(what string, err error) error {
 		return nil
 	}
 	err = fmt.Errorf("write to the store's %s: %w", what, err)
-	if s.fail(err); s.clustered {
+	s.fail(err)
+	if s.clustered {
 		// The next lead can tell whether it was stored, so callers that can ask again safely should.
 		return fleet.Problemf(http.StatusServiceUnavailable, "%v", err)
 	}

@@ -198,8 +198,12 @@ func (st *stream) publish(ctx context.Context, key string, out *nats.Msg, option
 	if err := s.Held(); err != nil {
 		return 0, err // a later write must not follow one that was lost
 	}
-	if out.Subject = st.subject + key; s.clustered {
+	out.Subject = st.subject + key
+	if s.clustered {
 		options = append(options, jetstream.WithMsgID(rand.Text()), jetstream.WithRetryAttempts(0))
+	} else {
+		stopWatching := st.watchWrite()
+		defer stopWatching()
 	}
 	ack, err := fetch(ctx, &s.client, func(ctx context.Context) (*jetstream.PubAck, error) { return s.js.PublishMsg(ctx, out, options...) })
 	if err != nil {
