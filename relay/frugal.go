@@ -24,10 +24,7 @@ func (r *Relay) fitCollector(ctx context.Context) {
 	frugal, usual := false, 0
 	for more := true; more; {
 		more = await.Sleep(ctx, time.Second) == nil
-		links := r.describe().Links
-		if all := r.services.Load(); all != nil {
-			links = all.hub.Count() // with those that other relays pass on
-		}
+		links := r.linksHeld()
 		switch {
 		case !frugal && more && links >= manyLinks:
 			frugal, usual = true, debug.SetGCPercent(frugalPercent)
@@ -36,4 +33,15 @@ func (r *Relay) fitCollector(ctx context.Context) {
 			debug.SetGCPercent(usual)
 		}
 	}
+}
+
+// linksHeld counts the links that take this process's memory. On the lead that includes those that other relays pass on.
+func (r *Relay) linksHeld() int {
+	if all := r.services.Load(); all != nil {
+		return all.hub.Count()
+	}
+	if r.node != nil {
+		return r.node.Links()
+	}
+	return 0
 }

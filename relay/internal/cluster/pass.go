@@ -119,12 +119,12 @@ func (p *peer) pass(waiting context.Context, w http.ResponseWriter, r *http.Requ
 	defer finish()
 	// Closing the body is what ends a request that has been answered, while it still reads the caller's.
 	defer context.AfterFunc(r.Context(), func() { _ = response.Body.Close() })()
-	Relay(w, response)
+	copyResponse(w, response)
 	return nil
 }
 
-// Relay writes the lead's response as it comes, and breaks it off if that does not end well.
-func Relay(w http.ResponseWriter, response *http.Response) {
+// copyResponse writes the lead's response as it comes, and breaks it off if that does not end well.
+func copyResponse(w http.ResponseWriter, response *http.Response) {
 	maps.Copy(w.Header(), response.Header)
 	w.WriteHeader(response.StatusCode)
 	out := flusher{w, http.NewResponseController(w)}

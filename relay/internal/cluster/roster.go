@@ -142,8 +142,11 @@ func (r *Roster) Addresses(asker string) transport.Addresses {
 	if len(relays) > identity.MaxAddresses { // as when each start has a new name; those that have gone must not crowd out the rest
 		relays = slices.DeleteFunc(relays, func(relay fleet.Relay) bool { return !relay.Alive })
 	}
-	rank := func(relay fleet.Relay) string { return identity.Hash([]byte(asker + " " + relay.Name)).Short() }
-	slices.SortStableFunc(relays, func(a, b fleet.Relay) int { return cmp.Compare(rank(a), rank(b)) })
+	rank := make(map[string]string, len(relays))
+	for _, relay := range relays {
+		rank[relay.Name] = identity.Hash([]byte(asker + " " + relay.Name)).Short()
+	}
+	slices.SortStableFunc(relays, func(a, b fleet.Relay) int { return cmp.Compare(rank[a.Name], rank[b.Name]) })
 	var all transport.Addresses
 	for i := range identity.MaxAddresses {
 		for _, relay := range relays {

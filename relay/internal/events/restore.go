@@ -2,7 +2,6 @@ package events
 
 import (
 	"context"
-	"crypto/rand"
 	"strings"
 
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -37,7 +36,7 @@ func Restored(ctx context.Context, s *store.Store) error {
 	logs.Close()
 	table, _, err := openEpochs(ctx, s)
 	if err == nil {
-		e := &epoch{strings.ToLower(rand.Text()[:8]), logs.events.last}
+		e := &epoch{store.NewEpochName(), logs.events.last}
 		_, err = table.Put(e.Name, e, 0)
 	}
 	return err

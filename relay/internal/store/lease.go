@@ -111,7 +111,7 @@ func (c *Cluster) Lead(ctx context.Context, me Holder, seen func(Holder)) (*Stor
 				seen(Holder{})
 				if revision, err = c.writeLease(attempt, me, revision); err == nil {
 					cancel()
-					return c.hold(ctx, me, revision, began)
+					return c.hold(ctx, me, revision, began), nil
 				}
 			} else {
 				seen(row.Holder)
@@ -143,8 +143,8 @@ type lease struct {
 }
 
 // hold makes the store of a lease that has just been taken. The lease's revision is its term, so terms only rise.
-func (c *Cluster) hold(ctx context.Context, me Holder, revision uint64, taken time.Time) (s *Store, err error) {
-	s = newStore()
+func (c *Cluster) hold(ctx context.Context, me Holder, revision uint64, taken time.Time) *Store {
+	s := newStore()
 	s.client, s.term, s.room = c.client, revision, c.room
 	s.lease = &lease{cluster: c, holder: me, taken: taken, revision: revision, turn: make(chan struct{}, 1)}
 	var renewing sync.WaitGroup
@@ -162,10 +162,11 @@ func (c *Cluster) hold(ctx context.Context, me Holder, revision uint64, taken ti
 		defer cancel()
 		_ = s.lease.write(ctx, Holder{}, 0) // or else it runs out
 	}
+	var err error
 	if s.spill, err = openSpill(ctx, s); err != nil {
 		s.fail(err) // the caller finds out at its first use, as for any later failure
 	}
-	return s, nil
+	return s
 }
 
 func (s *Store) keepLease() {

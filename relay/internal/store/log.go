@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -139,3 +141,7 @@ func (l *Log) Trim(_ context.Context, seq uint64) error {
 	}
 	return nil
 }
+
+// NewEpochName names the stretch of a log that begins now. A restore makes a log give
+// out numbers again, and the epoch's name tells them from the first ones.
+func NewEpochName() string { return strings.ToLower(rand.Text()[:8]) }

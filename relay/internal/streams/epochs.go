@@ -2,10 +2,8 @@ package streams
 
 import (
 	"context"
-	"crypto/rand"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -23,7 +21,7 @@ type Epoch struct {
 }
 
 func newEpoch(after uint64) Epoch {
-	return Epoch{strings.ToLower(rand.Text()[:8]), after, math.MaxInt64}
+	return Epoch{store.NewEpochName(), after, math.MaxInt64}
 }
 
 // Epochs are those of one stream, in order. They do not change while the relay runs.
