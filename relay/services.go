@@ -78,7 +78,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 		return err
 	}
 	r.onClose(r.registry.Close)
-	r.hub = hub.New(r.registry, r.events, r.config.Log)
+	r.hub = hub.New(r.registry, hub.StoredRecords{}, r.events, r.config.Log)
 	r.onClose(r.hub.Stop)
 	r.runs, err = runs.Open(ctx, runs.Config{
 		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events,

@@ -142,7 +142,7 @@ func (h *Hub) supersede(old *Link, sameStore bool) error {
 
 func (h *Hub) flagClone(bot *registry.Bot) error {
 	news := false
-	err := bot.Change(func(s *registry.State) bool {
+	err := h.records.Change(bot, func(s *registry.State) bool {
 		news, s.Clone = !s.Clone, true
 		return news
 	})
@@ -161,7 +161,7 @@ func (h *Hub) flagClone(bot *registry.Bot) error {
 func (h *Hub) record(l *Link, hello *wire.Hello) error {
 	session := fleet.Clip(hello.Lineage[len(hello.Lineage)-1], 64)
 	newEpoch, moved := false, false
-	err := l.Bot.Change(func(s *registry.State) bool {
+	err := h.records.Change(l.Bot, func(s *registry.State) bool {
 		write := s.Session != session
 		moved = !s.Linked || s.Transport != string(l.Transport)
 		if !continues(l.Bot, hello) {
@@ -178,7 +178,7 @@ func (h *Hub) record(l *Link, hello *wire.Hello) error {
 		return write
 	})
 	if err == nil && moved {
-		l.Bot.SavePresence()
+		h.records.SavePresence(l.Bot)
 	}
 	if err == nil && newEpoch {
 		h.events.Note(fleet.Event{Type: fleet.EventBotEpoch, Bot: l.Bot.Name, Detail: "its store does not continue the last one: it was reverted, copied or lost"})

@@ -16,7 +16,6 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
-	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
@@ -29,13 +28,36 @@ type Listener interface {
 	Frame(*Link, wire.Frame)
 }
 
+// Events takes note of bots coming and going. It is *events.Logs outside tests.
+type Events interface{ Note(fleet.Event) }
+
+// Records stores what the hub learns of bots. It is StoredRecords outside tests.
+type Records interface {
+	// Change edits a copy of the bot's state, and stores the record if edit returns true.
+	Change(bot *registry.Bot, edit func(*registry.State) (write bool)) error
+	// SavePresence returns once the store knows whether the bot is linked.
+	SavePresence(bot *registry.Bot)
+}
+
+// StoredRecords writes to the registry's store.
+type StoredRecords struct{}
+
+// Change implements Records.
+func (StoredRecords) Change(bot *registry.Bot, edit func(*registry.State) bool) error {
+	return bot.Change(edit)
+}
+
+// SavePresence implements Records.
+func (StoredRecords) SavePresence(bot *registry.Bot) { bot.SavePresence() }
+
 // Hub holds the links.
 type Hub struct {
 	// Cork is for links and sessions alike, since the frames of each cause those of the other.
 	Cork wire.Cork
 
 	registry  *registry.Registry
-	events    *events.Logs
+	records   Records
+	events    Events
 	log       *slog.Logger
 	listeners []Listener
 	stopping  context.Context
@@ -49,9 +71,9 @@ type Hub struct {
 }
 
 // New starts a hub.
-func New(r *registry.Registry, e *events.Logs, log *slog.Logger) *Hub {
+func New(r *registry.Registry, records Records, e Events, log *slog.Logger) *Hub {
 	h := &Hub{
-		registry: r, events: e, log: log,
+		registry: r, records: records, events: e, log: log,
 		links: map[*registry.Bot]*Link{}, arriving: map[*registry.Bot]bool{}, pipes: map[string]*pipe{},
 	}
 	h.stopping, h.stop = context.WithCancel(context.Background())
@@ -178,12 +200,12 @@ func (h *Hub) read(l *Link, reader *wire.Reader) error {
 			l.Bot.Measured(f.Load)
 			l.Send(&wire.Pong{Nonce: f.Nonce})
 			if l.unsaved {
-				err = l.report(nil)
+				err = l.report(h.records, nil)
 			}
 		case *wire.Pong:
 			l.confirmed(f.Nonce)
 		case *wire.Report:
-			err = l.report(f)
+			err = l.report(h.records, f)
 		default:
 			h.deliver(l, frame)
 		}

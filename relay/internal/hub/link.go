@@ -97,12 +97,12 @@ func (l *Link) end() string {
 
 // report takes in what the bot now says of itself, if anything. It is stored at
 // most once a second, and otherwise with the next heartbeat.
-func (l *Link) report(report *wire.Report) error {
+func (l *Link) report(records Records, report *wire.Report) error {
 	write := time.Since(l.saved) > time.Second
 	if l.unsaved = !write; write {
 		l.saved = time.Now()
 	}
-	return l.Bot.Change(func(s *registry.State) bool {
+	return records.Change(l.Bot, func(s *registry.State) bool {
 		if report != nil {
 			s.Report, s.Catalog = bounded(*report), nil
 		}
