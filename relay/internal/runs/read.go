@@ -134,7 +134,7 @@ func (shot *snapshot) inLogOrder() []int {
 
 // resultReader reads one run's results back from the log. It holds one entry at a time.
 type resultReader struct {
-	log     *store.Log
+	log     entryLog
 	id      fleet.RunID
 	seq     uint64
 	results map[int]*wire.Result

@@ -38,10 +38,16 @@ func (s *Service) doubt(at time.Time) {
 // Restored gives the status unknown to all that could change something and was pending in a store
 // that has been restored, and returns those runs. It needs Store, Registry and Events.
 func Restored(ctx context.Context, config Config) (held []string, err error) {
-	s := &Service{Config: config, runs: map[fleet.RunID]*run{}}
-	if s.log, err = s.Store.Log(ctx, "runs", store.Retention{}); err != nil {
+	log, err := config.Store.Log(ctx, "runs", store.Retention{})
+	if err != nil {
 		return nil, err
-	} else if err := s.replay(ctx); err != nil {
+	}
+	return endPendingAsUnknown(ctx, config, log)
+}
+
+func endPendingAsUnknown(ctx context.Context, config Config, log entryLog) (held []string, err error) {
+	s := &Service{Config: config, log: log, runs: map[fleet.RunID]*run{}}
+	if err := s.replay(ctx); err != nil {
 		return nil, err
 	}
 	held, data := []string{}, wire.Append(nil, &restoreEntry{})

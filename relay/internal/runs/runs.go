@@ -9,6 +9,7 @@ package runs
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"sync"
 	"time"
@@ -47,24 +48,41 @@ const (
 	runOutput, minKeep = 256 << 20, 4 << 10
 )
 
+// Events is the audit log of runs. It is *events.Logs outside tests.
+type Events interface {
+	// Audited returns the last entry of the runs log that was audited before this start.
+	Audited() uint64
+	RecordRuns(position uint64, items []events.Item)
+	Flush()
+}
+
+// entryLog holds the runs log. It is *store.Log outside tests.
+type entryLog interface {
+	Append(data []byte) (seq uint64, err error)
+	Get(ctx context.Context, seq uint64) (store.Entry, error)
+	All(ctx context.Context) iter.Seq2[store.Entry, error]
+	Trim(ctx context.Context, seq uint64) error
+}
+
 // Config is what the service needs.
 type Config struct {
 	Store    *store.Store
 	Registry *registry.Registry
 	Hub      *hub.Hub
-	Events   *events.Logs
+	Events   Events
 	Limits
 }
 
 // Service dispatches runs.
 type Service struct {
 	Config
-	gateway *gateway.Gateway
-	log     *store.Log
-	group   *commit.Group[entry]
-	scratch []byte // the log writer's
-	stop    context.CancelFunc
-	trimmer sync.WaitGroup
+	gateway     *gateway.Gateway
+	log         entryLog
+	storeFailed context.Context
+	group       *commit.Group[entry]
+	scratch     []byte // the log writer's
+	stop        context.CancelFunc
+	trimmer     sync.WaitGroup
 
 	mu      sync.Mutex
 	closed  bool
@@ -98,8 +116,16 @@ type botState struct {
 
 // Open rebuilds the runs from the log, and takes up the unfinished ones.
 func Open(ctx context.Context, config Config) (*Service, error) {
+	log, err := config.Store.Log(ctx, "runs", store.Retention{})
+	if err != nil {
+		return nil, err
+	}
+	return open(ctx, config, log, config.Store.Failed())
+}
+
+func open(ctx context.Context, config Config, log entryLog, storeFailed context.Context) (*Service, error) {
 	s := &Service{
-		Config: config, runs: map[fleet.RunID]*run{}, bots: map[*registry.Bot]*botState{},
+		Config: config, log: log, storeFailed: storeFailed, runs: map[fleet.RunID]*run{}, bots: map[*registry.Bot]*botState{},
 		vetoes: map[veto]time.Time{}, ended: fleet.Counts{},
 	}
 	s.drained = sync.NewCond(&s.mu)
@@ -111,10 +137,6 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	}
 	if s.Patience == 0 {
 		s.Patience = time.Minute
-	}
-	var err error
-	if s.log, err = s.Store.Log(ctx, "runs", store.Retention{}); err != nil {
-		return nil, err
 	}
 	if err := s.replay(ctx); err != nil {
 		return nil, err
