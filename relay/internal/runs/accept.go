@@ -176,6 +176,9 @@ func (s *Service) enlist(r *run, index int, bot *registry.Bot) {
 	if j.status == fleet.Running {
 		t.placed = true
 		r.active++
+		if r.Queue > 0 {
+			t.bot.lead = t
+		}
 	} else if j.status == fleet.Queued && r.Queue > 0 {
 		t.bot.queue = append(t.bot.queue, t)
 	}

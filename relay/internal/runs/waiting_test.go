@@ -212,6 +212,16 @@ func TestQueuedRunsStartOneAfterAnotherInTheOrderSent(t *testing.T) {
 	}
 }
 
+func TestAQueuedRunStillWaitsForTheOneBeforeItAfterARestart(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		r.running(queued(time.Hour))
+		second := r.send("a", queued(time.Hour))
+		r.restart()
+		r.link("a").got("action")
+		r.wantAfter(5*time.Second-tick, second, "queued", "running")
+	})
+}
+
 func TestAQueuedRunIsNotSpentOnAHalfOpenLink(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
 		halfOpen := r.link("a")
