@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -77,7 +78,7 @@ func (a *App) inviteCommand() *cobra.Command {
 			return err
 		}
 		return show(a, token, func() {
-			a.printToken(token.Token, "It is good once, and expires "+screen.Relative(token.Expires)+". To use it, "+grant.Name+" runs:", "edgectl login")
+			a.printToken(token.Token, "It is good once, and expires "+phrase.Relative(token.Expires)+". To use it, "+grant.Name+" runs:", "edgectl login")
 		})
 	})
 }
@@ -119,7 +120,7 @@ func (a *App) listAccess(ctx context.Context, c *client.Client, _ []string) erro
 			}
 			return []string{
 				id.Name, string(id.Role), string(id.Kind), bots, strings.Join(id.Actions, ","), strings.Join(id.Streams, ","),
-				screen.Relative(id.Created), id.By,
+				phrase.Relative(id.Created), id.By,
 			}
 		},
 		empty: "Nobody has access.",

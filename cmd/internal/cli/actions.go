@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -69,7 +70,7 @@ func (a *App) printActions(offers []fleet.BotActions) {
 	}) {
 		only := ""
 		if len(bots[o]) < len(offers)-len(silent) {
-			only = screen.Names(bots[o], 3)
+			only = phrase.Names(bots[o], 3)
 		}
 		rows = append(rows, []string{o.name, o.kind, only, o.usage, o.summary})
 	}
@@ -83,6 +84,6 @@ func (a *App) printActions(offers []fleet.BotActions) {
 		a.Screen.Notef("refused: %s", fleet.PrintableLine(refusal))
 	}
 	if len(silent) > 0 {
-		a.Screen.Notef("No actions are known of %s. A bot lists them when it links.", screen.Names(silent, 6))
+		a.Screen.Notef("No actions are known of %s. A bot lists them when it links.", phrase.Names(silent, 6))
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -118,9 +119,9 @@ func (a *App) apply(ctx context.Context, c *client.Client, request fleet.ApplyRe
 }
 
 func showChanges(out *screen.Stream, plan *fleet.Applied) {
-	marks := map[string]string{"added": "+", "changed": "~", "removed": "-"}
+	signs := map[string]string{"added": "+", "changed": "~", "removed": "-"}
 	for _, change := range plan.Changes {
-		out.Linef("%s %s %s", marks[change.Op], change.Kind, change.Name)
+		out.Linef("%s %s %s", signs[change.Op], change.Kind, change.Name)
 		for _, line := range change.Lines {
 			out.Linef("    %s", line)
 		}
@@ -131,13 +132,13 @@ func showChanges(out *screen.Stream, plan *fleet.Applied) {
 	if len(plan.Changes) == 0 {
 		out.Linef("No changes from revision %d.", plan.Base)
 	} else {
-		out.Linef("%s, for %s.", screen.Count(len(plan.Changes), "change"), screen.Count(plan.Bots, "bot"))
+		out.Linef("%s, for %s.", phrase.Count(len(plan.Changes), "change"), phrase.Count(plan.Bots, "bot"))
 	}
 }
 
 func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 	if !a.Screen.Interactive() {
-		return fleet.Problemf(http.StatusPreconditionRequired, "this would make %s", screen.Count(len(plan.Changes), "change")).
+		return fleet.Problemf(http.StatusPreconditionRequired, "this would make %s", phrase.Count(len(plan.Changes), "change")).
 			WithHint("nothing was applied; add --yes to go ahead")
 	}
 	yes, err := a.Screen.Confirm(ctx, "Apply?")
@@ -151,7 +152,7 @@ func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 // showApplied says each trouble once, with the bots that have it.
 func (a *App) showApplied(applied *fleet.Applied) {
 	if applied.Revision != applied.Base {
-		a.Screen.Out.Linef("Applied revision %d. Running: %s.", applied.Revision, screen.Count(applied.Running, "collector"))
+		a.Screen.Out.Linef("Applied revision %d. Running: %s.", applied.Revision, phrase.Count(applied.Running, "collector"))
 	}
 	type trouble struct{ name, state, why string }
 	var order []trouble
@@ -168,7 +169,7 @@ func (a *App) showApplied(applied *fleet.Applied) {
 	}
 	const most = 20
 	for _, t := range order[:min(len(order), most)] {
-		a.Screen.Out.Linef("%s", strings.TrimSuffix(t.name+": "+t.state+" on "+screen.Names(bots[t], 8)+": "+fleet.PrintableLine(t.why), ": "))
+		a.Screen.Out.Linef("%s", strings.TrimSuffix(t.name+": "+t.state+" on "+phrase.Names(bots[t], 8)+": "+fleet.PrintableLine(t.why), ": "))
 	}
 	if len(order) > most {
 		a.Screen.Out.Linef("and %d more", len(order)-most)

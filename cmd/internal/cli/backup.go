@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/disk"
@@ -49,7 +49,7 @@ func (a *App) backup(ctx context.Context, c *client.Client, args []string) (err 
 	}{File: args[0]}
 	var size tally
 	save := func(w io.Writer) (err error) {
-		defer a.Screen.Progress(func() string { return "Saving the backup: " + screen.Size(size.Load()) })()
+		defer a.Screen.Progress(func() string { return "Saving the backup: " + phrase.Size(size.Load()) })()
 		saved.Backup, err = c.Backup(ctx, io.MultiWriter(w, &size))
 		return err
 	}
@@ -67,7 +67,7 @@ func (a *App) backup(ctx context.Context, c *client.Client, args []string) (err 
 	}
 	saved.Bytes = size.Load()
 	return show(a, saved, func() {
-		a.Screen.Out.Linef("Saved %s (%s), as of %s.", saved.File, screen.Size(saved.Bytes), screen.Time(saved.Taken))
+		a.Screen.Out.Linef("Saved %s (%s), as of %s.", saved.File, phrase.Size(saved.Bytes), phrase.Time(saved.Taken))
 		a.Screen.Notef("It holds the key of the fleet's authority, so keep it secret.")
 		if saved.Lake != "" {
 			a.Screen.Notef("The lake is not in it. To keep that too, copy %s now.", saved.Lake)
@@ -115,7 +115,7 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 		serve = "--nats URL, on each machine"
 	}
 	return show(a, restored, func() {
-		a.Screen.Out.Linef("Restored the backup of %s to %s.", screen.Time(restored.Backup.Taken), where)
+		a.Screen.Out.Linef("Restored the backup of %s to %s.", phrase.Time(restored.Backup.Taken), where)
 		for _, note := range restoreNotes(restored, serve) {
 			a.Screen.Out.Linef("- %s", note)
 		}
@@ -127,7 +127,7 @@ func restoreNotes(r *fleet.Restored, serve string) []string {
 	notes := []string{fmt.Sprintf("Repeat every revocation of a bot, a person or a key since %s. Whoever joined after that must join again.",
 		r.Backup.Taken.Format(time.RFC3339))}
 	if r.Tokens > 0 {
-		notes = append(notes, fmt.Sprintf("Void: %s. `edgectl enroll` and `edgectl access invite` make new ones.", screen.Count(r.Tokens, "token")))
+		notes = append(notes, fmt.Sprintf("Void: %s. `edgectl enroll` and `edgectl access invite` make new ones.", phrase.Count(r.Tokens, "token")))
 	}
 	for _, held := range []struct {
 		noun, next string
@@ -138,7 +138,7 @@ func restoreNotes(r *fleet.Restored, serve string) []string {
 		{"rollout", "It is paused: go on with `edgectl rollouts resume ID`, or abort it.", r.Rollouts},
 	} {
 		if len(held.ids) > 0 {
-			notes = append(notes, fmt.Sprintf("Held: %s (%s). %s", screen.Count(len(held.ids), held.noun), screen.Names(held.ids, 10), held.next))
+			notes = append(notes, fmt.Sprintf("Held: %s (%s). %s", phrase.Count(len(held.ids), held.noun), phrase.Names(held.ids, 10), held.next))
 		}
 	}
 	if r.Backup.Lake != "" {

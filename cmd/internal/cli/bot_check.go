@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edgectl/edgectl/botkit"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/internal/transport"
 )
@@ -31,7 +32,7 @@ func (a *App) botStatus(dir string) error {
 	err = show(a, s, func() {
 		var since, pid string
 		if !s.Since.IsZero() {
-			since = screen.Time(s.Since) + " (" + screen.Relative(s.Since) + ")"
+			since = phrase.Time(s.Since) + " (" + phrase.Relative(s.Since) + ")"
 		}
 		if s.PID != 0 {
 			pid = strconv.Itoa(s.PID)

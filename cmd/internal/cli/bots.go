@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -73,7 +74,7 @@ func lastSeen(b *fleet.Bot) string {
 	case b.LastSeen == nil:
 		return "never"
 	}
-	return screen.Relative(*b.LastSeen)
+	return phrase.Relative(*b.LastSeen)
 }
 
 func (a *App) showBot(ctx context.Context, c *client.Client, args []string) error {
@@ -89,7 +90,7 @@ func (a *App) showBot(ctx context.Context, c *client.Client, args []string) erro
 		fields := []screen.Field{
 			{Name: "Name", Value: b.Name}, {Name: "Status", Value: string(b.Status)}, {Name: "Labels", Value: b.Labels.String()},
 			{Name: "Version", Value: b.Version}, {Name: "Transport", Value: transport}, {Name: "Last seen", Value: lastSeen(b)},
-			{Name: "Enrolled", Value: screen.Time(b.Enrolled)}, {Name: "Key", Value: b.Key},
+			{Name: "Enrolled", Value: phrase.Time(b.Enrolled)}, {Name: "Key", Value: b.Key},
 		}
 		for _, key := range slices.Sorted(maps.Keys(b.Facts)) {
 			fields = append(fields, screen.Field{Name: "facts." + key, Value: b.Facts[key]})

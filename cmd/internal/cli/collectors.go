@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -47,7 +48,7 @@ func (a *App) listCollectors(ctx context.Context, c *client.Client, args []strin
 		row: func(c *fleet.Collector) []string {
 			last := "-"
 			if c.Last != nil {
-				last = screen.Relative(*c.Last)
+				last = phrase.Relative(*c.Last)
 			}
 			return []string{
 				machine(c), c.Name, c.Stream, string(c.State), cmp.Or(unlessZero(int64(c.Revision)), "-"), last, strconv.FormatInt(c.Records, 10),

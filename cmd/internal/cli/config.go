@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -76,7 +77,7 @@ func (a *App) showConfig(ctx context.Context, c *client.Client, args []string) e
 			a.Screen.Notef(noFleetFile)
 			return
 		}
-		a.Screen.Out.Linef("# revision %d, applied by %s at %s", config.Revision.Revision, config.By, screen.Time(config.Time))
+		a.Screen.Out.Linef("# revision %d, applied by %s at %s", config.Revision.Revision, config.By, phrase.Time(config.Time))
 		for line := range strings.Lines(config.Text) {
 			a.Screen.Out.Linef("%s", strings.TrimSuffix(line, "\n"))
 		}
@@ -91,7 +92,7 @@ func (a *App) listRevisions(ctx context.Context, c *client.Client, _ []string) e
 	return listing[fleet.Revision]{
 		columns: []screen.Column{{Title: "REVISION"}, {Title: "TIME"}, {Title: "BY"}, {Title: "CHANGES", Flexible: true, Wrap: true}},
 		row: func(r *fleet.Revision) []string {
-			return []string{strconv.Itoa(r.Revision), screen.Time(r.Time), r.By, r.Summary}
+			return []string{strconv.Itoa(r.Revision), phrase.Time(r.Time), r.By, r.Summary}
 		},
 		empty: noFleetFile,
 	}.show(a, revisions)

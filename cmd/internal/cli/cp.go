@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -103,9 +104,9 @@ func (a *App) cp(ctx context.Context, c *client.Client, from, to side, yes bool)
 
 func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
 	done, total, bots := p.Done.Load(), p.Total.Load(), p.Bots.Load()
-	parts := []string{fmt.Sprintf("%s of %s", screen.Size(done), screen.Size(total)), screen.Size(int64(float64(done)/elapsed.Seconds())) + "/s"}
+	parts := []string{fmt.Sprintf("%s of %s", phrase.Size(done), phrase.Size(total)), phrase.Size(int64(float64(done)/elapsed.Seconds())) + "/s"}
 	if files := p.Files.Load(); files > p.Ended.Load() {
-		parts[0] = screen.Count(int(files), "file") + ", " + screen.Size(done)
+		parts[0] = phrase.Count(int(files), "file") + ", " + phrase.Size(done)
 	} else if bots == 1 && total > 0 {
 		parts[0] += fmt.Sprintf(" (%d%%)", done*100/total)
 	}
@@ -113,7 +114,7 @@ func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
 		parts = append(parts, fmt.Sprintf("%d of %d bots done", p.Ended.Load(), bots))
 	}
 	if waiting := p.Waiting.Load(); waiting > 0 {
-		parts = append(parts, "waiting to resume on "+screen.Count(int(waiting), "bot"))
+		parts = append(parts, "waiting to resume on "+phrase.Count(int(waiting), "bot"))
 	}
 	return strings.Join(parts, ", ")
 }
@@ -135,9 +136,9 @@ func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took 
 		}
 	}
 	summary := func(r *fleet.Copied) string {
-		text := screen.Count(r.Files, "file") + ", " + screen.Size(r.Bytes)
+		text := phrase.Count(r.Files, "file") + ", " + phrase.Size(r.Bytes)
 		if r.Resumed > 0 {
-			text += " (" + screen.Size(r.Resumed) + " resumed)"
+			text += " (" + phrase.Size(r.Resumed) + " resumed)"
 		}
 		if toBots && len(results) == 1 {
 			return text + ", to " + r.Bot + ":" + r.Path

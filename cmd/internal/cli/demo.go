@@ -11,7 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/cmd/internal/demo"
-	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/tui"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/supervision"
@@ -46,7 +46,7 @@ All of it lives in a temporary folder, which is removed at the end. Your setting
 }
 
 func (a *App) demo(ctx context.Context, bots int, start func(context.Context, int, string) (*demo.Fleet, error), show func(context.Context, *demo.Fleet) error) (err error) {
-	a.Screen.Notef("Starting a relay and %s on this machine…", screen.Count(bots, "bot"))
+	a.Screen.Notef("Starting a relay and %s on this machine…", phrase.Count(bots, "bot"))
 	f, err := start(ctx, bots, a.Version)
 	if err != nil {
 		return err

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -47,8 +47,8 @@ func (a *App) enroll(ctx context.Context, c *client.Client, request fleet.TokenR
 	}
 	defer a.noteKey(key)
 	return show(a, token, func() {
-		a.printToken(token.Token, "It is good for "+screen.Count(token.Uses, "machine")+", and expires "+
-			screen.Relative(token.Expires)+". On the machine, run:", "edgectl bot run")
+		a.printToken(token.Token, "It is good for "+phrase.Count(token.Uses, "machine")+", and expires "+
+			phrase.Relative(token.Expires)+". On the machine, run:", "edgectl bot run")
 		a.Screen.Notef("For a service that starts at boot and takes upgrades, use `sudo edgectl bot install` in place of `edgectl bot run`.")
 	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -126,7 +127,7 @@ func (a *App) listEntities(ctx context.Context, c *client.Client, q fleet.Entity
 	err = listing[fleet.Entity]{
 		columns: []screen.Column{{Title: "URI"}, {Title: "TIME"}, {Title: "ACTIVE", Optional: true}, {Title: "LATEST", Flexible: true}}, empty: empty,
 		row: func(e *fleet.Entity) []string {
-			return []string{e.URI, screen.Relative(e.Time), strings.Join(e.Active(), ","), e.Summary()}
+			return []string{e.URI, phrase.Relative(e.Time), strings.Join(e.Active(), ","), e.Summary()}
 		},
 	}.show(a, all)
 	if q.After != "" {
@@ -143,9 +144,9 @@ func (a *App) noteEntityTroubles(kinds []fleet.EntityKind) {
 		case k.Error != "":
 			a.Screen.Notef("%s: %s", k.Kind, k.Error)
 		case k.Rebuilding:
-			a.Screen.Notef("%s is being built, with %s to go.", k.Kind, screen.Count(int(k.Backlog), "record"))
+			a.Screen.Notef("%s is being built, with %s to go.", k.Kind, phrase.Count(int(k.Backlog), "record"))
 		case k.Dead > 0:
-			a.Screen.Notef("%s could not take %s. The last: %s. To see them: edgectl streams read %s --dead", k.Kind, screen.Count(int(k.Dead), "record"), k.LastError, k.From[0])
+			a.Screen.Notef("%s could not take %s. The last: %s. To see them: edgectl streams read %s --dead", k.Kind, phrase.Count(int(k.Dead), "record"), k.LastError, k.From[0])
 		case k.LastError != "":
 			a.Screen.Notef("%s: %s", k.Kind, k.LastError)
 		}
@@ -186,7 +187,7 @@ func (a *App) getEntity(ctx context.Context, c *client.Client, args []string) er
 		return err
 	}
 	return show(a, e, func() {
-		fields := []screen.Field{{Name: "uri", Value: e.URI}, {Name: "time", Value: screen.Time(e.Time) + " (" + screen.Relative(e.Time) + ")"}}
+		fields := []screen.Field{{Name: "uri", Value: e.URI}, {Name: "time", Value: phrase.Time(e.Time) + " (" + phrase.Relative(e.Time) + ")"}}
 		for _, line := range e.Describe() {
 			fields = append(fields, screen.Field{Name: line[0], Value: line[1]})
 		}

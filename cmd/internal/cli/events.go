@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -57,7 +58,7 @@ func eventRow(e *fleet.Event) []string {
 		detail = append(detail, "(run "+e.Run+")")
 	}
 	detail = slices.DeleteFunc(detail, func(part string) bool { return part == "" })
-	return []string{screen.Time(e.Time), e.Type, e.By, screen.Names(e.Subjects(), 3), strings.Join(detail, " ")}
+	return []string{phrase.Time(e.Time), e.Type, e.By, phrase.Names(e.Subjects(), 3), strings.Join(detail, " ")}
 }
 
 func (a *App) listEvents(ctx context.Context, list func(context.Context, fleet.Filter) ([]fleet.Event, error), filter fleet.Filter) error {

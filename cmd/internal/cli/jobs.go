@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -86,10 +87,10 @@ func (a *App) listJobs(ctx context.Context, c *client.Client, _ []string) error 
 		row: func(j *fleet.Job) []string {
 			var schedule, next, last, status string
 			if j.Next != nil {
-				schedule, next = j.Schedule+" "+cmp.Or(j.Timezone, "UTC"), screen.Relative(*j.Next)
+				schedule, next = j.Schedule+" "+cmp.Or(j.Timezone, "UTC"), phrase.Relative(*j.Next)
 			}
 			if j.Last != nil {
-				last, status = screen.Relative(j.Last.Started), string(j.Last.Status)
+				last, status = phrase.Relative(j.Last.Started), string(j.Last.Status)
 			}
 			return []string{j.Name, strings.Join(j.Steps, ", "), schedule, next, last, status}
 		},
@@ -109,7 +110,7 @@ func (a *App) jobHistory(ctx context.Context, c *client.Client, args []string) e
 			for _, step := range r.Steps {
 				rows += step.Rows
 			}
-			return []string{r.ID.String(), screen.Time(r.Started), r.By, string(r.Status), strconv.FormatInt(rows, 10)}
+			return []string{r.ID.String(), phrase.Time(r.Started), r.By, string(r.Status), strconv.FormatInt(rows, 10)}
 		},
 		empty: "It has not run yet. To start it: edgectl jobs run " + args[0],
 	}.show(a, runs)
@@ -163,7 +164,7 @@ func (a *App) cancelJob(ctx context.Context, c *client.Client, id string) error 
 func (a *App) showJobRun(run *fleet.JobRun, schemas bool) error {
 	return show(a, run, func() {
 		out := a.Screen.Out
-		out.Linef("%s %s, as %s, started %s by %s", run.Job, run.Status, run.ID, screen.Time(run.Started), run.By)
+		out.Linef("%s %s, as %s, started %s by %s", run.Job, run.Status, run.ID, phrase.Time(run.Started), run.By)
 		var rows [][]string
 		for _, s := range run.Steps {
 			var read, written, attempts, took string

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -50,7 +51,7 @@ func (a *App) knowledgeCommand() *cobra.Command {
 			return err
 		}
 		return show(a, k, func() {
-			a.Screen.Out.Linef("%s is back at version %d, for %s.", name, k.Version, screen.Count(k.Targeted, "bot"))
+			a.Screen.Out.Linef("%s is back at version %d, for %s.", name, k.Version, phrase.Count(k.Targeted, "bot"))
 		})
 	})
 	rollback.Flags().Var(value(&version, between(1, math.MaxInt32)), "to", "go to the kept version `N`")
@@ -75,7 +76,7 @@ the relay trains. A rule on a bot uses either, and acts with no relay:
 			if err != nil {
 				return err
 			}
-			return show(a, k, func() { a.Screen.Out.Linef("Removed %s of %s.", screen.Count(len(k.Versions), "version"), name) })
+			return show(a, k, func() { a.Screen.Out.Linef("Removed %s of %s.", phrase.Count(len(k.Versions), "version"), name) })
 		}),
 		&cobra.Command{
 			Use: "rules [TARGET]", Short: "Say how each rule is getting on, on each bot", Example: "  edgectl knowledge rules role=ward",
@@ -98,13 +99,13 @@ func (a *App) listKnowledge(ctx context.Context, c *client.Client, _ []string) e
 			if k.Version == 0 {
 				return []string{k.Name, k.Kind, "none", "", "", fmt.Sprintf("0/%d", k.Targeted)}
 			}
-			return []string{k.Name, k.Kind, strconv.Itoa(k.Version), screen.Size(k.Size), screen.Relative(k.Time), fmt.Sprintf("%d/%d", k.Current, k.Targeted)}
+			return []string{k.Name, k.Kind, strconv.Itoa(k.Version), phrase.Size(k.Size), phrase.Relative(k.Time), fmt.Sprintf("%d/%d", k.Current, k.Targeted)}
 		},
 		empty: "No knowledge. To make some: edgectl knowledge put NAME -f FILE",
 	}.show(a, all)
 	for _, k := range all {
 		if t := k.LastTraining; t != nil && t.Withheld != "" && !a.json() {
-			a.Screen.Notef("%s was trained %s and not pushed, since %s.", k.Name, screen.Relative(t.Time), t.Withheld)
+			a.Screen.Notef("%s was trained %s and not pushed, since %s.", k.Name, phrase.Relative(t.Time), t.Withheld)
 		}
 	}
 	return err
@@ -130,7 +131,7 @@ func (a *App) putKnowledge(ctx context.Context, c *client.Client, name, file, bo
 		return err
 	}
 	return show(a, k, func() {
-		a.Screen.Out.Linef("%s is at version %d (%s, %s), for %s.", name, k.Version, k.Kind, screen.Size(k.Size), screen.Count(k.Targeted, "bot"))
+		a.Screen.Out.Linef("%s is at version %d (%s, %s), for %s.", name, k.Version, k.Kind, phrase.Size(k.Size), phrase.Count(k.Targeted, "bot"))
 		if k.Kind == "file" && strings.HasSuffix(strings.ToLower(file), ".json") {
 			a.Screen.Notef("%s is not valid JSON, so no rule can use it.", file)
 		}
@@ -163,7 +164,7 @@ func (a *App) watchKnowledge(ctx context.Context, c *client.Client, name string)
 		if err == nil && a.json() {
 			err = a.Screen.Out.JSONLine(k)
 		} else if err == nil {
-			a.Screen.Out.Linef("%s  version %d by %s  %s", screen.Time(k.Time), k.Version, k.By, cmp.Or(fleet.Clip(string(k.Value), 200), screen.Size(k.Size)))
+			a.Screen.Out.Linef("%s  version %d by %s  %s", phrase.Time(k.Time), k.Version, k.By, cmp.Or(fleet.Clip(string(k.Value), 200), phrase.Size(k.Size)))
 			err = a.Screen.Out.Failure()
 		}
 		if err != nil {
@@ -189,13 +190,13 @@ func (a *App) showKnowledge(ctx context.Context, c *client.Client, name string) 
 	}{k, holders}, func() {
 		out, withheld := a.Screen.Out, ""
 		if t := k.LastTraining; t != nil && t.Withheld != "" {
-			withheld = screen.Relative(t.Time) + ", since " + t.Withheld
+			withheld = phrase.Relative(t.Time) + ", since " + t.Withheld
 		}
 		out.Fields(screen.Field{Name: "name", Value: k.Name}, screen.Field{Name: "kind", Value: k.Kind}, screen.Field{Name: "version", Value: cmp.Or(unlessZero(uint64(k.Version)), "none")},
 			screen.Field{Name: "bots", Value: k.Bots}, screen.Field{Name: "withheld", Value: withheld})
 		var rows [][]string
 		for _, v := range k.Versions {
-			rows = append(rows, []string{strconv.Itoa(v.Version), screen.Time(v.Time), v.By, screen.Size(v.Size), describeTraining(v.Training)})
+			rows = append(rows, []string{strconv.Itoa(v.Version), phrase.Time(v.Time), v.By, phrase.Size(v.Size), describeTraining(v.Training)})
 		}
 		if len(rows) > 0 {
 			out.Linef("")
@@ -213,7 +214,7 @@ func (a *App) showKnowledge(ctx context.Context, c *client.Client, name string) 
 		}
 		rows = nil
 		for _, h := range standings {
-			rows = append(rows, []string{screen.Names(names[h], 10), cmp.Or(unlessZero(uint64(h.Version)), "-"), h.State, h.Error})
+			rows = append(rows, []string{phrase.Names(names[h], 10), cmp.Or(unlessZero(uint64(h.Version)), "-"), h.State, h.Error})
 		}
 		if len(rows) > 0 {
 			out.Linef("")

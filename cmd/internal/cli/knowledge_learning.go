@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -19,9 +20,9 @@ func describeTraining(t *fleet.Training) string {
 	if t == nil || t.Rows == 0 {
 		return ""
 	}
-	text := fmt.Sprintf("%s rows from %s to %s", humanize.Comma(t.Rows), screen.Time(t.From), screen.Time(t.Until))
+	text := fmt.Sprintf("%s rows from %s to %s", humanize.Comma(t.Rows), phrase.Time(t.From), phrase.Time(t.Until))
 	if t.Keys > 0 {
-		text += ", " + screen.Count(t.Keys, "key")
+		text += ", " + phrase.Count(t.Keys, "key")
 	}
 	if t.Skipped > 0 {
 		text += fmt.Sprintf(", %s skipped", humanize.Comma(t.Skipped))
@@ -67,7 +68,7 @@ func (a *App) listRules(ctx context.Context, c *client.Client, args []string) er
 		row: func(r *fleet.Rule) []string {
 			last := ""
 			if r.Last != nil {
-				last = screen.Relative(*r.Last)
+				last = phrase.Relative(*r.Last)
 			}
 			return []string{
 				r.Bot, r.Name, r.State, strconv.FormatUint(r.Records, 10), unlessZero(r.Failed), fmt.Sprintf("%d/%d", r.Active, r.Keys),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -76,7 +77,7 @@ func (a *App) showLake(streams []fleet.LakeStream, err error) error {
 			if s.Oldest != nil {
 				since = s.Oldest.Format(time.DateOnly)
 			}
-			return []string{s.Stream, strconv.FormatInt(s.Rows, 10), strconv.Itoa(s.Files), screen.Size(s.Bytes), since, unlessZero(s.Pending), s.Retain, s.Location}
+			return []string{s.Stream, strconv.FormatInt(s.Rows, 10), strconv.Itoa(s.Files), phrase.Size(s.Bytes), since, unlessZero(s.Pending), s.Retain, s.Location}
 		},
 		empty: "No streams. To make one: edgectl streams publish STREAM -f FILE",
 	}.show(a, streams)

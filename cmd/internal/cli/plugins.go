@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -75,7 +76,7 @@ for each platform, and NAME.yaml, which describes its arguments.`,
 			}
 		}
 		var names []string
-		stop := a.Screen.Progress(func() string { return "uploading " + screen.Count(len(args)-1, "file") + "…" })
+		stop := a.Screen.Progress(func() string { return "uploading " + phrase.Count(len(args)-1, "file") + "…" })
 		change.Target = args[0]
 		change.Push, names, err = c.SignPlugins(ctx, *key, args[1:]...)
 		if stop(); err != nil {

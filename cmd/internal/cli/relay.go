@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -194,7 +195,7 @@ func (a *App) relayStatusCommand() *cobra.Command {
 					if r.Lead {
 						role = "lead"
 					}
-					return []string{r.Name, string(status), role, strconv.Itoa(r.Links), r.Version, screen.Relative(r.Started), strings.Join(slices.Concat(r.Addresses, r.Tunnels), ", ")}
+					return []string{r.Name, string(status), role, strconv.Itoa(r.Links), r.Version, phrase.Relative(r.Started), strings.Join(slices.Concat(r.Addresses, r.Tunnels), ", ")}
 				},
 			}.show(a, relays)
 		}),

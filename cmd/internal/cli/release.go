@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -64,7 +65,7 @@ platform it is for. Publish all of a version's platforms together: a published v
 	completeFlag(cmd, "min-version", a.completeVersions)
 	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, files []string) error {
 		p.Files, p.Key = files, *key
-		stop := a.Screen.Progress(func() string { return "uploading " + screen.Count(len(files), "file") + "…" })
+		stop := a.Screen.Progress(func() string { return "uploading " + phrase.Count(len(files), "file") + "…" })
 		r, err := c.PublishRelease(ctx, p)
 		if stop(); err != nil {
 			return err
@@ -95,7 +96,7 @@ func (a *App) listReleases(ctx context.Context, c *client.Client) error {
 			{Title: "VERSION"}, {Title: "PUBLISHED"}, {Title: "BY"}, {Title: "LOWEST"}, {Title: "BOTS"}, {Title: "PLATFORMS", Flexible: true, Wrap: true},
 		},
 		row: func(r *fleet.Release) []string {
-			return []string{r.Version, screen.Relative(r.Published), r.By, r.MinVersion, strconv.Itoa(r.Bots), strings.Join(platformsOf(r), " ")}
+			return []string{r.Version, phrase.Relative(r.Published), r.By, r.MinVersion, strconv.Itoa(r.Bots), strings.Join(platformsOf(r), " ")}
 		},
 		empty: "No releases. `edgectl release publish FILE` adds one.",
 	}.show(a, releases)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -67,7 +68,7 @@ func (a *App) listRollouts(ctx context.Context, c *client.Client) error {
 			{Title: "STATE", Status: true}, {Title: "WAVE"}, {Title: "BOTS", Flexible: true},
 		},
 		row: func(r *fleet.Rollout) []string {
-			return []string{r.ID, screen.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), r.Version, string(r.State), waveOf(r), r.Counts.String()}
+			return []string{r.ID, phrase.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), r.Version, string(r.State), waveOf(r), r.Counts.String()}
 		},
 		empty: "No rollouts. `edgectl upgrade` starts one.",
 	}.show(a, rollouts)
@@ -81,9 +82,9 @@ func (a *App) showRollout(ctx context.Context, c *client.Client, id string) erro
 	return show(a, r, func() {
 		a.Screen.Out.Fields([]screen.Field{
 			{Name: "Rollout", Value: r.ID}, {Name: "Version", Value: r.Version}, {Name: "Target", Value: r.Target},
-			{Name: "Started", Value: screen.Time(r.Created) + " by " + r.By}, {Name: "Wave", Value: waveOf(r) + soakOf(r)},
+			{Name: "Started", Value: phrase.Time(r.Created) + " by " + r.By}, {Name: "Wave", Value: waveOf(r) + soakOf(r)},
 			{Name: "Probation", Value: r.Probation}, {Name: "Soak", Value: r.Soak}, {Name: "Check", Value: r.Check},
-			{Name: "May fail", Value: screen.Count(r.MaxFailures, "bot")},
+			{Name: "May fail", Value: phrase.Count(r.MaxFailures, "bot")},
 		}...)
 		a.Screen.Out.Linef("")
 		a.listUpgrades(r.Bots)
@@ -95,7 +96,7 @@ func soakOf(r *fleet.Rollout) string {
 	if r.SoakUntil.IsZero() || r.State != fleet.RolloutRunning {
 		return ""
 	}
-	return ", and the next starts " + screen.Relative(r.SoakUntil)
+	return ", and the next starts " + phrase.Relative(r.SoakUntil)
 }
 
 func (a *App) listUpgrades(bots []fleet.Upgrade) {
@@ -106,7 +107,7 @@ func (a *App) listUpgrades(bots []fleet.Upgrade) {
 	for i, b := range bots {
 		var fetched string
 		if b.Fetched > 0 {
-			fetched = screen.Size(b.Fetched)
+			fetched = phrase.Size(b.Fetched)
 		}
 		if b.Delta {
 			fetched += " delta"
@@ -133,7 +134,7 @@ func (a *App) summariseRollout(r *fleet.Rollout) {
 	case r.State == fleet.RolloutPaused, r.State == fleet.RolloutHalted && behind > 0:
 		a.Screen.Notef("To go on: edgectl rollouts resume %s\nTo end it: edgectl rollouts abort %[1]s", r.ID)
 	case r.State == fleet.RolloutDone && behind > 0:
-		a.Screen.Notef("%s will catch up when able. To prevent that: edgectl rollouts abort %s", screen.Count(behind, "bot"), r.ID)
+		a.Screen.Notef("%s will catch up when able. To prevent that: edgectl rollouts abort %s", phrase.Count(behind, "bot"), r.ID)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/report"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
@@ -68,7 +69,7 @@ func (a *App) listRuns(ctx context.Context, c *client.Client, filter fleet.Filte
 			{Title: "ACTION", Flexible: true}, {Title: "RESULTS", Flexible: true},
 		},
 		row: func(r *fleet.Run) []string {
-			return []string{r.ID.String(), screen.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), fleet.Clip(commandLine(r), 120), r.Counts.String()}
+			return []string{r.ID.String(), phrase.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), fleet.Clip(commandLine(r), 120), r.Counts.String()}
 		},
 		empty: "No runs.",
 	}.show(a, runs)
@@ -84,7 +85,7 @@ func (a *App) showRun(ctx context.Context, c *client.Client, id fleet.RunID) err
 			screen.Field{Name: "Run", Value: run.ID.String()},
 			screen.Field{Name: "Action", Value: commandLine(run)},
 			screen.Field{Name: "Target", Value: run.Target},
-			screen.Field{Name: "Sent", Value: screen.Time(run.Created) + " by " + run.By},
+			screen.Field{Name: "Sent", Value: phrase.Time(run.Created) + " by " + run.By},
 		)
 		a.Screen.Out.Linef("")
 		report.Stored(a.Screen.Out, run)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/report"
-	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -190,12 +190,12 @@ func (a *App) noteInterrupt(ctx context.Context) (stop func()) {
 
 // confirm returns nil if the user agrees that what may change the bots.
 func (a *App) confirm(ctx context.Context, what string, bots []string) error {
-	count := screen.Count(len(bots), "bot")
+	count := phrase.Count(len(bots), "bot")
 	if !a.Screen.Interactive() {
-		return fleet.Problemf(http.StatusPreconditionRequired, "%s can change %s: %s", what, count, screen.Names(bots, 8)).
+		return fleet.Problemf(http.StatusPreconditionRequired, "%s can change %s: %s", what, count, phrase.Names(bots, 8)).
 			WithHint("nothing was sent; add --yes to go ahead")
 	}
-	a.Screen.Notef("%s can change %s: %s", what, count, screen.Names(bots, 40))
+	a.Screen.Notef("%s can change %s: %s", what, count, phrase.Names(bots, 40))
 	yes, err := a.Screen.Confirm(ctx, "Go ahead?")
 	if yes {
 		return nil
@@ -211,7 +211,7 @@ func (a *App) concludeSend(o *sendOptions, live *report.Live, run *fleet.Run, er
 	if o.detach && err == nil {
 		return show(a, run, func() {
 			a.Screen.Out.Linef("%s", run.ID)
-			to := screen.Count(len(run.Results), "bot")
+			to := phrase.Count(len(run.Results), "bot")
 			if len(run.Results) == 1 {
 				to = run.Results[0].Bot
 			}
@@ -252,7 +252,7 @@ func unsettled(run *fleet.Run) int {
 func (a *App) noteCancelled(run *fleet.Run) {
 	if open := unsettled(run); open > 0 {
 		a.Screen.Notef("The cancel is not confirmed by %s, where the action may still be running (%s).\nTo see what came of it: edgectl runs show %s",
-			screen.Count(open, "bot"), run.Counts, run.ID)
+			phrase.Count(open, "bot"), run.Counts, run.ID)
 	} else {
 		a.Screen.Notef("Run %s is confirmed to be over: %s.", run.ID, run.Counts)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -43,7 +44,7 @@ func (a *App) listSinks(ctx context.Context, c *client.Client, _ []string) error
 		row: func(s *fleet.Sink) []string {
 			last, refusal := "-", ""
 			if s.Last != nil {
-				last = screen.Relative(*s.Last)
+				last = phrase.Relative(*s.Last)
 			}
 			if s.LastRefusal != "" {
 				refusal = "last dead letter: " + s.LastRefusal

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -72,7 +73,7 @@ func (a *App) listStreams(ctx context.Context, c *client.Client, _ []string) err
 func streamRow(s *fleet.Stream) []string {
 	var records, size, rate, last, backlog string
 	if s.Last != nil {
-		records, size, last = strconv.FormatUint(s.Records, 10), screen.Size(s.Bytes), screen.Relative(*s.Last)
+		records, size, last = strconv.FormatUint(s.Records, 10), phrase.Size(s.Bytes), phrase.Relative(*s.Last)
 		if rate, backlog = fmt.Sprintf("%.0f/s", s.Rate), "0"; s.Rate > 0 && s.Rate < 10 {
 			rate = fmt.Sprintf("%.1f/s", s.Rate)
 		}
@@ -89,7 +90,7 @@ func (a *App) replayDead(ctx context.Context, c *client.Client, args []string) e
 		return err
 	}
 	return show(a, result, func() {
-		a.Screen.Out.Linef("Replayed %s of %s.", screen.Count(result.Replayed, "dead letter"), result.Stream)
+		a.Screen.Out.Linef("Replayed %s of %s.", phrase.Count(result.Replayed, "dead letter"), result.Stream)
 		if result.Kept > 0 {
 			a.Screen.Notef("Kept %d that cannot be replayed. To see why: edgectl streams read %s --dead", result.Kept, result.Stream)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -29,7 +30,7 @@ func (a *App) groupsCommand() *cobra.Command {
 					return err
 				}
 				return show(a, was, func() {
-					a.Screen.Out.Linef("Deleted the group %s of %s, with %s unfinished.", was.Name, was.Stream, screen.Count(int(was.Lag), "record"))
+					a.Screen.Out.Linef("Deleted the group %s of %s, with %s unfinished.", was.Name, was.Stream, phrase.Count(int(was.Lag), "record"))
 				})
 			}),
 		},

@@ -15,7 +15,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/spf13/cobra"
 
-	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
@@ -106,14 +106,14 @@ func (a *App) publish(ctx context.Context, c *client.Client, to string, o *publi
 	}
 	if err != nil {
 		if p.result.Records > 0 {
-			a.Screen.Notef("Published the first %s, and none after.", screen.Count(p.result.Records, "record"))
+			a.Screen.Notef("Published the first %s, and none after.", phrase.Count(p.result.Records, "record"))
 		} else if problem := problemWith(err, http.StatusBadRequest); problem != nil && problem.Hint == "" {
 			problem.Hint = "nothing was published"
 		}
 		return err
 	}
 	return show(a, p.result, func() {
-		if count := screen.Count(p.result.Records, "record"); p.result.Repeat {
+		if count := phrase.Count(p.result.Records, "record"); p.result.Repeat {
 			a.Screen.Out.Linef("Already published %s to %s.", count, to)
 		} else {
 			a.Screen.Out.Linef("Published %s to %s.", count, to)

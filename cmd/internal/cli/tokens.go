@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
@@ -38,7 +39,7 @@ func (a *App) listTokens(ctx context.Context, c *client.Client, _ []string) erro
 			{Title: "USED"}, {Title: "EXPIRES"}, {Title: "BY"},
 		},
 		row: func(t *fleet.Token) []string {
-			return []string{t.ID, t.State, tokenPurpose(t), t.Labels.String(), fmt.Sprintf("%d/%d", t.Used, t.Uses), screen.Relative(t.Expires), t.By}
+			return []string{t.ID, t.State, tokenPurpose(t), t.Labels.String(), fmt.Sprintf("%d/%d", t.Used, t.Uses), phrase.Relative(t.Expires), t.By}
 		},
 		empty: "No tokens. To make one: edgectl enroll NAME",
 	}.show(a, tokens)

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/edgectl/edgectl/cmd/internal/screen"
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -68,10 +68,10 @@ func (a *App) upgrade(ctx context.Context, c *client.Client, request fleet.Rollo
 	if detach {
 		return show(a, r, func() {
 			a.Screen.Out.Linef("%s", r.ID)
-			a.Screen.Notef("Started for %s. To follow it: edgectl rollouts wait %s", screen.Count(r.Total, "bot"), r.ID)
+			a.Screen.Notef("Started for %s. To follow it: edgectl rollouts wait %s", phrase.Count(r.Total, "bot"), r.ID)
 		})
 	}
-	a.Screen.Notef("Rollout %s moves %s to %s, in %s.", r.ID, screen.Count(r.Total, "bot"), r.Version, screen.Count(r.Waves, "wave"))
+	a.Screen.Notef("Rollout %s moves %s to %s, in %s.", r.ID, phrase.Count(r.Total, "bot"), r.Version, phrase.Count(r.Waves, "wave"))
 	return a.waitRollout(ctx, c, r.ID)
 }
 

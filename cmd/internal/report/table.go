@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -124,12 +125,12 @@ func (t *table) finish(run *fleet.Run) {
 		if len(g.bots) > 1 {
 			count = fmt.Sprintf(" (%d bots)", len(g.bots))
 		}
-		fmt.Fprintf(out, "\n%s%s: %s\n", t.out.Bold(fleet.PrintableLine(screen.Names(g.bots, limit))), count,
+		fmt.Fprintf(out, "\n%s%s: %s\n", t.out.Bold(fleet.PrintableLine(phrase.Names(g.bots, limit))), count,
 			t.out.Status(fleet.PrintableLine(string(g.status))))
 		g.write(out)
 	}
 	_ = out.Flush() // the stream keeps its failure
-	t.out.Linef("\n%s: %s", screen.Count(len(run.Results), "bot"), run.Counts)
+	t.out.Linef("\n%s: %s", phrase.Count(len(run.Results), "bot"), run.Counts)
 }
 
 // write indents every line, so that no output can pass for a heading.

@@ -2,8 +2,6 @@ package screen
 
 import (
 	"encoding/json"
-	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -73,26 +71,4 @@ func TestWrappedTextFitsAndLosesNothing(t *testing.T) {
 			t.Fatalf("%q became %q", text, wrapped)
 		}
 	})
-}
-
-func TestAListOfNamesStandsForExactlyThoseBots(t *testing.T) {
-	name := rapid.Custom(func(t *rapid.T) string {
-		return fmt.Sprintf(rapid.SampledFrom([]string{"a-%d", "a-%d", "b%02d", "c%dx"}).Draw(t, "form"), rapid.IntRange(0, 14).Draw(t, "n"))
-	})
-	property.Check(t, func(t *rapid.T) {
-		names := rapid.SliceOfNDistinct(name, 1, 30, rapid.ID).Draw(t, "names")
-		var listed []string
-		for entry := range strings.SplitSeq(Names(names, len(names)), ", ") {
-			from, to, span := strings.Cut(entry, "..")
-			for listed = append(listed, from); span && from != to && len(listed) <= len(names); listed = append(listed, from) {
-				from = splitNumber(from).next()
-			}
-		}
-		if slices.Sort(listed); !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
-			t.Fatalf("%v is listed as %v", names, listed)
-		}
-	})
-	if got := Names([]string{"s10", "s8", "s9", "s11", "z", "a", "y"}, 2); got != "a, s8..s11 and 2 more" {
-		t.Errorf("got %q", got)
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -107,7 +108,7 @@ func (v *botView) draw(width, height int) (lines []line) {
 	if len(v.runs.shown) > 0 {
 		lines = append(lines, rule(bold.of("Recent runs"), width))
 		for _, run := range v.runs.shown[:min(len(v.runs.shown), max(height/6, 1))] {
-			lines = append(lines, " "+faint.of(ago(run.Created)).fit(9)+plain.of(commandOf(&run)).fit(width/3)+"  "+countsOf(run.Counts)+faint.of("  by "+run.By))
+			lines = append(lines, " "+faint.of(phrase.RoughlyRelative(run.Created)).fit(9)+plain.of(commandOf(&run)).fit(width/3)+"  "+countsOf(run.Counts)+faint.of("  by "+run.By))
 		}
 	}
 	if v.log == nil {
@@ -120,7 +121,7 @@ func (v *botView) draw(width, height int) (lines []line) {
 func machine(facts fleet.Facts) line {
 	parts := []line{plain.of(facts["hostname"]), plain.of(facts["platform"]), plain.of(facts["arch"])}
 	if cpus, err := strconv.Atoi(facts["cpus"]); err == nil {
-		parts = append(parts, plain.of(count(cpus, "CPU")))
+		parts = append(parts, plain.of(phrase.Count(cpus, "CPU")))
 	}
 	if memory, err := strconv.ParseFloat(facts["memory"], 64); err == nil {
 		parts = append(parts, plain.f("%.1f GiB", memory/(1<<30)))

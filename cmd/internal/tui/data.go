@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -130,7 +131,7 @@ func (v *dataView) title() (string, line) {
 	for i := range v.all {
 		rate += v.all[i].Rate
 	}
-	return "Data", join("  ", faint.f("%s · %s", count(len(v.all), "stream"), perSecond(rate)), filterNote(v.filter))
+	return "Data", join("  ", faint.f("%s · %s", phrase.Count(len(v.all), "stream"), perSecond(rate)), filterNote(v.filter))
 }
 
 func (v *dataView) keys() (keys []binding) {
@@ -202,7 +203,7 @@ func (s *streamRow) health() (l line) {
 		l = green.f("%d/%d", s.running, s.collectors)
 	}
 	if n := len(s.troubles) + len(s.Warnings); n > 0 {
-		l = join(" ", yellow.of(l.bare()), red.f("! %s", count(n, "problem")))
+		l = join(" ", yellow.of(l.bare()), red.f("! %s", phrase.Count(n, "problem")))
 	}
 	return l
 }
@@ -211,15 +212,15 @@ func (s *streamRow) health() (l line) {
 const maxTroubles = 10
 
 func (s *streamRow) detail(width int) []line {
-	facts := []line{plain.f("%s of %s", humanize.IBytes(uint64(s.Bytes)), humanize.IBytes(uint64(s.Quota))), plain.of("kept for " + s.Retain)}
+	facts := []line{plain.f("%s of %s", phrase.Size(s.Bytes), phrase.Size(s.Quota)), plain.of("kept for " + s.Retain)}
 	if s.Last != nil {
-		facts = append(facts, plain.of("last record "+ago(*s.Last)))
+		facts = append(facts, plain.of("last record "+phrase.RoughlyRelative(*s.Last)))
 	}
 	if s.Backlog > 0 {
 		facts = append(facts, plain.of(s.Slowest+" is furthest behind"))
 	}
 	if s.Gaps > 0 {
-		facts = append(facts, yellow.of(count(int(s.Gaps), "gap")))
+		facts = append(facts, yellow.of(phrase.Count(int(s.Gaps), "gap")))
 	}
 	lines := []line{rule(bold.of(s.Name), width), " " + join(" · ", facts...)}
 	for _, warning := range s.Warnings {
@@ -230,7 +231,7 @@ func (s *streamRow) detail(width int) []line {
 		if t.state == fleet.CollectorOffline || t.state == fleet.CollectorRunning {
 			tone = yellow
 		}
-		lines = append(lines, tone.wrap(strings.TrimSuffix(t.collector+": "+string(t.state)+" on "+someOf(t.bots, 3)+": "+t.why, ": "), width)...)
+		lines = append(lines, tone.wrap(strings.TrimSuffix(t.collector+": "+string(t.state)+" on "+phrase.Names(t.bots, 3)+": "+t.why, ": "), width)...)
 	}
 	return lines
 }
@@ -249,7 +250,7 @@ func openRecords(name, stream string, o client.ReadOptions) opener {
 			}
 			return entries, nil
 		}, func(entries []entry, err error) {
-			if p.summary = faint.of(count(len(entries), "record")); err != nil {
+			if p.summary = faint.of(phrase.Count(len(entries), "record")); err != nil {
 				u.complain(err)
 			}
 			if p.add(entries...); !o.Dead {

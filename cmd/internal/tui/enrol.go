@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -63,9 +64,9 @@ func (v *tokenView) command() string { return "sudo edgectl bot install --token 
 func (v *tokenView) title() (string, line) {
 	lasts := "expired"
 	if left := time.Until(v.token.Expires); left > 0 {
-		lasts = "expires in " + span(left)
+		lasts = "expires in " + phrase.Roughly(left)
 	}
-	return strings.TrimSpace("Enrol " + v.token.Name), faint.of("for " + count(v.token.Uses, "machine") + ", " + lasts)
+	return strings.TrimSpace("Enrol " + v.token.Name), faint.of("for " + phrase.Count(v.token.Uses, "machine") + ", " + lasts)
 }
 
 func (v *tokenView) keys() (keys []binding) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -158,6 +159,6 @@ func (v *entitiesView) draw(width, height int) []line {
 	rows := height - len(detail)
 	return append(padded(v.table.draw(len(v.page.Entities), width, rows, func(i int) []line {
 		e := &v.page.Entities[i]
-		return []line{plain.of(e.URI), faint.of(ago(e.Time)), red.of(strings.Join(e.Active(), " ")), plain.of(e.Summary())}
+		return []line{plain.of(e.URI), faint.of(phrase.RoughlyRelative(e.Time)), red.of(strings.Join(e.Active(), " ")), plain.of(e.Summary())}
 	}), rows), detail...)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -22,7 +23,7 @@ func (v *fleetView) title() (string, line) {
 	if v.u.heard.IsZero() {
 		return "Fleet", ""
 	}
-	total := plain.of(count(len(r.sorted), "bot"))
+	total := plain.of(phrase.Count(len(r.sorted), "bot"))
 	if r.filter != "" {
 		total = filterNote(r.filter) + plain.f(" %d of ", len(r.shown)) + total
 	}
@@ -173,7 +174,7 @@ func (m *member) status() line {
 func (m *member) latency() line {
 	switch {
 	case m.Status != fleet.BotOnline && m.LastSeen != nil:
-		return faint.of(ago(*m.LastSeen))
+		return faint.of(phrase.RoughlyRelative(*m.LastSeen))
 	case m.Status != fleet.BotOnline || m.LatencyMS <= 0:
 		return ""
 	case m.LatencyMS < 10:

@@ -6,8 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -58,7 +57,7 @@ func (v *rolloutView) title() (string, line) {
 		return "Rollout", ""
 	}
 	r := v.rollout
-	return "Rollout of " + r.Version, stateOf(r) + faint.f(" · %s by %s, %s", r.ID, r.By, ago(r.Created))
+	return "Rollout of " + r.Version, stateOf(r) + faint.f(" · %s by %s, %s", r.ID, r.By, phrase.RoughlyRelative(r.Created))
 }
 
 func (v *rolloutView) keys() []binding {
@@ -85,7 +84,7 @@ func (v *rolloutView) draw(width, height int) (lines []line) {
 		lines = append(lines, name.fit(12)+upgradeProgress(v.waves[wave], width/4)+"  "+upgradeCounts(v.waves[wave]))
 	}
 	if soak := time.Until(r.SoakUntil); soak > 0 {
-		lines = append(lines, accent.of(" The next wave starts in "+span(soak)+"."))
+		lines = append(lines, accent.of(" The next wave starts in "+phrase.Roughly(soak)+"."))
 	}
 	if r.Blocked {
 		lines = append(lines, yellow.of(" No bot of this wave can try the version now. It goes on when one can."))
@@ -103,7 +102,7 @@ func (v *rolloutView) draw(width, height int) (lines []line) {
 		b := &r.Bots[i]
 		note := faint.of(b.Detail)
 		if b.Detail == "" && b.Fetched > 0 {
-			note = faint.of("fetched " + humanize.IBytes(uint64(b.Fetched)))
+			note = faint.of("fetched " + phrase.Size(b.Fetched))
 		}
 		return []line{plain.of(b.Bot), plain.f("%d", b.Wave), plain.of(b.From), upgradeStyle(b.State).of(string(b.State)), note}
 	}), rows), detail)

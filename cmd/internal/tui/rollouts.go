@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -61,7 +62,7 @@ func (v *rolloutsView) draw(width, height int) []line {
 	return v.table.draw(len(v.rollouts), width, height, func(i int) []line {
 		r := &v.rollouts[i]
 		return []line{
-			faint.of(ago(r.Created)), plain.of(r.By), plain.of(r.Version), stateOf(r), plain.f("%d/%d", r.Wave, r.Waves),
+			faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(r.Version), stateOf(r), plain.f("%d/%d", r.Wave, r.Waves),
 			upgradeProgress(r.Counts, 10), upgradeCounts(r.Counts),
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -236,7 +237,7 @@ func (s selection) String() string {
 	if len(s.names) == 1 {
 		return s.names[0]
 	}
-	return count(len(s.names), "bot")
+	return phrase.Count(len(s.names), "bot")
 }
 
 // selection names the marked bots one by one, so that a job reaches no bot that the operator has not seen.

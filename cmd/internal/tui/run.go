@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -66,7 +67,7 @@ func (v *runView) title() (string, line) {
 	if v.run == nil {
 		return "Run", ""
 	}
-	return "Run " + v.run.ID.String(), faint.of("by " + v.run.By + ", " + ago(v.run.Created))
+	return "Run " + v.run.ID.String(), faint.of("by " + v.run.By + ", " + phrase.RoughlyRelative(v.run.Created))
 }
 
 func (v *runView) keys() []binding {
@@ -107,7 +108,7 @@ func (u *ui) runKeys(ctx context.Context, run *fleet.Run) (keys []binding) {
 	id, what, operator := run.ID, commandOf(run), u.is(fleet.RoleOperator)
 	if open := run.Counts[fleet.Queued] + run.Counts[fleet.Running]; open > 0 && (operator || run.By == u.me.Name) {
 		keys = append(keys, binding{"c", "cancel", "cancel this run", func() {
-			u.confirm("Cancel "+what+"?", "It is ended, or never started, on "+count(open, "bot")+".", func() {
+			u.confirm("Cancel "+what+"?", "It is ended, or never started, on "+phrase.Count(open, "bot")+".", func() {
 				act(ctx, u, func(ctx context.Context) (*fleet.Run, error) { return u.Client.Cancel(ctx, id) },
 					func(*fleet.Run) { u.say("The bots have been asked to end it.") })
 			})
@@ -115,7 +116,7 @@ func (u *ui) runKeys(ctx context.Context, run *fleet.Run) (keys []binding) {
 	}
 	if failed := failures(run.Counts) - run.Counts[fleet.Unknown]; failed > 0 && (operator || run.ReadOnly) && u.acting == 0 {
 		keys = append(keys, binding{"r", "retry", "send it again where it did not succeed", func() {
-			u.confirm("Run "+what+" again?", "It goes to the "+count(failed, "bot")+" where it did not succeed.", func() {
+			u.confirm("Run "+what+" again?", "It goes to the "+phrase.Count(failed, "bot")+" where it did not succeed.", func() {
 				act(ctx, u, func(ctx context.Context) (*fleet.Run, error) {
 					return u.Client.StartRetry(ctx, id, fleet.SendOptions{MaxChanged: failed})
 				}, func(again *fleet.Run) { u.push(openRun(again.ID)) })

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -83,9 +84,9 @@ func (v *runsView) draw(width, height int) []line {
 				bots += n
 			}
 			if bots > 1 {
-				target = count(bots, "bot")
+				target = phrase.Count(bots, "bot")
 			}
 		}
-		return []line{faint.of(ago(r.Created)), plain.of(r.By), plain.of(target), countsOf(r.Counts), plain.of(commandOf(r))}
+		return []line{faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(target), countsOf(r.Counts), plain.of(commandOf(r))}
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mattn/go-shellwords"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -141,7 +142,7 @@ func openArguments(action fleet.Action, bots selection, finish func(opener)) ope
 				send()
 			} else {
 				u.confirm("Run "+strings.TrimSpace(action.Name+" "+request.Args.Describe())+" on "+bots.String()+"?",
-					"It can change "+someOf(bots.names, 40)+".", send)
+					"It can change "+phrase.Names(bots.names, 40)+".", send)
 			}
 			return nil
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -140,7 +141,7 @@ func (v *tailView) resume() {
 		v.keep(e)
 	}
 	if v.skipped > 0 {
-		v.u.notice = notice{yellow, "The pause outlasted the scroll-back, so the oldest " + count(v.skipped, "line") + " of it cannot be shown."}
+		v.u.notice = notice{yellow, "The pause outlasted the scroll-back, so the oldest " + phrase.Count(v.skipped, "line") + " of it cannot be shown."}
 	}
 	v.paused, v.held, v.skipped = false, nil, 0
 }
@@ -157,7 +158,7 @@ func (v *tailView) scroll(by int) {
 func (v *tailView) title() (string, line) {
 	state := green.of("following")
 	if v.paused {
-		state = yellow.of("paused, " + count(len(v.held)+v.skipped, "new line"))
+		state = yellow.of("paused, " + phrase.Count(len(v.held)+v.skipped, "new line"))
 	} else if v.ended {
 		state = red.of("ended")
 	}

@@ -3,9 +3,7 @@ package tui
 import (
 	"fmt"
 	"hash/fnv"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/charmbracelet/x/ansi"
 
@@ -121,33 +119,6 @@ func awaited(err error, width int) []line {
 	}
 	return message(faint, "Asking the relay…", width)
 }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
-
-// someOf names the first few bots.
-func someOf(names []string, limit int) string {
-	if len(names) > limit {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:limit], ", "), len(names)-limit)
-	}
-	return strings.Join(names, ", ")
-}
-
-// span writes a duration in its largest unit, so that it seldom changes on the screen.
-func span(d time.Duration) string {
-	for _, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
-		if d >= unit {
-			return fleet.FormatDuration(d.Truncate(unit))
-		}
-	}
-	return "0s"
-}
-
-func ago(t time.Time) string { return span(time.Since(t)) + " ago" }
 
 // nameStyle gives a bot the same colour wherever its lines are mixed with others'.
 func nameStyle(name string) style {

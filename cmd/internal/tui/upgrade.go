@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -64,7 +65,7 @@ func (v *upgradeView) draw(width, height int) []line {
 		for i, file := range r.Files {
 			platforms[i] = file.Platform
 		}
-		return []line{plain.of(r.Version), plain.of(ago(r.Published)), plain.of(r.By), plain.f("%d", r.Bots), faint.of(strings.Join(platforms, " "))}
+		return []line{plain.of(r.Version), plain.of(phrase.RoughlyRelative(r.Published)), plain.of(r.By), plain.f("%d", r.Bots), faint.of(strings.Join(platforms, " "))}
 	})
 }
 
@@ -88,7 +89,7 @@ func openPlan(version string, bots selection, finish func(opener)) opener {
 			if request.MaxFailures, err = strconv.Atoi(cmp.Or(failures.value(), "0")); err != nil || request.MaxFailures < 0 {
 				return fleet.Invalid("%q is not a number of failures", fleet.Clip(failures.value(), 40))
 			}
-			u.confirm(f.name+"?", "It restarts "+someOf(bots.names, 40)+".", func() {
+			u.confirm(f.name+"?", "It restarts "+phrase.Names(bots.names, 40)+".", func() {
 				act(ctx, u, func(ctx context.Context) (*fleet.Rollout, error) { return u.Client.Upgrade(ctx, request) },
 					func(rollout *fleet.Rollout) { finish(openRollout(rollout.ID)) })
 			})

@@ -1,4 +1,5 @@
-package screen
+// Package phrase owns how the CLI and the TUI write counts, ages, sizes and lists of bots.
+package phrase
 
 import (
 	"cmp"
@@ -24,20 +25,38 @@ func Count(n int, noun string) string {
 // Time writes t in the local zone, as --since takes it.
 func Time(t time.Time) string { return t.Local().Format(time.DateTime) }
 
-// Relative returns "5m ago" or "in 2h".
+// Relative returns "1m30s ago" or "in 2h5m".
 func Relative(t time.Time) string {
-	d := time.Since(t)
-	text := d.Abs().Round(time.Second)
-	if text >= 10*time.Minute {
-		text = text.Round(time.Minute)
+	d := time.Since(t).Round(time.Second)
+	if d.Abs() >= 10*time.Minute {
+		d = d.Round(time.Minute)
 	}
+	return relative(d)
+}
+
+// RoughlyRelative is Relative in the largest unit alone, so that it seldom changes on a live screen.
+func RoughlyRelative(t time.Time) string { return relative(largestUnit(time.Since(t))) }
+
+// Roughly writes a duration in its largest unit alone.
+func Roughly(d time.Duration) string { return fleet.FormatDuration(largestUnit(max(d, 0))) }
+
+func relative(age time.Duration) string {
 	switch {
-	case text == 0:
+	case age == 0:
 		return "now"
-	case d < 0:
-		return "in " + fleet.FormatDuration(text)
+	case age < 0:
+		return "in " + fleet.FormatDuration(age.Abs())
 	}
-	return fleet.FormatDuration(text) + " ago"
+	return fleet.FormatDuration(age) + " ago"
+}
+
+func largestUnit(d time.Duration) time.Duration {
+	for _, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute} {
+		if d.Abs() >= unit {
+			return d.Truncate(unit)
+		}
+	}
+	return d.Truncate(time.Second)
 }
 
 // Names lists bots in a person's order, and writes four or more that count up as
