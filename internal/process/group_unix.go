@@ -24,7 +24,7 @@ type group struct {
 
 func startGroup(dir string, cmd *exec.Cmd) (*group, error) {
 	r := newRecord(dir)
-	cmd.Env = append(cmd.Env, r.mark())
+	cmd.Env = append(cmd.Env, r.groupVariable())
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		r.remove()

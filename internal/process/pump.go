@@ -19,11 +19,11 @@ const linger = 250 * time.Millisecond
 // pump sends a marker of its own after the program's exit: once that comes out,
 // so has all that the program wrote, however slow the reader or the machine.
 type pump struct {
-	inlet  *os.File
-	marker atomic.Pointer[[]byte]
-	marked chan struct{}
-	done   chan struct{}
-	failed chan<- error
+	inlet      *os.File
+	marker     atomic.Pointer[[]byte]
+	markerSeen chan struct{}
+	done       chan struct{}
+	failed     chan<- error
 
 	writing sync.Mutex
 	to      io.Writer // nil discards
@@ -34,7 +34,7 @@ func newPump(to io.Writer, failed chan<- error) (*pump, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pump{inlet: inlet, marked: make(chan struct{}), done: make(chan struct{}), failed: failed, to: to}
+	p := &pump{inlet: inlet, markerSeen: make(chan struct{}), done: make(chan struct{}), failed: failed, to: to}
 	go p.run(outlet)
 	return p, nil
 }
@@ -53,7 +53,7 @@ func (p *pump) run(outlet *os.File) {
 			if before, after, found := bytes.Cut(data, *marker); found {
 				p.deliver(before)
 				p.marker.Store(nil)
-				close(p.marked)
+				close(p.markerSeen)
 				data = after
 			} else {
 				held = min(len(data), len(*marker)-1)
@@ -89,7 +89,7 @@ func (p *pump) drain() {
 	_, _ = p.inlet.Write(marker) // it fails only if the reader has ended
 	_ = p.inlet.Close()
 	select {
-	case <-p.marked:
+	case <-p.markerSeen:
 	case <-p.done:
 	}
 	select {

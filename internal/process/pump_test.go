@@ -32,7 +32,7 @@ func TestAllThatWasWrittenBeforeTheExitArrivesHoweverLateItIsRead(t *testing.T) 
 			t.Fatal(err)
 		}
 		p.writing.Lock()
-		to.until = func() bool { return p.marker.Load() != nil || isClosed(p.marked) }
+		to.until = func() bool { return p.marker.Load() != nil || isClosed(p.markerSeen) }
 		p.writing.Unlock()
 		if _, err := p.inlet.Write(written); err != nil {
 			t.Fatal(err)

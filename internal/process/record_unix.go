@@ -44,8 +44,8 @@ func newRecord(dir string) *record {
 	return r
 }
 
-// mark is the variable by which a group is known once its leader is gone.
-func (r *record) mark() string { return "EDGECTL_GROUP=" + filepath.Base(r.path) }
+// groupVariable is the variable by which a group is known once its leader is gone.
+func (r *record) groupVariable() string { return "EDGECTL_GROUP=" + filepath.Base(r.path) }
 
 func (r *record) started(pid int) {
 	if leader, err := readProc(pid); err == nil {
@@ -56,7 +56,7 @@ func (r *record) started(pid int) {
 func (r *record) remove() { _, _ = r.file.Close(), os.Remove(r.path) }
 
 // find adds the record's session, if it still exists. A pid alone proves
-// nothing: the process must have the leader's start time, or carry the mark.
+// nothing: the process must have the leader's start time, or carry the variable.
 func (r *record) find(procs []proc, sessions map[int]bool) error {
 	data, err := os.ReadFile(r.path)
 	if err != nil {
@@ -71,7 +71,7 @@ func (r *record) find(procs []proc, sessions map[int]bool) error {
 	}
 	for _, p := range procs {
 		leads := p.pid == pid && p.start == start && boot == bootID()
-		if leads || (pid == 0 || p.session == pid) && bytes.Contains(environment(p.pid), []byte(r.mark())) {
+		if leads || (pid == 0 || p.session == pid) && bytes.Contains(environment(p.pid), []byte(r.groupVariable())) {
 			sessions[p.session] = true
 		}
 	}

@@ -17,8 +17,8 @@ const (
 	Quiesce = "quiesce"
 	// Resume undoes Quiesce.
 	Resume = "resume"
-	// BeatMark starts a line of the bot's standard output, and a Beat as JSON follows it.
-	BeatMark = "edgectl-beat "
+	// BeatPrefix starts a line of the bot's standard output, and a Beat as JSON follows it.
+	BeatPrefix = "edgectl-beat "
 	// Pulse is the time between beats when nothing changes.
 	Pulse = 3 * time.Second
 	// DescribeFlag follows `bot shell`, and has an executable print its Description and exit.

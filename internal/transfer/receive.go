@@ -54,7 +54,7 @@ func Receive[P Place[P]](p *Pipe, to Destination[P]) error {
 		case first:
 			err = errOrder
 		case item.Type == wire.ItemEnd && len(r.folders) > 0:
-			_, err = r.mark(r.folders[0], (*partial.File).Discard)
+			_, err = r.withUnfinishedNote(r.folders[0], (*partial.File).Discard)
 		case item.Type != wire.ItemEnd:
 			err = r.inner(placed)
 		}
@@ -79,9 +79,9 @@ func (r *receiver[P]) leave(depth int) {
 	r.folders = r.folders[:depth]
 }
 
-// mark gives use the file that says that folder is an unfinished copy of the source,
+// withUnfinishedNote gives use the file that says that folder is an unfinished copy of the source,
 // and reports whether it did say so. Without it, a second attempt at a new folder would go inside the first.
-func (r *receiver[P]) mark(folder P, use func(*partial.File)) (marked bool, err error) {
+func (r *receiver[P]) withUnfinishedNote(folder P, use func(*partial.File)) (noted bool, err error) {
 	place, err := folder.Child(fmt.Sprintf("unfinished-%.4x", sha256.Sum256([]byte(r.Name))))
 	if err != nil {
 		return false, err
@@ -113,9 +113,9 @@ func (r *receiver[P]) choose(item *wire.Item) (inside bool, err error) {
 	case err != nil:
 		return true, place.Mkdir(0o755)
 	case item.Type == wire.ItemFolder && !slash:
-		// A folder that may not be written to holds no mark, and the copy will say what is wrong.
-		marked, _ := r.mark(place, (*partial.File).Discard)
-		return !marked, nil
+		// A folder that may not be written to holds no such note, and the copy will say what is wrong.
+		noted, _ := r.withUnfinishedNote(place, (*partial.File).Discard)
+		return !noted, nil
 	}
 	return true, nil
 }
@@ -155,7 +155,7 @@ func (r *receiver[P]) top(placed *wire.Placed) error {
 	if err := r.put(place, placed); err != nil || placed.Type != wire.ItemFolder || *r.Inside || r.Name == "" {
 		return err
 	}
-	_, err = r.mark(place, func(f *partial.File) { _, _ = f.WriteString("A copy to this folder is unfinished.\n") })
+	_, err = r.withUnfinishedNote(place, func(f *partial.File) { _, _ = f.WriteString("A copy to this folder is unfinished.\n") })
 	return err
 }
 

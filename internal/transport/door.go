@@ -6,11 +6,11 @@ import (
 	"net"
 )
 
-// door admits TCP connections to the lobby, and closes them all when ctx ends.
+// door counts each TCP connection as unauthenticated, and closes them all when ctx ends.
 type door struct {
 	net.Listener
-	ctx   context.Context
-	lobby *lobby
+	ctx             context.Context
+	unauthenticated *unauthenticated
 }
 
 func (d door) Accept() (net.Conn, error) {
@@ -20,7 +20,7 @@ func (d door) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		hangUp := func() { _ = conn.Close() }
-		if g := d.lobby.admit(H2, conn.RemoteAddr().String(), hangUp); g != nil {
+		if g := d.unauthenticated.admit(H2, conn.RemoteAddr().String(), hangUp); g != nil {
 			return &guestConn{Conn: &gatherConn{Conn: conn}, guest: g, forget: context.AfterFunc(d.ctx, hangUp)}, nil
 		}
 		hangUp()
@@ -36,7 +36,7 @@ type guestConn struct {
 }
 
 func (c *guestConn) Read(p []byte) (int, error) {
-	if c.read > c.guest.lobby.bytes && !c.guest.trusted.Load() && !c.guest.detain() {
+	if c.read > c.guest.unauthenticated.bytes && !c.guest.trusted.Load() && !c.guest.detain() {
 		return 0, errUntrusted
 	}
 	n, err := c.Conn.Read(p)

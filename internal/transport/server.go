@@ -30,9 +30,9 @@ type ServeConfig struct {
 
 type server struct {
 	ServeConfig
-	lobby  *lobby
-	gate   *gate
-	tunnel *tunnelServer
+	unauthenticated *unauthenticated
+	gate            *gate
+	tunnel          *tunnelServer
 	// handlers is held for reading by each handler, and for good once serving has ended.
 	handlers sync.RWMutex
 }
@@ -42,10 +42,10 @@ type server struct {
 func (l *Listener) Serve(ctx context.Context, config ServeConfig) error {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
 	s := &server{
-		ServeConfig: config,
-		lobby:       newLobby(l.limits),
-		gate:        newGate(l.limits),
-		tunnel:      newTunnelServer(newLobby(l.limits)),
+		ServeConfig:     config,
+		unauthenticated: newUnauthenticated(l.limits),
+		gate:            newGate(l.limits),
+		tunnel:          newTunnelServer(newUnauthenticated(l.limits)),
 	}
 
 	if s.tunnel.home = config.Home; config.Route != nil {
@@ -65,11 +65,11 @@ func (l *Listener) Serve(ctx context.Context, config ServeConfig) error {
 	group.Go(func() error { return s.serveQUIC(serving, l.udp) })
 	group.Go(func() error { return s.serveHTTP(serving, tls.NewListener(s.tunnel, secure), s) })
 	group.Go(func() error {
-		return s.serveHTTP(carrying, tls.NewListener(door{l.tcp, carrying, s.lobby}, secure), s.tunnel.before(s))
+		return s.serveHTTP(carrying, tls.NewListener(door{l.tcp, carrying, s.unauthenticated}, secure), s.tunnel.before(s))
 	})
 	if l.plain != nil {
 		group.Go(func() error {
-			return s.serveHTTP(carrying, door{l.plain, carrying, s.lobby}, s.tunnel.before(http.NotFoundHandler()))
+			return s.serveHTTP(carrying, door{l.plain, carrying, s.unauthenticated}, s.tunnel.before(http.NotFoundHandler()))
 		})
 	}
 	err := group.Wait()
@@ -123,7 +123,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.handlers.RUnlock()
 	if g := guestOf(r); !g.trusted.Load() {
 		defer g.requests.Add(-1)
-		if n := g.requests.Add(1); n > s.lobby.requests && !g.detain() {
+		if n := g.requests.Add(1); n > s.unauthenticated.requests && !g.detain() {
 			panic(http.ErrAbortHandler)
 		}
 	}

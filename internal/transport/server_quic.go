@@ -25,10 +25,10 @@ func (s *server) serveQUIC(ctx context.Context, socket net.PacketConn) error {
 	if s.ResetKey != [32]byte{} {
 		transport.StatelessResetKey = (*quic.StatelessResetKey)(&s.ResetKey)
 	}
-	transport.VerifySourceAddress = func(net.Addr) bool { return s.lobby.crowded() }
+	transport.VerifySourceAddress = func(net.Addr) bool { return s.unauthenticated.crowded() }
 	transport.ConnContext = func(life context.Context, client *quic.ClientInfo) (context.Context, error) {
 		expelled, expel := context.WithCancel(ctx)
-		g := s.lobby.admit(H3, client.RemoteAddr.String(), expel)
+		g := s.unauthenticated.admit(H3, client.RemoteAddr.String(), expel)
 		if g == nil {
 			expel()
 			return nil, errUntrusted
@@ -83,7 +83,7 @@ func serveH3(web *http3.Server, conn *quic.Conn) {
 			return
 		}
 		// A stream costs a goroutine even if its request never comes.
-		if opened > 8*int(g.lobby.requests) && !g.trusted.Load() && !g.detain() {
+		if opened > 8*int(g.unauthenticated.requests) && !g.trusted.Load() && !g.detain() {
 			return
 		}
 		go raw.HandleRequestStream(stream)
@@ -95,7 +95,7 @@ func meter(g *guest, conn *quic.Conn) {
 	tick := time.NewTicker(250 * time.Millisecond)
 	defer tick.Stop()
 	// It takes two looks, so that Trust has a whole tick to arrive.
-	for over := false; ; over = conn.ConnectionStats().BytesReceived > uint64(g.lobby.bytes) {
+	for over := false; ; over = conn.ConnectionStats().BytesReceived > uint64(g.unauthenticated.bytes) {
 		select {
 		case <-g.left:
 			return

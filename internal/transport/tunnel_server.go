@@ -27,12 +27,12 @@ const (
 
 // tunnelServer turns tunnel requests into sessions, and is the net.Listener that yields them.
 type tunnelServer struct {
-	lobby   *lobby
-	home    string
-	handler http.Handler
-	opened  chan net.Conn
-	closed  chan struct{}
-	close   func()
+	unauthenticated *unauthenticated
+	home            string
+	handler         http.Handler
+	opened          chan net.Conn
+	closed          chan struct{}
+	close           func()
 
 	mu       sync.Mutex
 	sessions map[string]*session // nil after shutdown
@@ -49,14 +49,14 @@ type session struct {
 	release atomic.Pointer[context.CancelFunc]
 }
 
-func newTunnelServer(lobby *lobby) *tunnelServer {
+func newTunnelServer(unauthenticated *unauthenticated) *tunnelServer {
 	closed := make(chan struct{})
 	t := &tunnelServer{
-		lobby:    lobby,
-		opened:   make(chan net.Conn),
-		closed:   closed,
-		close:    sync.OnceFunc(func() { close(closed) }),
-		sessions: map[string]*session{},
+		unauthenticated: unauthenticated,
+		opened:          make(chan net.Conn),
+		closed:          closed,
+		close:           sync.OnceFunc(func() { close(closed) }),
+		sessions:        map[string]*session{},
 	}
 	t.handler = http.HandlerFunc(t.serve)
 	return t
@@ -165,7 +165,7 @@ func (t *tunnelServer) find(q tunnelQuery, remote string) *session {
 	}
 	// The query's strings would keep the whole request line alive.
 	s = &session{tunnelStream: newTunnelStream(remote), id: strings.Clone(q.session), server: t}
-	if s.guest = t.lobby.admit(Kind(strings.Clone(q.do)), remote, func() { _ = s.Close() }); s.guest == nil {
+	if s.guest = t.unauthenticated.admit(Kind(strings.Clone(q.do)), remote, func() { _ = s.Close() }); s.guest == nil {
 		t.mu.Unlock()
 		return nil
 	}
@@ -199,7 +199,7 @@ func (s *session) vouch(r *http.Request) {
 // take delivers the body of r, and returns the status to answer with.
 func (s *session) take(r *http.Request, at, size int64) int {
 	// The session meets its limit well before the connection under it does, and can then vouch for that.
-	if at+size > s.guest.lobby.bytes/2 && !s.guest.trusted.Load() && !s.guest.detain() {
+	if at+size > s.guest.unauthenticated.bytes/2 && !s.guest.trusted.Load() && !s.guest.detain() {
 		return http.StatusGone
 	}
 	s.vouch(r)

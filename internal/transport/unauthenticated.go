@@ -36,9 +36,9 @@ func defaultLimits() limits {
 
 var errUntrusted = errors.New("over the limits of a caller that has not authenticated")
 
-// lobby holds the connections that have not authenticated. There is no quota per address,
+// unauthenticated holds the connections that have not authenticated. There is no quota per address,
 // as a whole site may share one. Instead, when it is full, the most crowded address gives way.
-type lobby struct {
+type unauthenticated struct {
 	limits
 
 	mu      sync.Mutex
@@ -74,18 +74,18 @@ func (h *crowds) Pop() any {
 	return last
 }
 
-func newLobby(limits limits) *lobby {
-	return &lobby{limits: limits, sources: map[netip.Prefix]*crowd{}}
+func newUnauthenticated(limits limits) *unauthenticated {
+	return &unauthenticated{limits: limits, sources: map[netip.Prefix]*crowd{}}
 }
 
 // guest is a connection or tunnel session, from its arrival to its end.
 type guest struct {
-	lobby   *lobby
-	kind    Kind
-	source  netip.Prefix
-	arrived time.Time
-	hangUp  func()        // must not block
-	left    chan struct{} // closed when it is trusted or gone
+	unauthenticated *unauthenticated
+	kind            Kind
+	source          netip.Prefix
+	arrived         time.Time
+	hangUp          func()        // must not block
+	left            chan struct{} // closed when it is trusted or gone
 
 	trusted  atomic.Bool
 	requests atomic.Int32
@@ -93,7 +93,7 @@ type guest struct {
 	// any age, or strangers behind a reverse proxy could keep trusted sessions' connections out.
 	spare atomic.Bool
 
-	// Guarded by lobby.mu, and nil once it has left.
+	// Guarded by unauthenticated.mu, and nil once it has left.
 	place  *list.Element
 	expiry *time.Timer
 }
@@ -107,57 +107,57 @@ func sourceOf(remote string) netip.Prefix {
 }
 
 // admit returns a new guest, or nil if there is no room.
-func (l *lobby) admit(kind Kind, remote string, hangUp func()) *guest {
-	g := &guest{lobby: l, kind: kind, source: sourceOf(remote), arrived: time.Now(), hangUp: hangUp, left: make(chan struct{})}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.count >= l.guests {
-		victim := l.victim(g.source)
+func (u *unauthenticated) admit(kind Kind, remote string, hangUp func()) *guest {
+	g := &guest{unauthenticated: u, kind: kind, source: sourceOf(remote), arrived: time.Now(), hangUp: hangUp, left: make(chan struct{})}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.count >= u.guests {
+		victim := u.victim(g.source)
 		if victim == nil {
 			return nil
 		}
-		l.remove(victim)
+		u.remove(victim)
 		go victim.hangUp()
 	}
-	own := l.sources[g.source]
+	own := u.sources[g.source]
 	if own == nil {
 		own = &crowd{}
-		l.sources[g.source] = own
-		heap.Push(&l.crowds, own)
+		u.sources[g.source] = own
+		heap.Push(&u.crowds, own)
 	}
 	g.place = own.PushBack(g)
-	heap.Fix(&l.crowds, own.index)
-	g.expiry = time.AfterFunc(l.stay, g.expel)
-	l.count++
+	heap.Fix(&u.crowds, own.index)
+	g.expiry = time.AfterFunc(u.stay, g.expel)
+	u.count++
 	return g
 }
 
 // victim picks who makes room for a newcomer from source. A crowd's recent arrivals are
 // not put out for more of the same crowd, or in a rush none would have time to finish.
-func (l *lobby) victim(source netip.Prefix) *guest {
-	own, largest := l.sources[source], l.crowds[0]
+func (u *unauthenticated) victim(source netip.Prefix) *guest {
+	own, largest := u.sources[source], u.crowds[0]
 	if own != nil && own.Len() == largest.Len() {
 		largest = own
 	}
 	oldest := largest.Front().Value.(*guest)
-	if largest == own && !oldest.spare.Load() && time.Since(oldest.arrived) < l.patience {
+	if largest == own && !oldest.spare.Load() && time.Since(oldest.arrived) < u.patience {
 		return nil
 	}
 	return oldest
 }
 
-func (l *lobby) remove(g *guest) bool {
+func (u *unauthenticated) remove(g *guest) bool {
 	if g.place == nil {
 		return false
 	}
-	guests := l.sources[g.source]
+	guests := u.sources[g.source]
 	if guests.Remove(g.place); guests.Len() == 0 {
-		delete(l.sources, g.source)
-		heap.Remove(&l.crowds, guests.index)
+		delete(u.sources, g.source)
+		heap.Remove(&u.crowds, guests.index)
 	} else {
-		heap.Fix(&l.crowds, guests.index)
+		heap.Fix(&u.crowds, guests.index)
 	}
-	l.count--
+	u.count--
 	g.expiry.Stop()
 	g.place, g.expiry = nil, nil
 	close(g.left)
@@ -165,17 +165,17 @@ func (l *lobby) remove(g *guest) bool {
 }
 
 // crowded reports whether so many are waiting that some may have forged their address.
-func (l *lobby) crowded() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.count >= l.guests/4
+func (u *unauthenticated) crowded() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.count >= u.guests/4
 }
 
 // leave frees the guest's place, and reports whether it still had one.
 func (g *guest) leave() bool {
-	g.lobby.mu.Lock()
-	defer g.lobby.mu.Unlock()
-	return g.lobby.remove(g)
+	g.unauthenticated.mu.Lock()
+	defer g.unauthenticated.mu.Unlock()
+	return g.unauthenticated.remove(g)
 }
 
 func (g *guest) trust() {
@@ -184,7 +184,7 @@ func (g *guest) trust() {
 	}
 }
 
-// expel hangs up on a guest that is still in the lobby.
+// expel hangs up on a guest that is still in the unauthenticated.
 func (g *guest) expel() {
 	if g.leave() {
 		g.hangUp()
@@ -196,7 +196,7 @@ func (g *guest) expel() {
 func (g *guest) detain() bool {
 	select {
 	case <-g.left:
-	case <-time.After(g.lobby.patience):
+	case <-time.After(g.unauthenticated.patience):
 		g.expel()
 	}
 	return g.trusted.Load()

@@ -91,8 +91,8 @@ func TestHugeHeadersAreRefused(t *testing.T) {
 	})
 }
 
-func TestAFullLobbyMakesRoomAtTheCrowdsExpense(t *testing.T) {
-	l := newLobby(limits{guests: 4, stay: time.Hour, patience: time.Hour})
+func TestAtTheLimitTheMostCrowdedAddressGivesWay(t *testing.T) {
+	l := newUnauthenticated(limits{guests: 4, stay: time.Hour, patience: time.Hour})
 	out := make(chan string, 10)
 	admit := func(remote string) *guest { return l.admit(H2, remote, func() { out <- remote }) }
 	admit("192.0.2.1:1")
@@ -191,10 +191,10 @@ func TestStrangersSessionsLeaveRoomForConnectionsFromTheSameProxy(t *testing.T) 
 	}
 }
 
-func TestTheLobbyHoldsAThousandFromOneAddress(t *testing.T) {
+func TestAThousandUnauthenticatedCallersMayShareOneAddress(t *testing.T) {
 	roomy := defaultLimits()
 	roomy.stay = time.Hour
-	l := newLobby(roomy)
+	l := newUnauthenticated(roomy)
 	for i := range 1000 {
 		if l.admit(H3, fmt.Sprint("192.0.2.1:", i+1), func() {}) == nil || l.count != i+1 {
 			t.Fatalf("guest %d got no place of its own", i)
@@ -202,7 +202,7 @@ func TestTheLobbyHoldsAThousandFromOneAddress(t *testing.T) {
 	}
 }
 
-// The lobby is small so that the crowd can be. A thousand handshakes at once would starve the
+// The limit is low so that the crowd can be. A thousand handshakes at once would starve the
 // test's own connections for longer than deadAfter.
 func TestMoreBotsThanThereIsRoomForAllGetInFromOneAddress(t *testing.T) {
 	t.Parallel()

@@ -102,9 +102,9 @@ func (s *shell) listen(c *child, r io.Reader) {
 		if err != nil {
 			return
 		}
-		line, text, marked := bytes.Cut(line, []byte(supervision.BeatMark))
+		line, text, isBeat := bytes.Cut(line, []byte(supervision.BeatPrefix))
 		var beat supervision.Beat
-		if marked && json.Unmarshal(text, &beat) == nil && c.heard(beat) {
+		if isBeat && json.Unmarshal(text, &beat) == nil && c.heard(beat) {
 			s.nudge()
 		}
 		if len(line) > 0 {

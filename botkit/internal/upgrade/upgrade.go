@@ -91,7 +91,7 @@ func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-c
 		b.Linked, b.Hold = link != nil, hold(h)
 		report(notice, release.Readiness{Shell: true, Hold: b.Hold})
 		text, _ := json.Marshal(b) // it is plain data
-		fmt.Printf("%s%s\n", supervision.BeatMark, text)
+		fmt.Printf("%s%s\n", supervision.BeatPrefix, text)
 		select {
 		case <-ctx.Done():
 			return // with what was held back still held, so that nothing starts only to be interrupted

@@ -33,8 +33,8 @@ type position struct {
 	Seen []byte `json:"seen"`
 }
 
-// mark is a row that this poll has met.
-type mark struct {
+// metRow is a row that this poll has met.
+type metRow struct {
 	place place
 	sum   uint64
 }
@@ -50,7 +50,7 @@ type source struct {
 	// that however long it takes, the floor stays a whole overlap behind what was committed before it.
 	top place
 	// met are the last rows of this poll, and from is where its next page starts.
-	met     []mark
+	met     []metRow
 	from    place
 	limit   int
 	due     time.Time
@@ -179,7 +179,7 @@ func (s *source) rows(r *reader, b *pipe.Batch) (more bool, err error) {
 			row = r.appendObject(row[:0])
 			sum = s.add(b, row, sum, hot)
 		}
-		s.meet(mark{at, sum})
+		s.meet(metRow{at, sum})
 	}
 	return false, r.Err()
 }
@@ -205,7 +205,7 @@ func (s *source) add(b *pipe.Batch, row []byte, sum uint64, hot bool) uint64 {
 }
 
 // meet raises the floor to the row that this one pushes out of the overlap.
-func (s *source) meet(m mark) {
+func (s *source) meet(m metRow) {
 	if s.from, s.met = m.place, append(s.met, m); len(s.met) > s.Overlap {
 		delete(s.seen, s.met[0].sum)
 		s.floor, s.met = s.met[0].place, s.met[1:]

@@ -258,8 +258,8 @@ func (f *Follower) Head(id uint64, n int) ([][]byte, error) {
 		return nil, errChanged
 	}
 	var lines [][]byte
-	code, mark := encodingOf(data)
-	for data = data[mark:]; len(lines) < n; {
+	code, bomSize := encodingOf(data)
+	for data = data[bomSize:]; len(lines) < n; {
 		end := code.lineEnd(data)
 		if end < 0 {
 			break

@@ -82,7 +82,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	code, mark := encodingOf(t.head)
+	code, bomSize := encodingOf(t.head)
 	at := int(t.Tail.Len)
 	if len(raw)-at == batchSize && code.lineEnd(raw[at:]) < 0 {
 		if raw, err = f.load(t, max(batchSize, int64(f.o.MaxLine)+8)); err != nil {
@@ -94,10 +94,10 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	f.text = f.text[:0]
 
 	// The line before was given without its newline, which must not make an empty line now.
-	owed := t.Offset > int64(mark) && !code.endsLine(raw[:at])
+	owed := t.Offset > int64(bomSize) && !code.endsLine(raw[:at])
 	switch {
-	case t.Offset == 0 && mark > 0:
-		at = min(mark, len(raw))
+	case t.Offset == 0 && bomSize > 0:
+		at = min(bomSize, len(raw))
 	case code == utf8 && at < len(raw) && raw[at] == 0 && (at == 0 || raw[at-1] == 0):
 		// A writer that keeps its own offset leaves a hole in a file that was truncated.
 		t.advance(b, len(raw)-len(bytes.TrimLeft(raw[at:], "\x00")))

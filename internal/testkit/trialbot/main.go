@@ -60,7 +60,7 @@ func label() string {
 func beatWithNoLink(version string) {
 	go func() {
 		for ; ; time.Sleep(time.Second) {
-			fmt.Printf(supervision.BeatMark+`{"format": 1, "version": %q, "store": 1, "quiet": "retire"}`+"\n", version)
+			fmt.Printf(supervision.BeatPrefix+`{"format": 1, "version": %q, "store": 1, "quiet": "retire"}`+"\n", version)
 		}
 	}()
 	_, _ = io.Copy(io.Discard, os.Stdin)

@@ -16,7 +16,7 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// replayer is the writer whose marks say which dead letters have been replayed. No bot can have its name.
+// replayer is the writer whose high-water marks say which dead letters have been replayed. No bot can have its name.
 const replayer = ":replay"
 
 // deadSpec keeps dead letters long enough for a person to look at them.
@@ -98,14 +98,14 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 		if err != nil {
 			return result, errors.Join(settle(), err)
 		}
-		// The marks make it safe to begin again after a crash, or with the stream full.
-		once := &mark{replayer, numbered{Number: b.First}}
-		first := j.submit(&write{batches: again, mark: once})
+		// The high-water marks make it safe to begin again after a crash, or with the stream full.
+		once := &highWater{replayer, numbered{Number: b.First}}
+		first := j.submit(&write{batches: again, highWater: once})
 		if err := first.wait(); err != nil {
 			return result, errors.Join(err, settle())
 		}
 		if len(kept.records) > 0 {
-			writes = append(writes, dead.submit(&write{batches: kept.batches(nil), mark: once}))
+			writes = append(writes, dead.submit(&write{batches: kept.batches(nil), highWater: once}))
 		}
 		c.after = b.last()
 		result.Replayed, result.Kept = result.Replayed+b.Count-len(kept.records), result.Kept+len(kept.records)

@@ -14,12 +14,12 @@ import (
 const (
 	kindHeader wire.Kind = iota + 64
 	kindBatch
-	kindMark
+	kindHighWater
 	kindKey
 	kindPosition
 )
 
-var entryKinds = wire.Expect(wire.Of[header], wire.Of[batch], wire.Of[mark], wire.Of[key], wire.Of[position])
+var entryKinds = wire.Expect(wire.Of[header], wire.Of[batch], wire.Of[highWater], wire.Of[key], wire.Of[position])
 
 // totals only grow along a log. So any entry can be found by halving, and no index is kept.
 type totals struct {
@@ -106,17 +106,17 @@ func (b *batch) records(after uint64) ([]fleet.Record, error) {
 	return records, nil
 }
 
-// mark is the highest number stored of one numbering of one writer's collector.
-type mark struct {
+// highWater is the highest number stored of one numbering of one writer's collector.
+type highWater struct {
 	Bot string
 	numbered
 }
 
 type numbered struct{ Collector, Store, Number uint64 }
 
-func (*mark) Kind() wire.Kind { return kindMark }
+func (*highWater) Kind() wire.Kind { return kindHighWater }
 
-func (m *mark) Fields(c *wire.Codec) {
+func (m *highWater) Fields(c *wire.Codec) {
 	c.String(&m.Bot)
 	c.Uint(&m.Collector)
 	c.Uint(&m.Store)

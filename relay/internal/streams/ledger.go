@@ -16,21 +16,21 @@ const (
 	keyLife = 24 * time.Hour
 	maxKeys = 250_000
 	// A collector's unanswered batches fit in one request, so that many of its numberings are enough.
-	maxCollectorMarks = wire.MaxUploadBatches
-	maxBotMarks       = 64 * maxCollectorMarks
+	maxCollectorHighWaters = wire.MaxUploadBatches
+	maxBotHighWaters       = 64 * maxCollectorHighWaters
 )
 
 // ledger is what a stream knows a repeat by. Each change to it is a frame in the
 // same entry as the records that it stands for, so the two never disagree.
 type ledger struct {
-	marks     map[string][]numbered // by bot, the least recently used first
-	keys      map[[16]byte]*key
-	keyOrder  []*key
-	positions map[string][]byte
+	highWaters map[string][]numbered // by bot, the least recently used first
+	keys       map[[16]byte]*key
+	keyOrder   []*key
+	positions  map[string][]byte
 }
 
 func newLedger() *ledger {
-	return &ledger{marks: map[string][]numbered{}, keys: map[[16]byte]*key{}, positions: map[string][]byte{}}
+	return &ledger{highWaters: map[string][]numbered{}, keys: map[[16]byte]*key{}, positions: map[string][]byte{}}
 }
 
 func hash(parts ...string) (sum [16]byte) {
@@ -55,14 +55,14 @@ func (n numbered) sameNumbering(other numbered) bool {
 	return n.Collector == other.Collector && n.Store == other.Store
 }
 
-func (l *ledger) covers(m *mark) bool {
-	at := slices.IndexFunc(l.marks[m.Bot], m.sameNumbering)
-	return at >= 0 && m.Number <= l.marks[m.Bot][at].Number
+func (l *ledger) covers(m *highWater) bool {
+	at := slices.IndexFunc(l.highWaters[m.Bot], m.sameNumbering)
+	return at >= 0 && m.Number <= l.highWaters[m.Bot][at].Number
 }
 
 func (l *ledger) apply(frame wire.Frame) {
 	switch f := frame.(type) {
-	case *mark:
+	case *highWater:
 		l.raise(f)
 	case *key:
 		if l.keys[f.Hash] == nil {
@@ -74,18 +74,18 @@ func (l *ledger) apply(frame wire.Frame) {
 	}
 }
 
-func (l *ledger) raise(m *mark) {
-	marks := append(slices.DeleteFunc(l.marks[m.Bot], m.sameNumbering), m.numbered)
+func (l *ledger) raise(m *highWater) {
+	highWaters := append(slices.DeleteFunc(l.highWaters[m.Bot], m.sameNumbering), m.numbered)
 	oldest, count := 0, 0
-	for i, held := range slices.Backward(marks) {
+	for i, held := range slices.Backward(highWaters) {
 		if held.Collector == m.Collector {
 			oldest, count = i, count+1
 		}
 	}
-	if count > maxCollectorMarks {
-		marks = slices.Delete(marks, oldest, oldest+1)
+	if count > maxCollectorHighWaters {
+		highWaters = slices.Delete(highWaters, oldest, oldest+1)
 	}
-	l.marks[m.Bot] = marks[max(0, len(marks)-maxBotMarks):]
+	l.highWaters[m.Bot] = highWaters[max(0, len(highWaters)-maxBotHighWaters):]
 }
 
 func (l *ledger) expire() {
@@ -98,9 +98,9 @@ func (l *ledger) expire() {
 // frames yields what would make the same ledger again.
 func (l *ledger) frames() iter.Seq[wire.Frame] {
 	return func(yield func(wire.Frame) bool) {
-		for bot, marks := range l.marks {
-			for _, n := range marks {
-				if !yield(&mark{bot, n}) {
+		for bot, highWaters := range l.highWaters {
+			for _, n := range highWaters {
+				if !yield(&highWater{bot, n}) {
 					return
 				}
 			}

@@ -115,9 +115,9 @@ func (u *upload) take(b *wire.Batch) *item {
 		it.records = failedWrite(err)
 		return it
 	}
-	once := &mark{u.bot.Name, numbered{digest([]byte(b.Collector)), b.Store ^ u.epoch, b.Number}}
-	records := &write{mark: once, gaps: len(b.Gaps)}
-	// A mark stands for all lower numbers, so a batch must never overtake one that was not stored.
+	once := &highWater{u.bot.Name, numbered{digest([]byte(b.Collector)), b.Store ^ u.epoch, b.Number}}
+	records := &write{highWater: once, gaps: len(b.Gaps)}
+	// A high-water mark stands for all lower numbers, so a batch must never overtake one that was not stored.
 	for _, earlier := range u.items {
 		if earlier.collector == it.collector && earlier.journal == it.journal {
 			records.behind = earlier.records
@@ -132,7 +132,7 @@ func (u *upload) take(b *wire.Batch) *item {
 	records.batches = in.batches(packed)
 	in.addDead(b.Dead)
 	if letters := in.letters(); len(letters) > 0 {
-		it.letters = &write{batches: letters, mark: once}
+		it.letters = &write{batches: letters, highWater: once}
 	}
 	u.service.scratch <- scratch
 	it.records = it.journal.submit(records)

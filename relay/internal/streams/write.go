@@ -24,9 +24,9 @@ type write struct {
 	batches []*batch
 	gaps    int
 	// At most one of these is set.
-	mark     *mark
-	key      *key
-	position *position
+	highWater *highWater
+	key       *key
+	position  *position
 	// behind is an earlier write to the same journal, which must have been stored.
 	behind *write
 	// chore is run by the writer in place of all that.
@@ -102,7 +102,7 @@ func (j *journal) admit(w *write, lowDisk *fleet.Problem) error {
 			return behind.err
 		}
 	}
-	if w.repeat = w.mark != nil && j.ledger.covers(w.mark); w.repeat {
+	if w.repeat = w.highWater != nil && j.ledger.covers(w.highWater); w.repeat {
 		return nil
 	}
 	if w.key != nil {
@@ -130,8 +130,8 @@ func (j *journal) admit(w *write, lowDisk *fleet.Problem) error {
 	}
 	w.last, w.batches = d.After.Records, nil
 	switch {
-	case w.mark != nil:
-		j.enter(w.mark)
+	case w.highWater != nil:
+		j.enter(w.highWater)
 	case w.key != nil:
 		w.key.First, w.key.Last = w.first, w.last
 		j.enter(w.key)
@@ -192,7 +192,7 @@ func (j *journal) append() error {
 // checkpoint writes the ledger out, so that no earlier entry is needed to make it again. The draft is empty.
 func (j *journal) checkpoint() error {
 	j.ledger.expire()
-	maps.DeleteFunc(j.ledger.marks, func(bot string, _ []numbered) bool {
+	maps.DeleteFunc(j.ledger.highWaters, func(bot string, _ []numbered) bool {
 		return bot != replayer && j.service.Registry.Bot(bot) == nil
 	})
 	d := &j.draft
