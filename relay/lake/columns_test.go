@@ -24,7 +24,7 @@ func BenchmarkWriteARecord(b *testing.B) {
 	for i := range records {
 		records[i] = fleet.Record{Bot: "shop-17", Time: time.Now(), Seq: uint64(i), Data: fmt.Appendf(nil,
 			`{"time":%d,"client":"10.%d.%d.%d","method":"GET","path":"/orders/%07d","status":200,"bytes":%d,"trace":"%016x","agent":"till/4.%d (linux; arm64) pos-sync; shop build: stable"}`,
-			1767225600000+i, r.IntN(256), r.IntN(256), r.IntN(256), r.IntN(1e7), 1000+r.IntN(9000), r.Uint64(), r.IntN(10))}
+			1767225600000+int64(i), r.IntN(256), r.IntN(256), r.IntN(256), r.IntN(1e7), 1000+r.IntN(9000), r.Uint64(), r.IntN(10))}
 	}
 	var held rows
 	for i := 0; b.Loop(); i++ {
