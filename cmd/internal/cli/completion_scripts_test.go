@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/creack/pty"
 
@@ -25,6 +24,9 @@ import (
 
 // scripts is the folder of what `edgectl completion SHELL` prints, for packages to install.
 const scripts = "../../../completions"
+
+// bashCompletion is the library that the script for bash rests on. Without it, Tab does nothing.
+const bashCompletion = "/usr/share/bash-completion/bash_completion"
 
 var update = flag.Bool("update", false, "write the scripts again")
 
@@ -65,11 +67,14 @@ echo "$*" >>"$HOME/ran"
 		flags []string
 		setup string
 	}{
-		"bash": {[]string{"--norc"}, `. /usr/share/bash-completion/bash_completion; . "$SCRIPTS/edgectl.bash"`},
+		"bash": {[]string{"--norc"}, `. ` + bashCompletion + `; . "$SCRIPTS/edgectl.bash"`},
 		"zsh":  {[]string{"-f"}, `fpath=("$SCRIPTS" $fpath); autoload compinit; compinit -u -D`},
 		"fish": {[]string{"--no-config"}, `source "$SCRIPTS/edgectl.fish"`},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "bash" {
+				testnet.NeedFile(t, bashCompletion)
+			}
 			home := t.TempDir()
 			cmd := exec.Command(testnet.Need(t, name), append(shell.flags, "-i")...)
 			cmd.Dir, cmd.Env = home, append(env, "HOME="+home)
@@ -81,8 +86,9 @@ echo "$*" >>"$HOME/ran"
 			defer func() {
 				_, _ = cmd.Process.Kill(), cmd.Wait()
 				_ = terminal.Close()
-				if <-copied; t.Failed() {
-					t.Logf("the terminal showed: %q", shown.String())
+				<-copied
+				if t.Failed() {
+					t.Logf("the terminal last showed: %q", shown.String()[max(shown.Len()-2000, 0):])
 				}
 			}()
 			enter := func(keys string) string {
@@ -106,13 +112,11 @@ echo "$*" >>"$HOME/ran"
 			} {
 				// Tab waits only briefly for the relay, which a busy machine can miss.
 				var got string
-				for began := time.Now(); time.Since(began) < testfleet.Patience/2; {
-					if got = enter("edgectl " + keys); got == want {
-						break
-					}
+				for try := 0; try < 20 && got != want; try++ {
+					got = enter("edgectl " + keys)
 				}
 				if got != want {
-					t.Errorf("%q became %q, not %q", keys, got, want)
+					t.Fatalf("%q became %q, not %q", keys, got, want)
 				}
 			}
 		})

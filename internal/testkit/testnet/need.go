@@ -20,6 +20,14 @@ func Need(t testing.TB, program string) string {
 	return ""
 }
 
+// NeedFile is Need for a file that is no program.
+func NeedFile(t testing.TB, path string) {
+	t.Helper()
+	if _, err := os.Stat(path); err != nil {
+		lack(t, "this test needs "+path+", which is not installed")
+	}
+}
+
 // NeedRoot skips the test unless it runs as root, or fails it if CI is set.
 func NeedRoot(t testing.TB) {
 	t.Helper()
