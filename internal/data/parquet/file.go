@@ -207,7 +207,7 @@ func (r *columnReader) fill(v *table.Vector, rows int, scratch []pq.Value) (err 
 			if r.page, err = r.pages.ReadPage(); err != nil {
 				return ErrDamaged
 			}
-			r.values = r.page.Values()
+			r.values = valuesOf(r.page)
 		}
 		n, ended := r.values.ReadValues(scratch[:min(len(scratch), rows-len(v.Valid))])
 		for i := range n {

@@ -164,3 +164,22 @@ func TestAFileThatIsCutShortIsAnError(t *testing.T) {
 		}
 	}
 }
+
+// The values all differ, so that DuckDB writes no dictionary. They then follow the list of nulls, at any byte.
+func TestFloatsAreReadWhereverTheyStartInAPage(t *testing.T) {
+	for _, count := range []int{3, 11, 19, 27, 1000} {
+		_, data := byDuckDB(t, fmt.Sprintf("SELECT x::FLOAT AS f, x::DOUBLE AS d FROM (SELECT if(n %% 3 = 1, NULL, n + 0.5) AS x FROM range(%d) r(n))", count))
+		_, rows, err := read(data)
+		check(t, err)
+		want := make([]string, count)
+		for n := range want {
+			want[n] = fmt.Sprintf("%d.5 %[1]d.5", n)
+			if n%3 == 1 {
+				want[n] = "null null"
+			}
+		}
+		if got := lines(rows); !slices.Equal(got, want) {
+			t.Errorf("of %d rows, %d were read, which begin %q", count, len(got), got[:min(len(got), 6)])
+		}
+	}
+}
