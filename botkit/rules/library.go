@@ -11,7 +11,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/knowledge"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/internal/data/rule"
 )
@@ -76,8 +76,8 @@ func valueOf(data []byte) (any, error) {
 	return format.Value(record).(map[string]any)[""], nil
 }
 
-func (l *library) functions() map[string]flow.Function {
-	scoring := func(use func(*model.Scorer, *fleet.Record) float64) flow.Function {
+func (l *library) functions() map[string]expr.Function {
+	scoring := func(use func(*model.Scorer, *fleet.Record) float64) expr.Function {
 		return func(name string) (func(fleet.Record) any, error) {
 			b := l.open(name, true)
 			return func(record fleet.Record) any {
@@ -90,7 +90,7 @@ func (l *library) functions() map[string]flow.Function {
 			}, nil
 		}
 	}
-	return map[string]flow.Function{
+	return map[string]expr.Function{
 		rule.Score: scoring((*model.Scorer).Score), rule.Predict: scoring((*model.Scorer).Predict),
 		rule.Knowledge: func(name string) (func(fleet.Record) any, error) {
 			b := l.open(name, false)

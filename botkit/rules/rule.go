@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/rule"
 )
@@ -47,12 +49,16 @@ func (s *set) start(name string, text json.RawMessage, refusal error) *running {
 	if err == nil {
 		r.engine, err = flow.New(r.spec.Flow(), functions)
 	}
+	// A refused rule keeps its saved state, for when it can run again.
+	r.bucket, r.logged = name+"@"+flow.Fingerprint(r.spec.Flow()), stale
 	if err != nil {
 		r.err = fleet.Denied("this bot does not understand all of the rule (%v)", err).WithHint("upgrade it")
+		if refused, ok := errors.AsType[*expr.RefusedError](err); ok {
+			r.err = refused
+		}
 		s.host.Log.Error("a rule was refused", "rule", name, "error", r.err)
 		return r
 	}
-	r.bucket, r.logged = name+"@"+flow.Fingerprint(r.spec.Flow()), stale
 	if err := s.store.load(r.bucket, r.engine); err != nil {
 		s.host.Log.Warn("a rule starts afresh", "rule", name, "error", err)
 		r.engine, _ = flow.New(r.spec.Flow(), functions) // as it just did

@@ -113,7 +113,7 @@ func TestAFailureIsReportedAndRetriedEverMoreSlowly(t *testing.T) {
 
 func apply(t testing.TB, where string, drop []string, records ...string) *pipe.Batch {
 	t.Helper()
-	transform, err := pipe.NewTransform(where, drop)
+	transform, err := pipe.NewTransform(t.Context(), where, drop)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -142,7 +142,7 @@ func TestWhereKeepsWhatItHoldsFor(t *testing.T) {
 		}
 	}
 	for _, where := range []string{"a ==", "1 + 1", "a = 1"} {
-		if _, err := pipe.NewTransform(where, nil); err == nil {
+		if _, err := pipe.NewTransform(t.Context(), where, nil); err == nil {
 			t.Errorf("%s is taken", where)
 		}
 	}
@@ -154,6 +154,21 @@ func TestNothingThatIsDroppedLeavesInADeadLetter(t *testing.T) {
 		if len(b.Dead) != 2 || strings.Contains(fmt.Sprint(b.Dead), "Ada") {
 			t.Errorf("%s left the dead letters %v", where, b.Dead)
 		}
+	}
+}
+
+func TestATransformThatIsStoppedLeavesNothingToStoreOrAcknowledge(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	transform, err := pipe.NewTransform(ctx, "n > 0", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	b := &pipe.Batch{Position: []byte("1"), Ack: func(context.Context) error { return nil }}
+	b.Add([]byte(`{"n":1}`))
+	cancel()
+	transform.Apply(b)
+	if !b.Empty() || b.Ack != nil {
+		t.Errorf("it left %+v", b)
 	}
 }
 

@@ -1,34 +1,40 @@
 package pipe
 
 import (
+	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 const maxDrop = 1000
 
 // Transform leaves out records and fields. Nil changes nothing. One goroutine uses it at a time.
 type Transform struct {
-	where *Where
+	ctx   context.Context
+	row   *expr.Row
+	where *expr.Expr
 	drop  []string
 }
 
 // NewTransform returns the transform that keeps the records for which where holds, less the
 // fields in drop. A dotted name in drop also reaches into objects. With neither it returns nil.
-func NewTransform(where string, drop []string) (*Transform, error) {
+// ctx is that of the pipe's Run, so that a slow condition does not keep the pipe from stopping.
+func NewTransform(ctx context.Context, where string, drop []string) (*Transform, error) {
 	if where == "" && len(drop) == 0 {
 		return nil, nil
 	}
 	if len(drop) > maxDrop || slices.Contains(drop, "") {
 		return nil, fleet.Invalid("drop takes up to %d names of fields, none of them empty", maxDrop).WithHint("write it like [name, address.street]")
 	}
-	t := &Transform{drop: drop}
+	t := &Transform{ctx: ctx, row: expr.NewRow(ctx), drop: drop}
 	if where != "" {
 		var err error
-		if t.where, err = CompileWhere(where); err != nil {
+		if t.where, err = t.row.Condition(where); err != nil {
 			return nil, err
 		}
 	}
@@ -36,21 +42,15 @@ func NewTransform(where string, drop []string) (*Transform, error) {
 }
 
 // Apply changes b in place. Dead letters lose their text, which may hold what must not leave the machine.
+// Once the context has ended it empties b, so that nothing is stored or acknowledged, and the records are read again.
 func (t *Transform) Apply(b *Batch) {
 	if t == nil {
 		return
 	}
 	var out []byte
 	b.filter(func(_ int, record []byte) []byte {
-		if t.where != nil {
-			switch keep, err := t.where.Match(record); {
-			case err != nil:
-				b.Bury(err.Error(), "")
-				return nil
-			case !keep:
-				b.Dropped++
-				return nil
-			}
+		if t.where != nil && !t.keeps(b, record) {
+			return nil
 		}
 		if len(t.drop) == 0 {
 			return record
@@ -65,6 +65,26 @@ func (t *Transform) Apply(b *Batch) {
 	for i := range b.Dead {
 		b.Dead[i].Text = ""
 	}
+	if t.ctx.Err() != nil {
+		*b = Batch{}
+	}
+}
+
+// keeps reports whether where holds for a record. If not, it counts the record in b as dropped or dead.
+func (t *Transform) keeps(b *Batch, record []byte) bool {
+	if t.ctx.Err() != nil {
+		return false
+	}
+	t.row.ReadFields(record)
+	switch {
+	case t.row.Holds(t.where):
+		return true
+	case t.row.Err() != nil:
+		b.Bury(fmt.Sprintf("where failed: %v", t.row.Err()), "")
+	default:
+		b.Dropped++
+	}
+	return false
 }
 
 // appendWithout copies a value less the fields at paths. Letter case is ignored, so that

@@ -1,6 +1,7 @@
 package lake
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -69,7 +70,7 @@ func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
 		for b, err := range f.Read(group, l.columns) {
 			if err != nil {
 				return fmt.Errorf("read %s: %w", sc.service.Files.Locate(name), err)
-			} else if err := errors.Join(sc.ctx.Err(), sc.fromBatch(b, l, wanted)); err != nil {
+			} else if err := cmp.Or(sc.ctx.Err(), sc.fromBatch(b, l, wanted)); err != nil {
 				return err
 			}
 		}
@@ -109,7 +110,7 @@ func (sc *scan) choose(has []table.Column, known *columns) *layout {
 		} else if !sc.wants(field) {
 			continue
 		}
-		if l.all = append(l.all, len(l.columns)); sc.where != nil && (key == nil || sc.where.mentions(field)) {
+		if l.all = append(l.all, len(l.columns)); sc.where != nil && (key == nil || sc.where.row.Uses(field)) {
 			l.tested = append(l.tested, len(l.columns))
 		}
 		l.columns, l.keys = append(l.columns, c), append(l.keys, key)
@@ -145,8 +146,15 @@ func (sc *scan) fromBatch(b *table.Batch, l *layout, seqs span) error {
 			sc.lastBot = string(bot)
 			sc.visible = sc.sees(sc.lastBot)
 		}
-		if !sc.visible || sc.where != nil && !sc.where.holdsOnTested(sc.build(l, row, l.tested)) {
+		if !sc.visible {
 			continue
+		}
+		if sc.where != nil {
+			if holds, err := sc.where.holdsOnTested(sc.build(l, row, l.tested)); err != nil {
+				return err
+			} else if !holds {
+				continue
+			}
 		}
 		if err := sc.yield(sc.build(l, row, l.all)); err != nil {
 			return err

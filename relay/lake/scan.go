@@ -159,10 +159,16 @@ func (sc *scan) fromStream(query streams.Query, last int64, yield func(*fleet.Re
 		if err != nil || int64(record.Seq) > last {
 			return err
 		}
-		if !sc.times.holds(record.Time.UnixMicro()) || !sc.text.inJSON(record.Data) || !sc.where.holds(&record) {
+		if !sc.times.holds(record.Time.UnixMicro()) || !sc.text.inJSON(record.Data) {
 			continue
 		}
-		if sc.record = record; sc.Fields != nil {
+		sc.record = record
+		if holds, err := sc.where.holds(&sc.record); err != nil {
+			return err
+		} else if !holds {
+			continue
+		}
+		if sc.Fields != nil {
 			sc.scratch = append(sc.appendWanted(append(sc.scratch[:0], '{'), record.Data), '}')
 			sc.record.Data = sc.scratch
 		}

@@ -106,17 +106,18 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 		c.status, c.earlier = previous.status, previous.status
 	}
 	c.status.Name, c.status.Stream, c.status.State, c.status.Error = name, spec.Stream, fleet.CollectorStarting, ""
+	ctx, cancel := context.WithCancel(context.Background())
 	var p pipe.Pipe
 	if refusal != nil {
 		err = refusal
 	} else if c.recipe = recipe(slice, name); err == nil {
-		p, err = s.prepare(&spec)
+		p, err = s.prepare(ctx, &spec)
 	}
 	if err != nil {
+		cancel()
 		s.become(c, fleet.CollectorRefused, err.Error())
 		return c
 	}
-	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	c.stop = func() {
 		cancel()
@@ -133,8 +134,8 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	return c
 }
 
-// prepare checks again what the relay has checked, since this may be an older version.
-func (s *Set) prepare(spec *config.Collector) (p pipe.Pipe, err error) {
+// prepare checks again what the relay has checked, since the two may be of different versions.
+func (s *Set) prepare(ctx context.Context, spec *config.Collector) (p pipe.Pipe, err error) {
 	kind, found := s.Kinds.Find(spec.Kind)
 	if !found {
 		return p, fleet.Denied("this program has no %q connector", fleet.Clip(spec.Kind, 80)).WithHint("upgrade it, or build it with that connector")
@@ -145,7 +146,7 @@ func (s *Set) prepare(spec *config.Collector) (p pipe.Pipe, err error) {
 	p.Open = func(ctx context.Context, position []byte) (pipe.Source, error) {
 		return kind.Open(ctx, s.Env, spec.Source, position)
 	}
-	p.Transform, err = pipe.NewTransform(spec.Where, spec.Drop)
+	p.Transform, err = pipe.NewTransform(ctx, spec.Where, spec.Drop)
 	return p, err
 }
 

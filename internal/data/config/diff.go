@@ -76,16 +76,16 @@ func diffLines(before, after []string) []string {
 	before, out, differs := slices.Clone(before), []string{}, false
 	for _, line := range after {
 		key, _, _ := strings.Cut(line, ": ")
-		mark := "+ "
+		prefix := "+ "
 		if i := slices.IndexFunc(before, func(old string) bool { return strings.HasPrefix(old, key+": ") }); i >= 0 {
 			if before[i] == line {
-				mark = "  "
+				prefix = "  "
 			} else {
 				out = append(out, "- "+before[i])
 			}
 			before = slices.Delete(before, i, i+1)
 		}
-		out, differs = append(out, mark+line), differs || mark == "+ "
+		out, differs = append(out, prefix+line), differs || prefix == "+ "
 	}
 	for _, line := range before {
 		out, differs = append(out, "- "+line), true

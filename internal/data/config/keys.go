@@ -6,12 +6,21 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/flow"
 )
 
 // textInto, and the others like it, read the value of a key that several sections have.
 func (p *parser) textInto(to *string, what string) func(*yaml.Node) {
 	return func(n *yaml.Node) { *to = p.filled(n, what) }
+}
+
+func (p *parser) conditionInto(to *string) func(*yaml.Node) {
+	return func(n *yaml.Node) {
+		*to = p.filled(n, "where")
+		_, err := new(expr.Compiler).Condition(*to)
+		p.Fail(n, err)
+	}
 }
 
 func (p *parser) durationInto(to *time.Duration, what string) func(*yaml.Node) {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/internal/data/rule"
@@ -85,7 +87,7 @@ func (p *parser) model(key, n *yaml.Node) (e Entry[model.Spec]) {
 				"of": p.textInto(&s.Of, "of"), "by": p.textInto(&s.By, "by"), "per": p.textInto(&s.Season, "per"), "zone": p.textInto(&s.Zone, "zone"),
 				"on": func(n *yaml.Node) { p.Items(n, func(n *yaml.Node) { s.On = append(s.On, p.filled(n, "on")) }) },
 			})
-			_, err := s.Reader("")
+			_, err := s.Reader(context.Background(), "")
 			if p.Fail(n, err); s.Of == "" {
 				p.Fail(n, fleet.Invalid("%s needs `of`, the value to learn", what))
 			}
@@ -94,12 +96,8 @@ func (p *parser) model(key, n *yaml.Node) (e Entry[model.Spec]) {
 	p.Fields(n, what, yamlfile.Keys{
 		model.Baseline: shape(model.Baseline), model.Linear: shape(model.Linear), model.Logistic: shape(model.Logistic), model.External: shape(model.External),
 		"from": p.streamInto(&s.From, "from"), "over": p.durationInto(&s.Over, "over"), "every": p.durationInto(&s.Every, "every"),
-		"bots": func(n *yaml.Node) { e.Bots = p.target(n) },
-		"where": func(n *yaml.Node) {
-			s.Where = p.filled(n, "where")
-			_, err := flow.Compile(nil, s.Where)
-			p.Fail(n, err)
-		},
+		"bots":  func(n *yaml.Node) { e.Bots = p.target(n) },
+		"where": p.conditionInto(&s.Where),
 		"min_rows": func(n *yaml.Node) {
 			if s.MinRows, _ = strconv.Atoi(p.filled(n, "min_rows")); s.MinRows < 1 {
 				p.Fail(n, fleet.Invalid("min_rows must be a whole number above 0"))
@@ -187,8 +185,8 @@ func (p *parser) ruleArg(name string, n *yaml.Node) (a rule.Arg) {
 }
 
 // ruleFunctions check the names that a rule uses, and note them in its spec.
-func (p *parser) ruleFunctions(s *rule.Spec) map[string]flow.Function {
-	functions := map[string]flow.Function{}
+func (p *parser) ruleFunctions(s *rule.Spec) map[string]expr.Function {
+	functions := map[string]expr.Function{}
 	for _, function := range []string{rule.Score, rule.Predict, rule.Knowledge} {
 		functions[function] = func(name string) (func(fleet.Record) any, error) {
 			m, isModel := p.file.Models[name]

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"context"
 	"encoding/json"
 	"reflect"
 	"slices"
@@ -149,14 +150,10 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 			c.Stream = p.filled(n, "stream")
 			p.Fail(n, fleet.CheckStreamName(c.Stream))
 		},
-		"where": func(n *yaml.Node) {
-			c.Where = p.filled(n, "where")
-			_, err := pipe.NewTransform(c.Where, nil)
-			p.Fail(n, err)
-		},
+		"where": p.conditionInto(&c.Where),
 		"drop": func(n *yaml.Node) {
 			p.Items(n, func(n *yaml.Node) { c.Drop = append(c.Drop, p.field(n)) })
-			_, err := pipe.NewTransform("", c.Drop)
+			_, err := pipe.NewTransform(context.Background(), "", c.Drop)
 			p.Fail(n, err)
 		},
 	}

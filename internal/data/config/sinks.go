@@ -12,8 +12,8 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
@@ -119,7 +119,7 @@ func (p *parser) sink(key, n *yaml.Node) (e Entry[Sink]) {
 func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 	expression := func(n *yaml.Node, what string) string {
 		text := p.filled(n, what)
-		_, err := pipe.CompileSelector(text)
+		_, err := new(expr.Compiler).Compile(text)
 		p.Fail(n, err)
 		return text
 	}
@@ -141,11 +141,7 @@ func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 			s.Every, err = fleet.ParseDuration(p.filled(n, "every"))
 			p.Fail(n, cmp.Or(err, connector.Duration(s.Every).AtLeast("every", fleet.MinSinkInterval)))
 		},
-		"where": func(n *yaml.Node) {
-			s.Where = p.filled(n, "where")
-			_, err := pipe.CompileWhere(s.Where)
-			p.Fail(n, err)
-		},
+		"where": p.conditionInto(&s.Where),
 		"key": func(n *yaml.Node) {
 			if p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, expression(n, "key")) }); len(s.Key) == 0 || len(s.Key) > fleet.MaxKeyParts {
 				p.Fail(n, fleet.Invalid("key takes between 1 and %d fields", fleet.MaxKeyParts).WithHint("write it like id, or [shop, id]"))

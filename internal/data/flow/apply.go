@@ -8,21 +8,20 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
-// maxNumber keeps sums and their squares finite.
-const maxNumber = 1e100
-
-var nothing = math.NaN()
+// noNumber stands for a missing value among numbers.
+var noNumber = math.NaN()
 
 // draft is all that a record will do to an entity. Nothing is changed until the whole is known.
 type draft struct {
-	scope
+	expr.Scope
 	groupURI []byte
 	latest   []byte
 	// changes is set if latest does, and so groups and patterns may.
 	changes        bool
-	newState       []value
+	newState       []expr.Value
 	values, shares []float64
 	previews       []window
 	groups         []*Entity
@@ -57,7 +56,8 @@ func (g *Engine) apply(k *Kind, record *fleet.Record, routed *staged, horizon in
 	} else if at > horizon {
 		return fmt.Errorf("the record's time is more than %s in the future; check the clock and the time zone of its source", fleet.FormatDuration(MaxAhead))
 	}
-	if d.record, d.data, d.fields, d.err = record, record.Data, routed.fields, nil; e == nil || e.gone {
+	d.Record, d.Data, d.Used, d.Err = record, record.Data, routed.fields, nil
+	if e == nil || e.gone {
 		e = g.entities[string(routed.uri)]
 	}
 	isNew := e == nil || at > e.expiry() && !g.reach(e, at)
@@ -92,103 +92,96 @@ func (k *Kind) another(uri []byte) (*Entity, error) {
 }
 
 // failure returns the scope's error, if it has one, with what was being worked out.
-func (s *scope) failure(what, name string) error {
-	if s.err == nil {
+func failure(s *expr.Scope, what, name string) error {
+	if s.Err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s%s failed: %w", what, name, s.err)
+	return fmt.Errorf("%s%s failed: %w", what, name, s.Err)
 }
 
 // uri adds the URI for a scope, or returns the parameter that has no value.
-func (r route) uri(dst []byte, s *scope) (uri []byte, missing string) {
+func (r route) uri(dst []byte, s *expr.Scope) (uri []byte, missing string) {
 	for _, part := range r {
-		if dst = append(dst, '/'); part.eval == nil {
+		dst = append(dst, '/')
+		if part.value == nil {
 			dst = append(dst, part.name...)
 			continue
 		}
-		switch v := part.eval(s); {
-		case v.is == null || v.is == text && len(v.bytes()) == 0:
+		v := part.value.Eval(s)
+		switch kind, text := v.Kind(), v.Bytes(); {
+		case kind == expr.Nil || kind == expr.Text && len(text) == 0:
 			return dst, part.name
-		case v.is == text:
-			dst = fleet.AppendURIPart(dst, v.bytes()[:min(len(v.bytes()), fleet.MaxURI)])
-		case v.is == moment || v.is == other && v.bytes()[0] > '9':
-			s.fail(fmt.Errorf(":%s must be text or a number", part.name))
+		case kind == expr.Text:
+			dst = fleet.AppendURIPart(dst, text[:min(len(text), fleet.MaxURI)])
+		case kind == expr.Time || kind == expr.JSON && !v.IsHuge():
+			s.Fail(fmt.Errorf(":%s must be text or a number", part.name))
 		default:
-			dst = v.appendJSON(dst)
+			dst = v.AppendJSON(dst)
 		}
 	}
 	if len(dst) > fleet.MaxURI {
-		s.fail(fmt.Errorf("the URI is longer than the limit of %d bytes", fleet.MaxURI))
+		s.Fail(fmt.Errorf("the URI is longer than the limit of %d bytes", fleet.MaxURI))
 	}
 	return dst, ""
 }
 
-// number takes true as 1 and false as 0. Nothing stays nothing.
-func (s *scope) number(v value) float64 {
-	switch x := v.float(); {
-	case v.is == null:
-	case v.is == span:
-		return x / 1e6
-	case v.is > float:
-		s.fail(fmt.Errorf("it needs a number, and got %s", v.is))
-	case math.Abs(x) > maxNumber:
-		s.fail(fmt.Errorf("the number is beyond the limit of %g", maxNumber))
-	default:
-		return x
-	}
-	return nothing
-}
-
 // prepare works out the state, the values for the windows, and latest.
 func (d *draft) prepare(e *Entity, at int64) (err error) {
-	k := e.Kind
-	d.state, d.newState, d.values = e.state, d.newState[:0], d.values[:0]
-	for _, s := range k.state {
-		v := s.eval(&d.scope)
-		if len(v.bytes()) > MaxState {
-			d.fail(fmt.Errorf("its value is larger than the limit of %d KiB", MaxState>>10))
+	k, s := e.Kind, &d.Scope
+	k.visible.state, d.newState, d.values = e.state, d.newState[:0], d.values[:0]
+	for _, state := range k.state {
+		v := state.value.Eval(s)
+		if len(v.Bytes()) > MaxState {
+			s.Fail(fmt.Errorf("its value is larger than the limit of %d KiB", MaxState>>10))
 		}
-		if d.newState = append(d.newState, v); d.err != nil {
-			return d.failure("the state ", s.name)
+		if s.Err != nil {
+			return failure(s, "the state ", state.name)
 		}
+		d.newState = append(d.newState, v)
 	}
-	d.state = d.newState
+	k.visible.state = d.newState
 	for i := range k.windows {
-		if d.values = append(d.values, d.number(k.windows[i].of(&d.scope))); d.err != nil {
-			return d.failure("the window ", k.windows[i].name)
+		d.values = append(d.values, k.windows[i].of.Number(s))
+		if s.Err != nil {
+			return failure(s, "the window ", k.windows[i].name)
 		}
 	}
-	if d.latest, d.changes = d.data, at >= e.at; k.merge {
-		if d.latest, d.changes, err = d.merger.merge(e.latest, e.rare.times, d.data, at); err != nil {
+	d.latest, d.changes = s.Data, at >= e.at
+	if k.merge {
+		d.latest, d.changes, err = d.merger.merge(e.latest, e.rare.times, s.Data, at)
+		if err != nil {
 			return err
 		}
 		d.changes = d.changes || at >= e.at
-		k.read(&d.scope, d.latest)
+		k.compiler.Load(s, d.latest)
 	}
 	return nil
 }
 
 // prepareOutcome works out the groups and the conditions, as they will be once the record is in.
 func (g *Engine) prepareOutcome(e *Entity, at int64) (err error) {
-	d, k := &g.draft, e.Kind
-	if d.at = max(at, e.at); k.looksAtWindows {
+	d, k, s := &g.draft, e.Kind, &g.draft.Scope
+	if k.looksAtWindows {
 		d.previews = slices.Grow(d.previews[:0], len(k.windows))[:len(k.windows)]
 		for i, w := range e.windows {
 			d.previews[i] = window{append(d.previews[i].panes[:0], w.panes...), append(d.previews[i].bins[:0], w.bins...)}
 		}
-		d.windows = d.previews
-		d.addValues(k, d.windows, at, d.at)
+		k.visible.windows, k.visible.at = d.previews, max(at, e.at)
+		d.addValues(k, d.previews, at, k.visible.at)
 	}
 	d.groups, d.shares = d.groups[:0], d.shares[:0]
 	for i := range k.joins {
 		j, group := &k.joins[i], e.ties[i].group
 		var missing string
-		if d.groupURI, missing = j.route.uri(d.groupURI[:0], &d.scope); d.err != nil {
-			return d.failure("the group ", j.kind.Name)
-		} else if missing != "" {
+		d.groupURI, missing = j.route.uri(d.groupURI[:0], s)
+		switch {
+		case s.Err != nil:
+			return failure(s, "the group ", j.kind.Name)
+		case missing != "":
 			group = nil
-		} else if group == nil || group.URI != string(d.groupURI) {
-			if group = g.entities[string(d.groupURI)]; group == nil {
+		case group == nil || group.URI != string(d.groupURI):
+			group = g.entities[string(d.groupURI)]
+			if group == nil {
 				if group, err = j.kind.another(d.groupURI); err != nil {
 					return err
 				}
@@ -196,30 +189,32 @@ func (g *Engine) prepareOutcome(e *Entity, at int64) (err error) {
 		}
 		d.groups = append(d.groups, group)
 		for n, input := range j.inputs {
-			x := nothing
-			if a := &j.kind.aggregates[n]; group != nil && a.stat != "count" {
-				x = d.number(input(&d.scope))
-			} else if group != nil {
-				if v := input(&d.scope); v.is > boolean || v.n != 0 {
-					x = 0
-				}
+			a, share := &j.kind.aggregates[n], noNumber
+			if group != nil && a.stat != "count" {
+				share = input.Number(s)
+			} else if group != nil && isCounted(input.Eval(s)) {
+				share = 0
 			}
-			if d.shares = append(d.shares, x); d.err != nil {
-				return d.failure("the aggregate ", j.kind.aggregates[n].name)
+			if s.Err != nil {
+				return failure(s, "the aggregate ", a.name)
 			}
+			d.shares = append(d.shares, share)
 		}
 	}
 	d.truths = 0
 	for i := range k.patterns {
-		if p := &k.patterns[i]; p.when != nil && d.holds(p.when(&d.scope)) {
+		if p := &k.patterns[i]; p.when != nil && p.when.Holds(s) {
 			d.truths |= 1 << i
 		}
-		if d.err != nil {
-			return d.failure("the pattern ", k.patterns[i].name)
+		if s.Err != nil {
+			return failure(s, "the pattern ", k.patterns[i].name)
 		}
 	}
 	return nil
 }
+
+// isCounted reports whether the aggregate `count` counts v, which it does unless v is nil or false.
+func isCounted(v expr.Value) bool { return v.Kind() > expr.Bool || v.Bits() != 0 }
 
 func (d *draft) addValues(k *Kind, windows []window, at, newest int64) {
 	for i, x := range d.values {
@@ -236,11 +231,11 @@ func (g *Engine) commit(e *Entity, at int64) {
 	} else {
 		k.late++
 	}
-	if e.writer != d.record.Bot {
-		e.noteWriter(d.record.Bot)
+	if e.writer != d.Record.Bot {
+		e.noteWriter(d.Record.Bot)
 	}
 	for i, v := range d.newState {
-		e.state[i] = v.kept(e.state[i])
+		e.state[i] = v.Kept(e.state[i])
 	}
 	if d.addValues(k, e.windows, at, e.at); d.changes {
 		if cap(e.latest) < len(d.latest) || cap(e.latest) > 4*len(d.latest)+64 {
@@ -254,7 +249,7 @@ func (g *Engine) commit(e *Entity, at int64) {
 		for i, group := range d.groups {
 			g.tie(e, i, group)
 		}
-		g.judge(e, d.truths, e.at, heard, d.record.Seq)
+		g.judge(e, d.truths, e.at, heard, d.Record.Seq)
 	}
 	g.tell(Changed, e, 0, e.at)
 }

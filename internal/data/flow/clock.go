@@ -4,19 +4,21 @@ import (
 	"container/heap"
 	"math"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 const never = math.MaxInt64
 
 type patternKind struct {
 	name                   string
-	when                   eval
+	when                   *expr.Expr
 	held, absent, cooldown int64
 	active                 int
 }
 
-// mark is how one pattern stands in one entity.
-type mark struct {
+// patternState is how one pattern stands in one entity.
+type patternState struct {
 	// since is when its condition became true, or 0, and cause the _seq of the record that made it so.
 	since, started int64
 	cause          uint64
@@ -24,7 +26,7 @@ type mark struct {
 }
 
 // due returns when the pattern starts unless a record prevents it, on the entity's clock.
-func (p *patternKind) due(m *mark, newest int64) int64 {
+func (p *patternKind) due(m *patternState, newest int64) int64 {
 	due := m.since + p.held
 	if p.absent != 0 {
 		due = newest + p.absent
@@ -49,8 +51,8 @@ func (g *Engine) clock(e *Entity) int64 { return e.at + g.now - e.heard }
 
 // advance starts the patterns that were due before a time.
 func (g *Engine) advance(e *Entity, to int64) {
-	for i := range e.marks {
-		p, m := &e.Kind.patterns[i], &e.marks[i]
+	for i := range e.patternStates {
+		p, m := &e.Kind.patterns[i], &e.patternStates[i]
 		if due := p.due(m, e.at); due < to {
 			m.active, m.started, g.moved = true, due, true
 			p.active++
@@ -60,7 +62,7 @@ func (g *Engine) advance(e *Entity, to int64) {
 }
 
 func (g *Engine) clear(e *Entity, i int, at int64) {
-	m := &e.marks[i]
+	m := &e.patternStates[i]
 	if m.since == 0 && !m.active {
 		return
 	}
@@ -73,8 +75,8 @@ func (g *Engine) clear(e *Entity, i int, at int64) {
 
 // judge takes what each condition has come to at a time, as the bits of truths. heard is set if a record came then.
 func (g *Engine) judge(e *Entity, truths uint64, at int64, heard bool, cause uint64) {
-	for i := range e.marks {
-		switch m := &e.marks[i]; {
+	for i := range e.patternStates {
+		switch m := &e.patternStates[i]; {
 		case e.Kind.patterns[i].absent != 0:
 			if heard {
 				g.clear(e, i, at)
@@ -112,8 +114,8 @@ func (t *timers) Pop() any {
 // schedule sets a timer only if the entity has none as early. So a record that puts things off costs nothing here.
 func (g *Engine) schedule(e *Entity) {
 	due := e.expiry()
-	for i := range e.marks {
-		due = min(due, e.Kind.patterns[i].due(&e.marks[i], e.at))
+	for i := range e.patternStates {
+		due = min(due, e.Kind.patterns[i].due(&e.patternStates[i], e.at))
 	}
 	if due == never {
 		return
@@ -171,7 +173,7 @@ func (g *Engine) reach(e *Entity, to int64) bool {
 		return true
 	}
 	g.forget(e)
-	for i := range e.marks {
+	for i := range e.patternStates {
 		g.clear(e, i, expiry)
 	}
 	for i := range e.ties {

@@ -3,6 +3,8 @@ package flow
 import (
 	"slices"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // Engine holds the entities of some URI patterns. Only one goroutine may change it,
@@ -27,7 +29,7 @@ type Engine struct {
 	moved   bool
 
 	draft      draft
-	groupScope scope
+	groupScope expr.Scope
 	// warmth is kept only so that the reads which make it are not optimised away.
 	warmth int64
 }
@@ -44,9 +46,9 @@ type Entity struct {
 	dirty, gone       bool
 	latest            []byte
 	writer            string
-	state             []value
+	state             []expr.Value
 	windows           []window
-	marks             []mark
+	patternStates     []patternState
 	ties              []tie
 	shares            []share
 	group             *group
@@ -89,10 +91,10 @@ func (v Event) Time() time.Time { return time.UnixMicro(v.at).UTC() }
 func (v Event) Pattern() string { return v.Entity.Kind.patterns[v.pattern].name }
 
 // Cause returns the _seq of the record that made the pattern's condition true, or of the last before an absence.
-func (v Event) Cause() uint64 { return v.Entity.marks[v.pattern].cause }
+func (v Event) Cause() uint64 { return v.Entity.patternStates[v.pattern].cause }
 
 // New returns an engine with no entities. An error is a *SpecError.
-func New(specs map[string]Spec, functions map[string]Function) (*Engine, error) {
+func New(specs map[string]Spec, functions map[string]expr.Function) (*Engine, error) {
 	kinds, err := build(specs, functions)
 	if err != nil {
 		return nil, err
@@ -106,6 +108,12 @@ func New(specs map[string]Spec, functions map[string]Function) (*Engine, error) 
 		}
 	}
 	return g, nil
+}
+
+// Describe returns the kinds of specs that New refuses. They serve only to be listed.
+func Describe(specs map[string]Spec) []*Kind {
+	kinds, _ := build(specs, nil)
+	return kinds
 }
 
 // Streams returns those that the engine takes records from.
@@ -125,11 +133,11 @@ func (g *Engine) tell(what EventType, e *Entity, pattern int, at int64) {
 
 func (k *Kind) newEntity(uri string) *Entity {
 	e := &Entity{
-		URI: uri, Kind: k, queued: never, state: make([]value, len(k.state)), windows: make([]window, len(k.windows)),
-		marks: make([]mark, len(k.patterns)), ties: make([]tie, len(k.joins)), shares: make([]share, k.shares),
+		URI: uri, Kind: k, queued: never, state: make([]expr.Value, len(k.state)), windows: make([]window, len(k.windows)),
+		patternStates: make([]patternState, len(k.patterns)), ties: make([]tie, len(k.joins)), shares: make([]share, k.shares),
 	}
 	for i := range e.shares {
-		e.shares[i].x = nothing
+		e.shares[i].x = noNumber
 	}
 	if k.isGroup {
 		e.group = &group{totals: make([]total, len(k.aggregates))}

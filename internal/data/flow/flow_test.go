@@ -8,9 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/expr-lang/expr"
-
-	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/flow"
 )
@@ -50,70 +47,6 @@ func feed(g *flow.Engine, lines ...string) (reasons []string) {
 		})
 	}
 	return reasons
-}
-
-func work(source, record string) (string, error) {
-	x, err := flow.Compile(nil, source)
-	if err != nil {
-		return "", err
-	}
-	x.Read(&fleet.Record{Bot: "b", Time: time.Unix(60, 0), Seq: 7, Data: []byte(record)})
-	got := x.AppendJSON(nil, 0)
-	return string(got), x.Err()
-}
-
-func TestExpressionsMeanWhatTheyDoInExprLang(t *testing.T) {
-	const record = `{"i":7,"j":-2,"f":2.5,"big":9007199254740993,"s":"a\"b","t":true,"o":{"k":[1,2]},"count":3,"e":1e3}`
-	random := rand.New(rand.NewPCG(1, 1))
-	var grow func(depth int) string
-	grow = func(depth int) string {
-		leaves := []string{"i", "j", "f", "big", "s", "t", "e", "2", "0.5", `"a"`, "false", "o.k[1]", "len(o.k)", "abs(j)", "o.k"}
-		if depth == 0 {
-			return leaves[random.IntN(len(leaves))]
-		}
-		forms := []string{"(%s + %s)", "(%s - %s)", "(%s * %s)", "(%s / %s)", "(%s < %s)", "(%s >= %s)", "(%s == %s)", "(%s != %s)", "(%s ?? %s)", "(t ? -(%s) : %s)", "max(%s, %s)"}
-		return fmt.Sprintf(forms[random.IntN(len(forms))], grow(random.IntN(depth)), grow(random.IntN(depth)))
-	}
-	compared := 0
-	for range 3000 {
-		source := grow(3)
-		result, err := expr.Eval(source, format.Value([]byte(record)))
-		want, infinite := json.Marshal(result)
-		if err != nil || infinite != nil || strings.Count(source, "/") > 0 && source[1] != 'i' {
-			continue // a division by zero gives nothing here
-		}
-		got, err := work(source, record)
-		if err != nil && strings.Contains(err.Error(), "not valid") {
-			continue // its types were found wrong sooner than Eval does
-		}
-		if compared++; err != nil || strings.TrimPrefix(got, "-0") != strings.TrimPrefix(string(want), "-0") && got+string(want) != "-00" {
-			t.Errorf("%s gave %s, %v, and should give %s", source, got, err, want)
-		}
-	}
-	if compared < 500 {
-		t.Errorf("only %d were compared", compared)
-	}
-	for source, want := range map[string]string{
-		"gone > 1": "false", "gone + 1": "null", "gone == nil": "true", "gone.deep.er": "null", "!gone || t": "true", "1 / (i - 7)": "null",
-		"count + 1": "4", "count in [3]": "true", "count(o.k, # > 1)": "1", `$env["i"]`: "7", "big + 1": "9007199254740994",
-		"_bot + string(_seq)": `"b7"`, `_time - date("1970-01-01") > duration("59s")`: "true", "let x = i; x * 2": "14", "upper(gone)": "null",
-	} {
-		if got, err := work(source, record); err != nil || got != want {
-			t.Errorf("%s gave %s, %v, and should give %s", source, got, err, want)
-		}
-	}
-}
-
-func TestTheWorkOfOneExpressionIsLimitedAndNoErrorQuotesTheRecord(t *testing.T) {
-	record := `{"xs":[` + strings.Repeat("1,", 2000) + `1],"s":"secret"}`
-	for source, want := range map[string]string{
-		"all(xs, all(xs, all(xs, # > 0)))": "limit", "repeat(s, 900000) + repeat(s, 900000)": "limit", "len(map(1..len(xs)*9000, 1))": "limit",
-		"int(s)": "does not suit", "s > 1": "text > a number", "s && true": "true or false",
-	} {
-		if _, err := work(source, record); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%s gave %v", source, err)
-		}
-	}
 }
 
 func TestARecordThatIsNotTakenLeavesNoTrace(t *testing.T) {
@@ -182,22 +115,6 @@ func TestEntitiesAreWalkedInOrderAsTheyComeAndGo(t *testing.T) {
 			t.Fatalf("walked %d of %d", count, g.Len())
 		}
 	}
-}
-
-func FuzzANumberIsReadAsTheStandardLibraryReadsIt(f *testing.F) {
-	for _, seed := range []string{"0", "-12", "0.1", "123456789012.34", "1e3", "18446744073709551615", "0.30000000000000004"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		var want, got float64
-		if !format.IsNumber([]byte(text)) || json.Unmarshal([]byte(text), &want) != nil {
-			return
-		}
-		spelled, err := work("x", `{"x":`+text+`}`)
-		if err != nil || json.Unmarshal([]byte(spelled), &got) != nil || got != want {
-			t.Errorf("%s became %s, %v", text, spelled, err)
-		}
-	})
 }
 
 // BenchmarkUpdate shows the cost of a record among 100,000 entities, in groups of each size.

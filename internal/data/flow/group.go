@@ -3,6 +3,8 @@ package flow
 import (
 	"container/heap"
 	"math"
+
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // group is what an entity has if others join it. No change to it looks at its other members.
@@ -72,18 +74,18 @@ func (a *aggregateKind) set(t *total, s *share, x float64) {
 	s.x = x
 }
 
-func (a *aggregateKind) get(t *total) value {
+func (a *aggregateKind) get(t *total) expr.Value {
 	switch {
 	case a.stat == "count":
-		return value{is: integer, n: int64(t.count)}
+		return expr.OfInt(int64(t.count))
 	case a.stat == "sum":
-		return ofFloat(t.sum.value())
+		return expr.OfFloat(t.sum.value())
 	case t.count == 0:
-		return value{}
+		return expr.Value{}
 	case a.sign != 0:
-		return ofFloat(a.sign * t.least[0].x)
+		return expr.OfFloat(a.sign * t.least[0].x)
 	}
-	return ofFloat(t.sum.value() / float64(t.count))
+	return expr.OfFloat(t.sum.value() / float64(t.count))
 }
 
 // exactSum is Shewchuk's: a few floats that do not overlap, smallest first. Since it loses
@@ -204,11 +206,15 @@ func (g *Engine) regroup(group *Entity, at int64, heard bool) {
 	at = max(at, group.at)
 	if k := group.Kind; len(k.patterns) > 0 || k.expire != 0 {
 		s, truths := &g.groupScope, uint64(0)
+		k.visible.group = group.group
 		for i := range k.patterns {
-			if s.group, s.err = group.group, nil; k.patterns[i].when != nil && s.holds(k.patterns[i].when(s)) && s.err == nil {
+			p := &k.patterns[i]
+			s.Err = nil
+			if p.when != nil && p.when.Holds(s) {
 				truths |= 1 << i
-			} else if s.err != nil {
-				k.lastError = s.failure("the pattern ", k.patterns[i].name).Error() // no one record is to blame
+			}
+			if s.Err != nil {
+				k.lastError = failure(s, "the pattern ", p.name).Error() // no one record is to blame
 			}
 		}
 		g.judge(group, truths, at, heard, 0)

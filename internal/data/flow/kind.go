@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // Kind is a URI pattern, ready to run, with its counts.
@@ -14,9 +15,10 @@ type Kind struct {
 	// Streams feed it, or its members.
 	Streams []string
 
-	compiler
+	compiler   expr.Compiler
+	visible    visible
 	pattern    uriPattern
-	where      eval
+	where      *expr.Expr
 	route      route
 	merge      bool
 	state      []named
@@ -38,18 +40,18 @@ type Kind struct {
 }
 
 type named struct {
-	name string
-	eval eval
+	name  string
+	value *expr.Expr
 }
 
-// route makes a URI. A part with no eval is fixed.
+// route makes a URI. A part with no value is fixed.
 type route []named
 
 // join puts a kind's entities into groups. Their shares from first on are of its inputs.
 type join struct {
 	kind   *Kind
 	route  route
-	inputs []eval
+	inputs []*expr.Expr
 	first  int
 }
 
@@ -66,13 +68,19 @@ func (b *builder) fail(err error, path ...string) {
 	}
 }
 
-func (b *builder) compile(k *Kind, source string, path ...string) eval {
-	e, err := k.compile(source)
+func (b *builder) compile(k *Kind, source string, path ...string) *expr.Expr {
+	e, err := k.compiler.Compile(source)
 	b.fail(err, path...)
 	return e
 }
 
-func build(specs map[string]Spec, functions map[string]Function) ([]*Kind, error) {
+func (b *builder) condition(k *Kind, source string, path ...string) *expr.Expr {
+	e, err := k.compiler.Condition(source)
+	b.fail(err, path...)
+	return e
+}
+
+func build(specs map[string]Spec, functions map[string]expr.Function) ([]*Kind, error) {
 	b := &builder{specs: specs, kinds: map[string]*Kind{}}
 	var kinds []*Kind
 	define := func(name string, path ...string) {
@@ -88,7 +96,7 @@ func build(specs map[string]Spec, functions map[string]Function) ([]*Kind, error
 		}
 		spec := specs[name]
 		b.kinds[name] = &Kind{
-			Name: name, Streams: Streams(specs, name), compiler: compiler{functions: functions}, pattern: pattern, merge: spec.Merge,
+			Name: name, Streams: Streams(specs, name), compiler: expr.Compiler{Functions: functions}, pattern: pattern, merge: spec.Merge,
 			isGroup: len(spec.From) == 0, expire: spec.Expire.Microseconds(), limit: cmp.Or(spec.Limit, fleet.DefaultEntities),
 		}
 		kinds = append(kinds, b.kinds[name])
@@ -166,20 +174,21 @@ func (b *builder) declare(k *Kind, spec Spec) {
 
 // define compiles a kind's expressions, in the order in which they run. Each sees what the earlier ones made.
 func (b *builder) define(k *Kind, spec Spec) {
-	k.own = k.reach(false, false)
+	k.compiler.Resolve = k.resolver(false, false)
 	if spec.Where != "" {
-		k.where = b.compile(k, spec.Where, k.Name, "where")
+		k.where = b.condition(k, spec.Where, k.Name, "where")
 	}
 	k.route = b.route(k, k.pattern, spec.Key, k.Name, "key")
-	k.own = k.reach(true, false)
+	k.compiler.Resolve = k.resolver(true, false)
 	for i, s := range k.state {
-		k.state[i].eval = b.compile(k, spec.State[s.name], k.Name, "state", s.name)
+		k.state[i].value = b.compile(k, spec.State[s.name], k.Name, "state", s.name)
 	}
 	for i, w := range k.windows {
 		k.windows[i].of = b.compile(k, cmp.Or(spec.Windows[w.name].Of, "1"), k.Name, "windows", w.name)
 	}
-	if k.own = k.reach(true, true); k.isGroup {
-		k.own = k.aggregate
+	k.compiler.Resolve = k.resolver(true, true)
+	if k.isGroup {
+		k.compiler.Resolve = k.aggregate
 	}
 	for _, name := range sorted(spec.Groups) {
 		j := join{kind: b.kinds[name], first: k.shares}
@@ -199,7 +208,7 @@ func (b *builder) define(k *Kind, spec Spec) {
 		case k.expire != 0 && !k.isGroup && ready.absent >= k.expire:
 			b.fail(fleet.Invalid("the entity would expire before %s could start", name).WithHint("make expire longer than absent"), k.Name, "patterns", name)
 		case p.When != "":
-			ready.when = b.compile(k, p.When, k.Name, "patterns", name, "when")
+			ready.when = b.condition(k, p.When, k.Name, "patterns", name, "when")
 		}
 		k.patterns = append(k.patterns, ready)
 	}
@@ -216,7 +225,7 @@ func (b *builder) route(k *Kind, pattern uriPattern, key map[string]string, path
 		case !isParameter:
 			r = append(r, named{name: name})
 		case key[name] == "":
-			r = append(r, named{name, k.field(name)})
+			r = append(r, named{name, k.compiler.Field(name)})
 		default:
 			r = append(r, named{name, b.compile(k, key[name], path...)})
 		}

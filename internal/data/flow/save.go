@@ -90,7 +90,7 @@ func (g *Engine) Load(parts iter.Seq2[[]byte, error]) error {
 		g.admit(e)
 		shares = shares[:0]
 		for i := range e.shares {
-			shares, e.shares[i].x = append(shares, e.shares[i].x), nothing
+			shares, e.shares[i].x = append(shares, e.shares[i].x), noNumber
 		}
 		for i, t := range e.ties {
 			if t.group == nil {
@@ -103,8 +103,10 @@ func (g *Engine) Load(parts iter.Seq2[[]byte, error]) error {
 			e.ties[i].enter(e, group)
 			e.Kind.joins[i].give(e, group.group, shares)
 		}
-		for i, m := range e.marks {
-			e.Kind.patterns[i].active += int(ofBool(m.active).n)
+		for i, m := range e.patternStates {
+			if m.active {
+				e.Kind.patterns[i].active++
+			}
 		}
 		g.schedule(e)
 	}

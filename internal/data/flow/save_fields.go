@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math"
 
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -39,8 +40,8 @@ func (c stateCodec) entity(e *Entity) {
 	for i := range e.windows {
 		c.window(&e.windows[i])
 	}
-	for i := range e.marks {
-		m := &e.marks[i]
+	for i := range e.patternStates {
+		m := &e.patternStates[i]
 		wire.Int(c.Codec, &m.since)
 		wire.Int(c.Codec, &m.started)
 		wire.Int(c.Codec, &m.cause)
@@ -110,19 +111,21 @@ func (c stateCodec) rare(e *Entity) {
 	}
 }
 
-func (c stateCodec) value(v *value) {
-	wire.Int(c.Codec, &v.is)
-	wire.Int(c.Codec, &v.n)
-	if v.is != text && v.is != other {
-		return
+func (c stateCodec) value(v *expr.Value) {
+	kind, bits, data := v.Kind(), v.Bits(), v.Bytes()
+	wire.Int(c.Codec, &kind)
+	wire.Int(c.Codec, &bits)
+	if kind == expr.Text || kind == expr.JSON {
+		c.copiedBytes(&data)
 	}
 	if !c.Reading() {
-		c.Bytes(new(v.bytes()))
 		return
 	}
-	var data []byte
-	c.copiedBytes(&data)
-	*v = ofBytes(v.is, data)
+	var known bool
+	*v, known = expr.Restore(kind, bits, data)
+	if !known {
+		c.Fail()
+	}
 }
 
 func (c stateCodec) window(w *window) {

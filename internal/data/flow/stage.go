@@ -20,19 +20,20 @@ type staged struct {
 
 // stage routes records. That depends on nothing but each record itself.
 func (g *Engine) stage(k *Kind, records []fleet.Record) {
-	s := &g.draft.scope
+	s := &g.draft.Scope
 	for i := range records {
 		next := &k.staged[i]
-		s.record, s.fields, s.err = &records[i], next.fields, nil
-		k.read(s, records[i].Data)
-		next.fields, next.uri = s.fields, next.uri[:0]
-		if k.where != nil && !s.holds(k.where(s)) {
-			next.err = s.failure("where", "")
+		s.Record, s.Used, s.Err = &records[i], next.fields, nil
+		k.compiler.Load(s, records[i].Data)
+		next.fields, next.uri = s.Used, next.uri[:0]
+		if k.where != nil && !k.where.Holds(s) {
+			next.err = failure(s, "where", "")
 			continue
 		}
 		var missing string
 		next.uri, missing = k.route.uri(next.uri, s)
-		if next.err = s.failure("the key", ""); next.err == nil && missing != "" {
+		next.err = failure(s, "the key", "")
+		if next.err == nil && missing != "" {
 			next.err = fmt.Errorf("the record has no key: nothing gives :%s", missing)
 		}
 	}
@@ -48,7 +49,7 @@ func (g *Engine) stage(k *Kind, records []fleet.Record) {
 func warm(all []staged) (sum int64) {
 	for i := range all {
 		if e := all[i].entity; e != nil {
-			sum += e.at + int64(len(e.writer)+len(e.marks)+len(e.shares))
+			sum += e.at + int64(len(e.writer)+len(e.patternStates)+len(e.shares))
 		}
 	}
 	for i := range all {
@@ -60,13 +61,13 @@ func warm(all []staged) (sum int64) {
 			sum += int64(e.latest[at])
 		}
 		if len(e.state) > 0 {
-			sum += e.state[0].n
+			sum += e.state[0].Bits()
 		}
 		if len(e.windows) > 0 {
 			sum += int64(len(e.windows[0].panes))
 		}
-		if len(e.marks) > 0 {
-			sum += e.marks[0].since
+		if len(e.patternStates) > 0 {
+			sum += e.patternStates[0].since
 		}
 		if len(e.ties) > 0 {
 			sum += int64(e.ties[0].place)

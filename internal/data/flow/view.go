@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // maxMembersSize is where a group's members are cut short, even if there are few.
@@ -64,7 +65,7 @@ func (e *Entity) In(group string) bool {
 
 // Active reports whether the named pattern is, or with "*" whether any is.
 func (e *Entity) Active(pattern string) bool {
-	for i, m := range e.marks {
+	for i, m := range e.patternStates {
 		if m.active && (pattern == "*" || pattern == e.Kind.patterns[i].name) {
 			return true
 		}
@@ -125,10 +126,10 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 			dst = format.AppendText(appendName(dst, want[1:]), []byte(part))
 		}
 	}
-	dst = value{is: moment, n: e.at}.appendJSON(append(dst, `},"time":`...))
+	dst = expr.OfTime(e.at).AppendJSON(append(dst, `},"time":`...))
 	dst = append(appendLatest(append(dst, `,"latest":`...), e), `,"state":{`...)
 	for i, v := range e.state {
-		dst = v.appendJSON(appendName(dst, k.state[i].name))
+		dst = v.AppendJSON(appendName(dst, k.state[i].name))
 	}
 	dst = append(dst, `},"windows":{`...)
 	for i := range e.windows {
@@ -138,7 +139,7 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 		}
 	}
 	dst = append(dst, `},"patterns":{`...)
-	for i, m := range e.marks {
+	for i, m := range e.patternStates {
 		dst = strconv.AppendBool(appendName(dst, k.patterns[i].name), m.active)
 	}
 	dst = append(dst, `},"groups":[`...)
@@ -157,7 +158,7 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 	}
 	dst = append(strconv.AppendInt(append(dst, `},"member_count":`...), int64(len(members)), 10), `,"aggregates":{`...)
 	for i := range k.aggregates {
-		dst = k.aggregates[i].get(&e.group.totals[i]).appendJSON(appendName(dst, k.aggregates[i].name))
+		dst = k.aggregates[i].get(&e.group.totals[i]).AppendJSON(appendName(dst, k.aggregates[i].name))
 	}
 	return append(dst, '}', '}')
 }
@@ -165,7 +166,7 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 func (k *windowKind) appendJSON(dst []byte, name string, s summary) []byte {
 	dst = append(appendName(dst, name), '{')
 	for _, which := range k.stats {
-		dst = s.get(which).appendJSON(appendName(dst, which.name))
+		dst = s.get(which).AppendJSON(appendName(dst, which.name))
 	}
 	return append(dst, '}')
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // previous ends the name under which a tumbling window shows its last whole period.
@@ -17,7 +18,7 @@ const previous = "_previous"
 // windowKind is a Window, ready to run. Time is cut into steps, and the window is the last few.
 type windowKind struct {
 	name     string
-	of       eval
+	of       *expr.Expr
 	step     int64
 	steps    int64
 	tumbling bool
@@ -203,22 +204,22 @@ func (k *windowKind) summary(w *window, at, back int64) (s summary) {
 	return s
 }
 
-func (s *summary) get(which stat) value {
+func (s *summary) get(which stat) expr.Value {
 	switch {
 	case which.name == "count":
-		return value{is: integer, n: int64(s.count)}
+		return expr.OfInt(int64(s.count))
 	case which.name == "sum":
-		return ofFloat(s.sum)
+		return expr.OfFloat(s.sum)
 	case s.count == 0:
-		return value{}
+		return expr.Value{}
 	case which.name == "min":
-		return ofFloat(s.min)
+		return expr.OfFloat(s.min)
 	case which.name == "max":
-		return ofFloat(s.max)
+		return expr.OfFloat(s.max)
 	case which.name == "mean":
-		return ofFloat(s.sum / s.count)
+		return expr.OfFloat(s.sum / s.count)
 	case which.name == "stddev":
-		return ofFloat(math.Sqrt(s.squares / (s.count - 1)))
+		return expr.OfFloat(math.Sqrt(s.squares / (s.count - 1)))
 	}
 	if !s.sorted {
 		s.bins, s.sorted = slices.Clone(s.bins), true
@@ -228,8 +229,8 @@ func (s *summary) get(which stat) value {
 	rank := math.Ceil(which.share * s.count * (1 - 1e-12))
 	for _, b := range s.bins {
 		if rank -= float64(b.count); rank <= 0 {
-			return ofFloat(min(max(b.value(), s.min), s.max))
+			return expr.OfFloat(min(max(b.value(), s.min), s.max))
 		}
 	}
-	return value{}
+	return expr.Value{}
 }

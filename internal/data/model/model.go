@@ -5,6 +5,7 @@ package model
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"math"
 	"slices"
@@ -12,7 +13,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 
@@ -88,7 +89,7 @@ func Decode(data []byte) (*Model, error) {
 			return nil, fleet.Invalid("a baseline's cell is [centre, spread], and its spread is above 0").WithHint(hint)
 		}
 	}
-	_, err := m.Reader("")
+	_, err := m.Reader(context.Background(), "")
 	return m, err
 }
 
@@ -99,21 +100,21 @@ func (s *Shape) Same(other *Shape) bool {
 
 // Reader takes from records what a model works from. One goroutine uses it at a time.
 type Reader struct {
-	shape *Shape
-	row   *flow.Row
-	zone  *time.Location
+	shape         *Shape
+	zone          *time.Location
+	row           *expr.Row
+	where, of, by *expr.Expr
+	on            []*expr.Expr
+
 	// After Read, Of is the value, or NaN. Cell is a baseline's, and On are a regression's inputs.
 	Of   float64
 	Cell []byte
 	On   []float64
 }
 
-// The places of a reader's expressions.
-const whereAt, ofAt, byAt, onAt = 0, 1, 2, 3
-
 // Reader checks a shape, and returns a reader of the records for which where holds.
-func (s *Shape) Reader(where string) (r *Reader, err error) {
-	r = &Reader{shape: s, On: make([]float64, len(s.On))}
+func (s *Shape) Reader(ctx context.Context, where string) (r *Reader, err error) {
+	r = &Reader{shape: s, row: expr.NewRow(ctx), On: make([]float64, len(s.On))}
 	switch {
 	case !slices.Contains([]string{Baseline, Linear, Logistic}, s.Kind):
 		return nil, fleet.Invalid("a model's kind is baseline, linear or logistic")
@@ -127,8 +128,22 @@ func (s *Shape) Reader(where string) (r *Reader, err error) {
 	if r.zone, err = time.LoadLocation(s.Zone); err != nil || s.Zone == "Local" {
 		return nil, fleet.Invalid("the time zone %q is not known", fleet.Clip(s.Zone, 80)).WithHint("write it like Europe/Berlin")
 	}
-	r.row, err = flow.Compile(nil, append([]string{cmp.Or(where, "true"), cmp.Or(s.Of, "nil"), cmp.Or(s.By, `"all"`)}, s.On...)...)
-	return r, err
+	return r, r.compile(where)
+}
+
+func (r *Reader) compile(where string) (err error) {
+	r.where, err = r.row.Condition(cmp.Or(where, "true"))
+	compile := func(source string) *expr.Expr {
+		e, failure := r.row.Compile(source)
+		err = cmp.Or(err, failure)
+		return e
+	}
+	r.of = compile(cmp.Or(r.shape.Of, "nil"))
+	r.by = compile(cmp.Or(r.shape.By, `"all"`))
+	for _, source := range r.shape.On {
+		r.on = append(r.on, compile(source))
+	}
+	return err
 }
 
 // Fields returns those that it reads, or nil if it may read any.
@@ -136,10 +151,11 @@ func (r *Reader) Fields() []string { return r.row.Fields() }
 
 // Read reports whether where picks the record, and then whether it has all the inputs. Of may still be missing.
 func (r *Reader) Read(record *fleet.Record) (picked, whole bool) {
-	if r.row.Read(record); !r.row.Holds(whereAt) {
+	r.row.Read(record)
+	if !r.row.Holds(r.where) {
 		return r.row.Err() != nil, false
 	}
-	r.Of, r.Cell = r.row.Number(ofAt), r.row.AppendText(r.Cell[:0], byAt)
+	r.Of, r.Cell = r.row.Number(r.of), r.row.AppendText(r.Cell[:0], r.by)
 	whole = len(r.Cell) > 0 && len(r.Cell) <= fleet.MaxURI
 	if r.shape.Season != "" {
 		local := record.Time.In(r.zone)
@@ -150,7 +166,7 @@ func (r *Reader) Read(record *fleet.Record) (picked, whole bool) {
 		r.Cell = strconv.AppendInt(append(r.Cell, '@'), int64(hour), 10)
 	}
 	for i := range r.On {
-		r.On[i] = r.row.Number(onAt + i)
+		r.On[i] = r.row.Number(r.on[i])
 		whole = whole && !math.IsNaN(r.On[i])
 	}
 	return true, whole && r.row.Err() == nil
@@ -182,7 +198,7 @@ type Scorer struct {
 
 // Scorer returns a scorer.
 func (m *Model) Scorer() (*Scorer, error) {
-	reader, err := m.Reader("")
+	reader, err := m.Reader(context.Background(), "")
 	return &Scorer{m, reader}, err
 }
 

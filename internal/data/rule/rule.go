@@ -3,6 +3,7 @@ package rule
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/stream"
 )
@@ -110,22 +112,29 @@ func Explain(failure string) string {
 // Arguments works out those of a rule's action. One goroutine uses it at a time.
 type Arguments struct {
 	args map[string]Arg
-	row  *flow.Row
+	row  *expr.Row
+	// values are the expressions, in the order of the arguments' names.
+	values []*expr.Expr
 }
 
 // Arguments checks the expressions in the rule's arguments.
-func (s *Spec) Arguments(functions map[string]flow.Function) (a *Arguments, err error) {
-	var sources []string
+func (s *Spec) Arguments(functions map[string]expr.Function) (*Arguments, error) {
+	a := &Arguments{args: s.Args, row: expr.NewRow(context.Background())}
+	a.row.Functions = functions
 	for _, name := range slices.Sorted(maps.Keys(s.Args)) {
 		for _, word := range s.Args[name].Words {
-			if source, is := expression(word); is {
-				sources = append(sources, source)
+			source, is := expression(word)
+			if !is {
+				continue
 			}
+			value, err := a.row.Compile(source)
+			if err != nil {
+				return nil, err
+			}
+			a.values = append(a.values, value)
 		}
 	}
-	a = &Arguments{args: s.Args}
-	a.row, err = flow.Compile(functions, sources...)
-	return a, err
+	return a, nil
 }
 
 func expression(word string) (source string, is bool) {
@@ -143,11 +152,12 @@ func (a *Arguments) For(record *fleet.Record) (map[string]json.RawMessage, error
 		for _, word := range a.args[name].Words {
 			text := []byte(word)
 			if _, is := expression(word); is {
-				text, next = a.row.AppendText(nil, next), next+1
+				text, next = a.row.AppendText(nil, a.values[next]), next+1
 			}
 			list = format.AppendText(format.Separate(list), text)
 		}
-		if args[name] = list[1:]; a.args[name].List {
+		args[name] = list[1:]
+		if a.args[name].List {
 			args[name] = append(list, ']')
 		}
 	}

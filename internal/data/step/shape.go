@@ -1,48 +1,36 @@
 package step
 
 import (
+	"context"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 
-	"github.com/expr-lang/expr"
-	"github.com/expr-lang/expr/ast"
-	"github.com/expr-lang/expr/parser"
-
 	"github.com/edgectl/edgectl/data/format"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // shape applies a step's where and select.
 type shape struct {
 	columns []table.Column
-	where   *pipe.Where
-	// Each column is a copy of one of the source's, or else has a selector.
-	copies    []int
-	selectors []*pipe.Selector
-	// keys has the JSON key of each of the source's columns that an expression needs.
-	keys   map[int][]byte
-	needed []int
-	record []byte
-	out    *table.Batch
+	row     *expr.Row
+	where   *expr.Expr
+	// Each column is a copy of one of the source's, or else has an expression.
+	copies []int
+	values []*expr.Expr
+	// needed are the source's columns that the expressions use.
+	needed        []neededColumn
+	record, value []byte
+	out           *table.Batch
 	// hint follows the failure of an expression.
 	hint string
 }
 
-// mentions are the names in an expression. Those that it declares are false.
-type mentions map[string]bool
-
-func (m mentions) Visit(node *ast.Node) {
-	switch node := (*node).(type) {
-	case *ast.IdentifierNode:
-		m[node.Value] = true
-	case *ast.VariableDeclaratorNode:
-		m[node.Name] = false
-	}
+type neededColumn struct {
+	index int
+	key   []byte
 }
 
 func names(columns []table.Column) []string {
@@ -57,37 +45,27 @@ func noColumn(user, name string, has []string) error {
 	return fleet.Invalid("%s names %q, which is no column", user, fleet.Clip(name, 80)).Suggest(name, has)
 }
 
-func newShape(step *job.Step, source []table.Column) (s *shape, err error) {
-	s = &shape{keys: map[int][]byte{}}
+func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *shape, err error) {
+	s = &shape{row: expr.NewRow(ctx)}
 	has := names(source)
 	if step.From.Format == format.CSV {
 		s.hint = "; CSV is text unless its dataset has types, as in `types: {total: number}`"
 	}
 	// JSON need not have every field. Elsewhere a name that is no column is a mistake, which would silently match nothing.
 	strict := step.From.Stream == "" && step.From.Format != format.JSON && len(source) > 0
-	need := func(user, text string) error {
-		tree, err := parser.Parse(text)
-		if err != nil {
-			return err
-		}
-		used := mentions{}
-		ast.Walk(&tree.Node, used)
-		for i, name := range has {
-			if used[name] || used["$env"] {
-				s.keys[i] = jsonKey(name)
-			}
-		}
-		for _, name := range slices.Sorted(maps.Keys(used)) {
-			if strict && used[name] && name != "$env" && !slices.Contains(has, name) {
+	checkNames := func(user string) error {
+		for _, name := range s.row.Names() {
+			if strict && !slices.Contains(has, name) {
 				return noColumn(user, name, has)
 			}
 		}
 		return nil
 	}
 	if step.Where != "" {
-		if s.where, err = pipe.CompileWhere(step.Where); err != nil {
+		if s.where, err = s.row.Condition(step.Where); err != nil {
 			return nil, err
-		} else if err := need("where", step.Where); err != nil {
+		}
+		if err := checkNames("where"); err != nil {
 			return nil, err
 		}
 	}
@@ -97,25 +75,33 @@ func newShape(step *job.Step, source []table.Column) (s *shape, err error) {
 	}
 	for _, field := range fields {
 		column, at := table.Column{}, slices.Index(has, field.Value)
-		var selector *pipe.Selector
+		var value *expr.Expr
 		if at >= 0 {
 			column = source[at]
-		} else if selector, err = pipe.CompileSelector(field.Value); err != nil {
-			return nil, err
-		} else if err := need("select", field.Value); err != nil {
+		} else if value, err = s.row.Compile(field.Value); err != nil {
 			return nil, err
 		} else {
 			column.Type = typeOf(field.Value, source)
 		}
 		column.Name = field.Name
-		s.columns, s.copies, s.selectors = append(s.columns, column), append(s.copies, at), append(s.selectors, selector)
+		s.columns = append(s.columns, column)
+		s.copies = append(s.copies, at)
+		s.values = append(s.values, value)
+	}
+	if err := checkNames("select"); err != nil {
+		return nil, err
 	}
 	for _, name := range step.Key {
 		if len(s.columns) > 0 && !slices.Contains(names(s.columns), name) {
 			return nil, noColumn("key", name, names(s.columns))
 		}
 	}
-	if s.needed = slices.Sorted(maps.Keys(s.keys)); step.Where != "" || len(step.Select) > 0 {
+	for i, name := range has {
+		if s.row.Uses(name) {
+			s.needed = append(s.needed, neededColumn{i, jsonKey(name)})
+		}
+	}
+	if step.Where != "" || len(step.Select) > 0 {
 		s.out = table.NewBatch(s.columns)
 	}
 	return s, nil
@@ -123,32 +109,29 @@ func newShape(step *job.Step, source []table.Column) (s *shape, err error) {
 
 // typeOf returns the type of an expression's value, which is JSON if that depends on the row.
 func typeOf(text string, columns []table.Column) table.Type {
-	examples := map[string]any{}
+	kinds := map[string]expr.Kind{}
 	for _, c := range columns {
 		switch c.Type {
 		case table.Boolean:
-			examples[c.Name] = false
+			kinds[c.Name] = expr.Bool
 		case table.Int:
-			examples[c.Name] = 0
+			kinds[c.Name] = expr.Int
 		case table.Float, table.Decimal:
-			examples[c.Name] = 0.0
+			kinds[c.Name] = expr.Float
 		case table.JSON:
 		default:
-			examples[c.Name] = ""
+			kinds[c.Name] = expr.Text
 		}
 	}
-	program, err := expr.Compile(text, expr.Env(examples), expr.AllowUndefinedVariables())
-	if err == nil && program.Node().Type() != nil {
-		switch program.Node().Type().Kind() {
-		case reflect.Bool:
-			return table.Boolean
-		case reflect.Int:
-			return table.Int
-		case reflect.Float64:
-			return table.Float
-		case reflect.String:
-			return table.String
-		}
+	switch expr.KindOf(text, kinds) {
+	case expr.Bool:
+		return table.Boolean
+	case expr.Int:
+		return table.Int
+	case expr.Float:
+		return table.Float
+	case expr.Text:
+		return table.String
 	}
 	return table.JSON
 }
@@ -169,22 +152,27 @@ func (s *shape) apply(b *table.Batch, before int64) (*table.Batch, error) {
 
 func (s *shape) add(b *table.Batch, row []table.Value) error {
 	s.record = append(s.record[:0], '{')
-	for _, i := range s.needed {
-		s.record = b.Vectors[i].Type.AppendJSON(append(format.Separate(s.record), s.keys[i]...), row[i])
+	for _, c := range s.needed {
+		s.record = append(format.Separate(s.record), c.key...)
+		s.record = b.Vectors[c.index].Type.AppendJSON(s.record, row[c.index])
 	}
-	if s.record = append(s.record, '}'); s.where != nil {
-		if holds, err := s.where.Match(s.record); !holds {
-			return err
+	s.record = append(s.record, '}')
+	s.row.ReadFields(s.record)
+	if s.where != nil && !s.row.Holds(s.where) {
+		if err := s.row.Err(); err != nil {
+			return fmt.Errorf("where failed: %w", err)
 		}
+		return nil
 	}
-	for i, selector := range s.selectors {
+	for i, e := range s.values {
 		v := &s.out.Vectors[i]
-		if selector == nil {
+		if e == nil {
 			v.Add(row[s.copies[i]])
 			continue
 		}
-		value, err := selector.Value(s.record)
-		if err == nil && !addJSON(v, value) {
+		s.value = s.row.AppendJSON(s.value[:0], e)
+		err := s.row.Err()
+		if err == nil && !addJSON(v, s.value) {
 			err = fmt.Errorf("its value is no %s", v.Type)
 		}
 		if err != nil {

@@ -113,7 +113,7 @@ func (r *Runner) move(ctx context.Context, from, to *connector.Connection) ([]ta
 	if len(source.Columns()) > fleet.MaxColumns {
 		return nil, failed("read", &r.From, errTooWide)
 	}
-	shape, err := newShape(&r.Step, source.Columns())
+	shape, err := newShape(ctx, &r.Step, source.Columns())
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -46,6 +47,7 @@ type Service struct {
 	// mu guards the engines, and all below. Nobody holds it for more than a few hundred entities.
 	mu       sync.Mutex
 	families []*family
+	refused  []refusedKind
 	feeds    map[string]*Feed
 	// version counts changes, and removal is that of the last removal. They hold within an epoch.
 	epoch            string
@@ -54,6 +56,13 @@ type Service struct {
 	broad []*watcher
 	exact map[string][]*watcher
 	count int
+}
+
+// refusedKind is a URI pattern that does not run, because an earlier version stored an expression of its
+// family that this one refuses. The family's checkpoint and its places in its streams are left as they are.
+type refusedKind struct {
+	*flow.Kind
+	why error
 }
 
 // New returns a service with no entities, until Apply.
@@ -94,8 +103,15 @@ func (s *Service) Apply(ctx context.Context, file *config.File) error {
 			families, wanted = append(families, f), slices.Delete(wanted, i, i+1)
 		}
 	}
+	var refused []refusedKind
 	for _, specs := range wanted {
 		f, failure := s.openFamily(ctx, specs, feeds)
+		if _, is := errors.AsType[*expr.RefusedError](failure); is {
+			for _, k := range flow.Describe(specs) {
+				refused = append(refused, refusedKind{k, failure})
+			}
+			continue
+		}
 		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("the entities %s: %w", strings.Join(slices.Sorted(maps.Keys(specs)), ", "), failure))
 			continue
@@ -107,7 +123,7 @@ func (s *Service) Apply(ctx context.Context, file *config.File) error {
 		s.startEpoch()
 	}
 	before := s.feeds
-	s.families, s.feeds = families, feeds
+	s.families, s.refused, s.feeds = families, refused, feeds
 	s.mu.Unlock()
 	for _, f := range families {
 		f.start(tapsOf(file, f.specs), feeds)

@@ -156,6 +156,11 @@ func (s *Service) kindOf(caller *gateway.Caller, uri string) (*flow.Kind, error)
 			names = append(names, k.Name)
 		}
 	}
+	for _, k := range s.refused {
+		if mayUse(caller, k.Kind) && k.Has(uri) {
+			return nil, fleet.Conflict("%s cannot run: %v", k.Name, k.why)
+		}
+	}
 	problem := fleet.NotFound("no URI pattern suits %s", strconv.Quote(fleet.Clip(uri, 200)))
 	if slices.Sort(names); len(names) == 0 {
 		return nil, problem.WithHint("add one under `entities:` in the fleet file")
@@ -202,6 +207,13 @@ func (s *Service) Kinds(caller *gateway.Caller) []fleet.EntityKind {
 			if status.Rebuilding = f.rebuilding; mayUse(caller, k) {
 				kinds = append(kinds, status)
 			}
+		}
+	}
+	for _, k := range s.refused {
+		if mayUse(caller, k.Kind) {
+			status := k.Status()
+			status.Error = "it cannot run: " + k.why.Error()
+			kinds = append(kinds, status)
 		}
 	}
 	slices.SortFunc(kinds, func(a, b fleet.EntityKind) int { return cmp.Compare(a.Kind, b.Kind) })

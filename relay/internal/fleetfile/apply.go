@@ -42,11 +42,7 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 	if request.Base != nil && *request.Base != base {
 		return nil, fleet.Conflict("%s has applied revision %d meanwhile", present.By, base).WithHint("nothing was changed; run it again to see the difference from that one")
 	}
-	name, text, why, err := s.wanted(request, base)
-	if err != nil {
-		return nil, err
-	}
-	file, err := config.Parse(name, text, s.Kinds, variable)
+	file, text, why, err := s.wanted(request, base)
 	if err != nil {
 		return nil, err
 	}
@@ -90,22 +86,28 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 	return applied, nil
 }
 
-// wanted returns the text that a request asks for, with its name and how its summary begins.
-func (s *Service) wanted(request *fleet.ApplyRequest, base int) (name, text, why string, err error) {
+// wanted returns the file that a request asks for, with its text and how its summary begins.
+func (s *Service) wanted(request *fleet.ApplyRequest, base int) (file *config.File, text, why string, err error) {
 	switch {
 	case request.Rollback == nil:
-		return cmp.Or(request.Name, "fleet.yaml"), request.Text, "", nil
+		file, err = config.Parse(cmp.Or(request.Name, "fleet.yaml"), request.Text, s.Kinds, variable)
+		return file, request.Text, "", err
 	case request.Text != "":
-		return "", "", "", fleet.Invalid("a request has either text or rollback")
+		return nil, "", "", fleet.Invalid("a request has either text or rollback")
 	case *request.Rollback == 0 && base < 2:
-		return "", "", "", fleet.Conflict("there is no earlier revision to go back to").WithHint("to remove everything, apply a file that says `collectors: {}`")
+		return nil, "", "", fleet.Conflict("there is no earlier revision to go back to").WithHint("to remove everything, apply a file that says `collectors: {}`")
 	}
 	number := cmp.Or(*request.Rollback, base-1)
 	earlier, err := s.find(number)
 	if err != nil {
-		return "", "", "", err
+		return nil, "", "", err
 	}
-	return fmt.Sprintf("revision %d", number), earlier.Text, fmt.Sprintf("back to revision %d: ", number), nil
+	// An expression that is now refused does not bar the way back. Its entry fails, as it does after a restart.
+	file = earlier.File
+	if len(file.Refusals()) == 0 {
+		file, err = config.Parse(fmt.Sprintf("revision %d", number), earlier.Text, s.Kinds, variable)
+	}
+	return file, earlier.Text, fmt.Sprintf("back to revision %d: ", number), err
 }
 
 func (s *Service) checkRoom(file *config.File) error {
@@ -122,7 +124,7 @@ func (s *Service) checkRoom(file *config.File) error {
 
 // warnings are about what is valid, and yet often a slip.
 func (s *Service) warnings(file *config.File) []string {
-	warnings := []string{}
+	warnings := append([]string{}, file.Refusals()...)
 	check := func(what, name, bots string) {
 		if _, err := s.Registry.Match(bots, func(*registry.Bot) bool { return true }); err != nil {
 			warnings = append(warnings, fmt.Sprintf("the %s %s: %v", what, name, err))

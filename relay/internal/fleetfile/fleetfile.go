@@ -78,12 +78,15 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 		return nil, err
 	}
 	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard})
-	// Neither fault keeps the relay from starting, since it takes a relay to apply a better file.
+	// None of these faults keeps the relay from starting, since it takes a relay to apply a better file.
 	if err := s.enforce(s.latest()); err != nil {
 		c.Log.Error("the fleet file is not wholly in force", "error", err)
 	}
 	for _, err := range s.current.Load().Unfilled {
 		c.Log.Error(err.Error())
+	}
+	for _, refusal := range s.latest().File.Refusals() {
+		c.Log.Error(refusal)
 	}
 	return s, nil
 }

@@ -24,7 +24,7 @@ type revision struct {
 	Format int `json:"format"`
 	fleet.Revision
 	// Text is checked again by a rollback. File is what it meant when it was applied, so that
-	// a later version with stricter checks still starts.
+	// a later version with stricter checks still starts, and can go back to it.
 	Text    string       `json:"text"`
 	File    *config.File `json:"file"`
 	Retired []right      `json:"retired,omitempty"`

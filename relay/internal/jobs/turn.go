@@ -15,6 +15,8 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/step"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -44,8 +46,10 @@ func (t *turn) take(ctx context.Context, needs []int) {
 		} else if status = fleet.Cancelled; ctx.Err() != nil {
 			break
 		}
-		// A refusal stands until someone changes the policy.
-		if status = fleet.Failed; try.Failures >= t.step.Retries || fleet.AsProblem(err).Status == http.StatusForbidden {
+		status = fleet.Failed
+		// A refusal stands until someone changes the policy or the expression.
+		_, refused := errors.AsType[*expr.RefusedError](err)
+		if try.Failures >= t.step.Retries || refused || fleet.AsProblem(err).Status == http.StatusForbidden {
 			break
 		}
 		t.change(t.run, func() {
@@ -74,6 +78,12 @@ func (t *turn) attempt(ctx context.Context) error {
 	view, try := t.state()
 	if !try.Open && ctx.Err() != nil {
 		return ctx.Err()
+	}
+	// An earlier version may have stored what this one refuses, and a bot of that version would still run it.
+	if !try.Open && !try.Staged {
+		if err := config.CheckStep(t.step); err != nil {
+			return err
+		}
 	}
 	release, err := t.hold(ctx)
 	if err != nil && !try.Open {

@@ -107,7 +107,7 @@ func (s *Service) train(ctx context.Context, name, by string, force bool) (*flee
 
 // fit returns a model as JSON, or nil if there is too little data for one.
 func (s *Service) fit(ctx context.Context, spec *model.Spec, inForce *version, now time.Time) ([]byte, *fleet.Training, error) {
-	reader, err := spec.Reader(spec.Where)
+	reader, err := spec.Reader(ctx, spec.Where)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -123,7 +123,7 @@ func (s *Service) fit(ctx context.Context, spec *model.Spec, inForce *version, n
 	if spec.Over != 0 {
 		selection.Since = now.Add(-spec.Over)
 	}
-	trained, report, err := fit.Train(spec, s.Lake.Scan(ctx, spec.From, selection), current)
+	trained, report, err := fit.Train(ctx, spec, s.Lake.Scan(ctx, spec.From, selection), current)
 	if trained == nil {
 		return nil, report, err
 	}

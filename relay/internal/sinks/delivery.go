@@ -37,8 +37,10 @@ type parcel struct {
 type delivery struct {
 	*sink
 	connect func(context.Context) (writer, error)
-	shaper  *shaper
 	writer  writer
+	shaper  *shaper
+	// refusal is why the shaper cannot be used. The sink then holds its place, and sends nothing.
+	refusal error
 
 	queue []*parcel
 	// read is how far the origin has been read, and committed how far it has been told.
@@ -48,12 +50,9 @@ type delivery struct {
 	offered int
 }
 
-func (d *delivery) prepare() (err error) {
+func (d *delivery) prepare() error {
 	if d.origin != nil {
 		return nil
-	}
-	if d.shaper, err = newShaper(d.name, &d.spec); err != nil {
-		return err
 	}
 	from, start, err := d.openOrigin()
 	if err == nil {
@@ -66,6 +65,9 @@ func (d *delivery) prepare() (err error) {
 func (d *delivery) open(ctx context.Context, _ []byte) (pipe.Source, error) {
 	if err := d.prepare(); err != nil {
 		return nil, err
+	}
+	if d.refusal != nil {
+		return nil, d.refusal
 	}
 	// What was sent before a failure is let go, however long the failure lasts.
 	if err := d.commit(); err != nil {
@@ -166,25 +168,32 @@ func (d *delivery) queuedBytes() (size int) {
 
 // fetch queues the origin's next batch. It waits only if there is nothing to send, and then only until a commit is due.
 func (d *delivery) fetch(ctx context.Context) (more bool, err error) {
+	waiting := ctx
 	if len(d.queue) > 0 || d.place() > d.committed {
 		deadline := d.commitAt
 		if len(d.queue) > 0 {
 			deadline = time.Time{}
 		}
 		var cancel func()
-		ctx, cancel = context.WithDeadline(ctx, deadline)
+		waiting, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	c, err := d.origin.next(ctx)
+	c, err := d.origin.next(waiting)
 	if err != nil {
-		if errors.Is(err, ctx.Err()) {
+		if errors.Is(err, waiting.Err()) {
 			err = nil
 		}
 		return false, err
 	}
 	dropped := uint64(0)
 	for i := range c.parcels {
-		if p := &c.parcels[i]; d.shaper.shape(p) {
+		p := &c.parcels[i]
+		keep := d.shaper.shape(p)
+		// An expression that was cut short says nothing of the record, which is read again at the next start.
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
+		if keep {
 			d.queue = append(d.queue, p)
 		} else {
 			dropped++

@@ -1,37 +1,39 @@
 package sinks
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
 // shaper applies a sink's where, select and key.
 type shaper struct {
 	name        string
 	spec        *config.Sink
-	where       *pipe.Where
-	fields, key []*pipe.Selector
-	// scope is room for what the expressions see.
+	row         *expr.Row
+	where       *expr.Expr
+	fields, key []*expr.Expr
+	// scope is room for what the expressions see of an entity.
 	scope []byte
 }
 
-func newShaper(name string, spec *config.Sink) (s *shaper, err error) {
-	s = &shaper{name: name, spec: spec}
+func newShaper(ctx context.Context, name string, spec *config.Sink) (s *shaper, err error) {
+	s = &shaper{name: name, spec: spec, row: expr.NewRow(ctx)}
 	if spec.Where != "" {
-		s.where, err = pipe.CompileWhere(spec.Where)
+		s.where, err = s.row.Condition(spec.Where)
 	}
-	compile := func(text string) *pipe.Selector {
-		selector, failure := pipe.CompileSelector(text)
-		err = errors.Join(err, failure)
-		return selector
+	compile := func(text string) *expr.Expr {
+		e, failure := s.row.Compile(text)
+		err = cmp.Or(err, failure)
+		return e
 	}
 	for _, field := range spec.Select {
 		s.fields = append(s.fields, compile(field.Value))
@@ -68,12 +70,13 @@ func (s *shaper) shape(p *parcel) bool {
 
 func (s *shaper) fill(p *parcel) (keep bool, err error) {
 	if s.where != nil || len(s.fields)+len(s.key) > 0 {
-		s.scope = appendScope(s.scope[:0], p)
+		s.read(p)
 	}
-	if s.where != nil {
-		if keep, err := s.where.Match(s.scope); !keep {
-			return false, err
+	if s.where != nil && !s.row.Holds(s.where) {
+		if err := s.row.Err(); err != nil {
+			return false, fmt.Errorf("where failed: %w", err)
 		}
+		return false, nil
 	}
 	if len(s.key) > 0 {
 		if p.Key, err = s.keyOf(); err != nil {
@@ -96,12 +99,19 @@ func (s *shaper) fill(p *parcel) (keep bool, err error) {
 	return true, err
 }
 
-// appendScope adds the object that expressions see. An entity's latest fields, key and
+// read shows the parcel to the expressions.
+func (s *shaper) read(p *parcel) {
+	if p.uri == "" {
+		s.row.Read(p.record)
+		return
+	}
+	s.scope = appendScope(s.scope[:0], p)
+	s.row.ReadFields(s.scope)
+}
+
+// appendScope adds the object that expressions see of an entity. Its latest fields, key and
 // aggregates are also there by their bare names, unless one of its own parts has that name.
 func appendScope(dst []byte, p *parcel) []byte {
-	if p.uri == "" {
-		return p.record.AppendJSON(dst)
-	}
 	dst = append(dst, '{')
 	members := func(object []byte) {
 		if len(object) > len("{}") && object[0] == '{' {
@@ -123,8 +133,8 @@ func appendScope(dst []byte, p *parcel) []byte {
 func (s *shaper) keyOf() (string, error) {
 	key := []byte{'['}
 	for i, part := range s.key {
-		value, err := part.Value(s.scope)
-		switch {
+		value := s.row.AppendJSON(nil, part)
+		switch err := s.row.Err(); {
 		case err != nil:
 			return "", fmt.Errorf("key failed: %w", err)
 		case string(value) == "null" || string(value) == `""`:
@@ -143,11 +153,11 @@ func (s *shaper) keyOf() (string, error) {
 func (s *shaper) selected() ([]byte, error) {
 	body := append(make([]byte, 0, 32*len(s.fields)), '{')
 	for i, field := range s.fields {
-		value, err := field.Value(s.scope)
-		if err != nil {
+		body = s.row.AppendJSON(format.AppendKey(body, s.spec.Select[i].Name), field)
+		if err := s.row.Err(); err != nil {
 			return nil, fmt.Errorf("select failed for %s: %w", fleet.Clip(s.spec.Select[i].Name, 80), err)
 		}
-		if body = append(format.AppendKey(body, s.spec.Select[i].Name), value...); len(body) >= fleet.MaxRecord {
+		if len(body) >= fleet.MaxRecord {
 			return nil, fmt.Errorf("select gave more than the limit of %d MiB", fleet.MaxRecord>>20)
 		}
 	}

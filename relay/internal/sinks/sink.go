@@ -43,12 +43,13 @@ func (s *Service) start(plan *config.Plan, name string) *sink {
 	if spec.Every > 0 {
 		k.status.On = "every " + fleet.FormatDuration(spec.Every)
 	}
+	ctx, cancel := context.WithCancel(context.Background())
 	d := &delivery{sink: k}
+	d.shaper, d.refusal = newShaper(ctx, name, &k.spec)
 	k.status.Kind, d.connect = k.target(plan)
 	// The place is taken before apply returns, so that nothing after it is missed. A failure is met again in the pipe.
 	_ = d.prepare()
 
-	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
 		_ = pipe.Run(ctx, pipe.Pipe{Open: d.open, Sink: d, Report: k.heard}) // it ends only with ctx

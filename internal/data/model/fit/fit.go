@@ -4,6 +4,7 @@ package fit
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"iter"
 	"math"
@@ -50,8 +51,8 @@ type row struct {
 
 // Train returns a model and what is known of it. If the model should not be pushed, the training says why; with too
 // little data there is no model. current is the version in force, or nil. The same records give the same model.
-func Train(spec *model.Spec, records iter.Seq2[fleet.Record, error], current *model.Model) (*model.Model, *fleet.Training, error) {
-	reader, err := spec.Reader(spec.Where)
+func Train(ctx context.Context, spec *model.Spec, records iter.Seq2[fleet.Record, error], current *model.Model) (*model.Model, *fleet.Training, error) {
+	reader, err := spec.Reader(ctx, spec.Where)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -67,6 +68,9 @@ func Train(spec *model.Spec, records iter.Seq2[fleet.Record, error], current *mo
 			return nil, nil, err
 		}
 		picked, whole := reader.Read(&record)
+		if !whole && ctx.Err() != nil {
+			return nil, nil, ctx.Err()
+		}
 		if !picked {
 			continue
 		} else if !whole || math.IsNaN(reader.Of) || spec.Kind == model.Logistic && reader.Of != 0 && reader.Of != 1 {

@@ -34,7 +34,7 @@ func records(count int, line func(i int, random *rand.Rand) string) iter.Seq2[fl
 // train returns the model as a bot would have it.
 func train(t *testing.T, shape model.Shape, from iter.Seq2[fleet.Record, error], current *model.Model) (*model.Model, *fleet.Training) {
 	t.Helper()
-	m, report, err := fit.Train(&model.Spec{Shape: shape}, from, current)
+	m, report, err := fit.Train(t.Context(), &model.Spec{Shape: shape}, from, current)
 	if err == nil && m != nil {
 		data, _ := json.Marshal(m)
 		m, err = model.Decode(data)
@@ -133,7 +133,7 @@ func TestASampleStaysBoundedAndTrue(t *testing.T) {
 	if cell := m.Cells["1"]; report.Sampled != 2*4096 || math.Abs(cell[0]-1000) > 0.01 || math.Abs(cell[1]-0.1) > 0.01 {
 		t.Errorf("got %v from %d", cell, report.Sampled)
 	}
-	_, _, err := fit.Train(&model.Spec{Shape: model.Shape{Kind: model.Baseline, Of: "1", By: "_seq"}}, records(fit.MaxCells+1, func(int, *rand.Rand) string { return "{}" }), nil)
+	_, _, err := fit.Train(t.Context(), &model.Spec{Shape: model.Shape{Kind: model.Baseline, Of: "1", By: "_seq"}}, records(fit.MaxCells+1, func(int, *rand.Rand) string { return "{}" }), nil)
 	if err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got %v", err)
 	}

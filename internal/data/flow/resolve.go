@@ -5,12 +5,22 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
 )
 
-// reach returns what finds state.NAME and windows.NAME.STAT, where they may be used.
+// visible is what a kind's expressions see beside the record. It is set before they are worked out.
+type visible struct {
+	state []expr.Value
+	// windows are looked at as they are at the time at.
+	windows []window
+	at      int64
+	group   *group
+}
+
+// resolver returns what finds state.NAME and windows.NAME.STAT, where they may be used.
 // In a kind that has neither, and with no name after them, those words are fields.
-func (k *Kind) reach(state, windows bool) func(path []string) (eval, error) {
-	return func(path []string) (eval, error) {
+func (k *Kind) resolver(state, windows bool) func(path []string) (func() expr.Value, error) {
+	return func(path []string) (func() expr.Value, error) {
 		isState, isWindow := path[0] == "state" && len(path) == 2 && len(k.state) > 0, path[0] == "windows" && len(path) == 3 && len(k.windows) > 0
 		switch {
 		case isState && !state || isWindow && !windows:
@@ -29,21 +39,23 @@ func unknown(what, name string, names []string) error {
 	return fleet.Invalid("there is no %s %q", what, fleet.Clip(name, 80)).WithHint("there are: %s", strings.Join(names, ", ")).Suggest(name, names)
 }
 
-func (k *Kind) stateValue(name string) (eval, error) {
+func (k *Kind) stateValue(name string) (func() expr.Value, error) {
 	var names []string
 	for i, s := range k.state {
-		if names = append(names, s.name); s.name == name {
-			return func(s *scope) value { return s.state[i] }, nil
+		names = append(names, s.name)
+		if s.name == name {
+			return func() expr.Value { return k.visible.state[i] }, nil
 		}
 	}
 	return nil, unknown("state", name, names)
 }
 
-func (k *Kind) windowStat(name, statName string) (eval, error) {
+func (k *Kind) windowStat(name, statName string) (func() expr.Value, error) {
 	var names []string
 	for i := range k.windows {
 		w, back := &k.windows[i], int64(0)
-		if names = append(names, w.name); w.tumbling && name == w.name+previous {
+		names = append(names, w.name)
+		if w.tumbling && name == w.name+previous {
 			back = 1
 		} else if name != w.name {
 			continue
@@ -53,8 +65,8 @@ func (k *Kind) windowStat(name, statName string) (eval, error) {
 			return nil, fleet.Invalid("the window %s has no %q", name, fleet.Clip(statName, 80)).WithHint("add it to the window's stats")
 		}
 		k.looksAtWindows = true
-		return func(s *scope) value {
-			summary := w.summary(&s.windows[i], s.at, back)
+		return func() expr.Value {
+			summary := w.summary(&k.visible.windows[i], k.visible.at, back)
 			return summary.get(w.stats[at])
 		}, nil
 	}
@@ -62,19 +74,20 @@ func (k *Kind) windowStat(name, statName string) (eval, error) {
 }
 
 // aggregate finds all that a group's patterns can see: NAME or aggregates.NAME, and member_count.
-func (k *Kind) aggregate(path []string) (eval, error) {
+func (k *Kind) aggregate(path []string) (func() expr.Value, error) {
 	if len(path) == 2 && path[0] == "aggregates" {
 		path = path[1:]
 	}
 	name, names := strings.Join(path, "."), []string{"member_count"}
 	for i := range k.aggregates {
 		a := &k.aggregates[i]
-		if names = append(names, a.name); a.name == name {
-			return func(s *scope) value { return a.get(&s.group.totals[i]) }, nil
+		names = append(names, a.name)
+		if a.name == name {
+			return func() expr.Value { return a.get(&k.visible.group.totals[i]) }, nil
 		}
 	}
 	if name == names[0] {
-		return func(s *scope) value { return value{is: integer, n: int64(len(s.group.members))} }, nil
+		return func() expr.Value { return expr.OfInt(int64(len(k.visible.group.members))) }, nil
 	}
 	return nil, unknown("aggregate", name, names)
 }
