@@ -106,7 +106,7 @@ func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
 	done, total, bots := p.Done.Load(), p.Total.Load(), p.Bots.Load()
 	parts := []string{fmt.Sprintf("%s of %s", phrase.Size(done), phrase.Size(total)), phrase.Size(int64(float64(done)/elapsed.Seconds())) + "/s"}
 	if files := p.Files.Load(); files > p.Ended.Load() {
-		parts[0] = phrase.Count(int(files), "file") + ", " + phrase.Size(done)
+		parts[0] = phrase.Count(files, "file") + ", " + phrase.Size(done)
 	} else if bots == 1 && total > 0 {
 		parts[0] += fmt.Sprintf(" (%d%%)", done*100/total)
 	}
@@ -114,7 +114,7 @@ func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
 		parts = append(parts, fmt.Sprintf("%d of %d bots done", p.Ended.Load(), bots))
 	}
 	if waiting := p.Waiting.Load(); waiting > 0 {
-		parts = append(parts, "waiting to resume on "+phrase.Count(int(waiting), "bot"))
+		parts = append(parts, "waiting to resume on "+phrase.Count(waiting, "bot"))
 	}
 	return strings.Join(parts, ", ")
 }

@@ -144,9 +144,9 @@ func (a *App) noteEntityTroubles(kinds []fleet.EntityKind) {
 		case k.Error != "":
 			a.Screen.Notef("%s: %s", k.Kind, k.Error)
 		case k.Rebuilding:
-			a.Screen.Notef("%s is being built, with %s to go.", k.Kind, phrase.Count(int(k.Backlog), "record"))
+			a.Screen.Notef("%s is being built, with %s to go.", k.Kind, phrase.Count(k.Backlog, "record"))
 		case k.Dead > 0:
-			a.Screen.Notef("%s could not take %s. The last: %s. To see them: edgectl streams read %s --dead", k.Kind, phrase.Count(int(k.Dead), "record"), k.LastError, k.From[0])
+			a.Screen.Notef("%s could not take %s. The last: %s. To see them: edgectl streams read %s --dead", k.Kind, phrase.Count(k.Dead, "record"), k.LastError, k.From[0])
 		case k.LastError != "":
 			a.Screen.Notef("%s: %s", k.Kind, k.LastError)
 		}

@@ -30,7 +30,7 @@ func (a *App) groupsCommand() *cobra.Command {
 					return err
 				}
 				return show(a, was, func() {
-					a.Screen.Out.Linef("Deleted the group %s of %s, with %s unfinished.", was.Name, was.Stream, phrase.Count(int(was.Lag), "record"))
+					a.Screen.Out.Linef("Deleted the group %s of %s, with %s unfinished.", was.Name, was.Stream, phrase.Count(was.Lag, "record"))
 				})
 			}),
 		},

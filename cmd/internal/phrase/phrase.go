@@ -15,11 +15,11 @@ import (
 )
 
 // Count returns "1 bot" or "3 bots".
-func Count(n int, noun string) string {
+func Count[T int | int64 | uint64](n T, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return strconv.Itoa(n) + " " + noun
+	return fmt.Sprintf("%d %s", n, noun)
 }
 
 // Time writes t in the local zone, as --since takes it.

@@ -220,7 +220,7 @@ func (s *streamRow) detail(width int) []line {
 		facts = append(facts, plain.of(s.Slowest+" is furthest behind"))
 	}
 	if s.Gaps > 0 {
-		facts = append(facts, yellow.of(phrase.Count(int(s.Gaps), "gap")))
+		facts = append(facts, yellow.of(phrase.Count(s.Gaps, "gap")))
 	}
 	lines := []line{rule(bold.of(s.Name), width), " " + join(" · ", facts...)}
 	for _, warning := range s.Warnings {

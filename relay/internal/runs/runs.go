@@ -95,7 +95,7 @@ type Service struct {
 	history history
 	vetoes  map[veto]time.Time
 	turn    int // breaks ties for Any
-	ended   fleet.Counts
+	ended   map[fleet.Status]int64
 }
 
 // load is what unfinished runs hold.
@@ -126,7 +126,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 func open(ctx context.Context, config Config, log entryLog, storeFailed context.Context) (*Service, error) {
 	s := &Service{
 		Config: config, log: log, storeFailed: storeFailed, runs: map[fleet.RunID]*run{}, bots: map[*registry.Bot]*botState{},
-		vetoes: map[veto]time.Time{}, ended: fleet.Counts{},
+		vetoes: map[veto]time.Time{}, ended: map[fleet.Status]int64{},
 	}
 	s.drained = sync.NewCond(&s.mu)
 	if s.History == 0 {
@@ -175,7 +175,7 @@ func (s *Service) Close() {
 }
 
 // Stats returns how many bots have yet to give a result, and the results since the start.
-func (s *Service) Stats() (pending int, ended fleet.Counts) {
+func (s *Service) Stats() (pending int, ended map[fleet.Status]int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open.tasks, maps.Clone(s.ended)
