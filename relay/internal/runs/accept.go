@@ -3,10 +3,9 @@ package runs
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -15,108 +14,118 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
-// veto is a run that was cancelled before it arrived. It may still be on its way, on an older session.
-type veto struct {
-	by string
-	id fleet.RunID
-}
-
-const vetoTime = 5 * time.Minute
-
-// submit starts a run, or joins it if it exists, and has w watch it. It never
-// waits. A *staleError asks for submitAfresh.
+// submit starts a run, or joins it if it exists, and has w watch it. It never waits for
+// a bot, and only a retry waits for the log. A *staleCatalogError is for refreshAndResubmit.
 func (s *Service) submit(caller *gateway.Caller, send *wire.Send, w watcher) error {
 	if send.Key != "" {
 		send.ID = fleet.KeyedRunID(caller.By, send.Key)
 	}
+	// A repeat is looked up first, since it may no longer pass the checks that the first send did.
 	if send.Age > 0 || send.Key != "" || send.Cancel {
-		s.mu.Lock()
-		joined, err := s.join(caller, send, w)
-		if s.unlock(); joined || err != nil {
+		found, err := s.joinExisting(caller, send, w)
+		if found || err != nil {
 			return err
 		}
 	}
-	asked := digest(send)
-	if send.Redo != (fleet.RunID{}) {
-		redo, err := s.redo(caller, send)
+	digest := digestOf(send)
+	if isRetry(send) {
+		retry, err := s.retryOf(caller, send)
 		if err != nil {
 			return err
 		}
-		send = redo
+		send = retry
 	}
 	p, err := s.plan(caller, send)
 	if err != nil {
 		return err
 	}
-	p.Digest = asked
+	p.Digest = digest
 
 	s.mu.Lock()
-	defer s.unlock()
+	defer s.settleAndUnlock()
 	if r := s.runs[p.ID]; r != nil {
-		return s.attach(r, caller, asked, w)
+		return r.joinLocked(caller, digest, w)
 	}
-	if err := s.admit(p, send.Age); err != nil {
+	if err := s.checkAdmissionLocked(p, send.Age); err != nil {
 		return err
 	}
-	s.start(p, w)
+	s.startLocked(p, w)
 	return nil
 }
 
-// submitAfresh is the second try of a send that was refused for what its bots
-// had last reported: a plugin may have been added a moment ago.
-func (s *Service) submitAfresh(ctx context.Context, caller *gateway.Caller, send *wire.Send, w watcher, first error) error {
-	old, ok := errors.AsType[*staleError](first)
+// refreshAndResubmit is given the outcome of submit. If that was refused for what the bots had last
+// reported, it asks them again and tries once more, since a plugin may have been added a moment ago.
+func (s *Service) refreshAndResubmit(ctx context.Context, caller *gateway.Caller, send *wire.Send, w watcher, outcome error) error {
+	stale, ok := errors.AsType[*staleCatalogError](outcome)
 	if !ok {
-		return first
+		return outcome
 	}
-	if s.Hub.Refresh(ctx, old.bots); ctx.Err() != nil {
-		return ctx.Err()
+	s.Hub.Refresh(ctx, stale.bots)
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	return s.submit(caller, send, w)
 }
 
-func (s *Service) join(caller *gateway.Caller, send *wire.Send, w watcher) (joined bool, err error) {
+// digestOf returns what a repeat of a keyed send must have in common with it. It is nil if there is no key.
+func digestOf(send *wire.Send) []byte {
+	if send.Key == "" {
+		return nil
+	}
+	sum := sha256.Sum256(wire.Marshal(&wire.Send{Target: send.Target, Action: send.Action, Args: send.Args, Redo: send.Redo}))
+	return sum[:16]
+}
+
+// joinExisting has w watch the run of the send's id, if there is one, and cancels it if the send says so.
+func (s *Service) joinExisting(caller *gateway.Caller, send *wire.Send, w watcher) (found bool, err error) {
+	s.mu.Lock()
+	defer s.settleAndUnlock()
 	r := s.runs[send.ID]
-	switch {
-	case r != nil:
-		if err = s.attach(r, caller, digest(send), w); err == nil && send.Cancel {
-			s.cancel(r, caller.By)
+	if r == nil {
+		if !send.Cancel {
+			return false, nil
 		}
-		return true, err
-	case send.Cancel:
-		if send.Key == "" && len(s.vetoes) < maxOpenRuns {
-			s.vetoes[veto{caller.By, send.ID}] = time.Now()
+		if send.Key == "" {
+			s.rememberEarlyCancelLocked(caller.By, send.ID)
 		}
 		return false, fleet.NotFound("the run is not under way")
 	}
-	return false, nil
+	if err := r.joinLocked(caller, digestOf(send), w); err != nil {
+		return true, err
+	}
+	if send.Cancel {
+		s.cancelLocked(r, caller.By)
+	}
+	return true, nil
 }
 
-func (s *Service) attach(r *run, caller *gateway.Caller, asked []byte, w watcher) error {
+// joinLocked has w watch the run, if the send that names it is truly a repeat.
+func (r *run) joinLocked(caller *gateway.Caller, digest []byte, w watcher) error {
 	if r.By != caller.By {
 		return fleet.Conflict("the run's id is in use")
 	}
-	if !bytes.Equal(r.Digest, asked) {
+	if !bytes.Equal(r.Digest, digest) {
 		return fleet.Problemf(http.StatusUnprocessableEntity, "that key was used for run %s, which has another target, action or arguments", r.ID).
 			WithHint("use a new key for a new run")
 	}
-	s.watch(r, w)
+	r.watchLocked(w)
 	return nil
 }
 
-func (s *Service) admit(p *plan, age time.Duration) error {
-	_, vetoed := s.vetoes[veto{p.By, p.ID}]
+// checkAdmissionLocked says why the relay cannot take a new run now, if it cannot. age is how long ago that was first sent.
+func (s *Service) checkAdmissionLocked(p *plan, age time.Duration) error {
+	_, cancelled := s.earlyCancels[earlyCancel{p.By, p.ID}]
 	switch {
-	case s.closed:
+	case s.stopped:
 		return gateway.Stopping()
-	case vetoed:
+	case cancelled:
 		return fleet.Conflict("the run was cancelled before it started")
-	case age > 0 && !p.ReadOnly && !time.Now().Add(-age-time.Second).After(s.history.horizon):
+	case age > 0 && !p.ReadOnly && !s.history.reachesBackLocked(age):
 		return fleet.Problemf(http.StatusGone, "the relay's history no longer reaches back to when run %s was first sent, so it cannot tell whether it ran", p.ID).
 			WithHint("`edgectl audit` has the answer")
 	case s.open.runs >= maxOpenRuns:
 		return overloaded("unfinished runs", maxOpenRuns)
-	case s.open.tasks+len(p.bots) > maxOpenTasks && !p.any:
+	case s.open.tasks+len(p.bots) > maxOpenTasks && !p.pickOne:
 		return overloaded("unfinished results", maxOpenTasks)
 	case s.open.args+p.Args.Size() > maxOpenArgs:
 		return overloaded("bytes of arguments in unfinished runs", maxOpenArgs)
@@ -126,104 +135,38 @@ func (s *Service) admit(p *plan, age time.Duration) error {
 	return nil
 }
 
-func (s *Service) start(p *plan, w watcher) {
-	if p.any {
-		p.bots = []*registry.Bot{s.pick(p)}
+func overloaded(what string, limit int) error {
+	return fleet.Problemf(http.StatusTooManyRequests, "the relay is at its limit of %d %s", limit, what).
+		WithHint("wait for runs to end, or cancel some")
+}
+
+// startLocked makes a run of a plan, and takes its first steps.
+func (s *Service) startLocked(p *plan, w watcher) {
+	if p.pickOne {
+		p.bots = []*registry.Bot{s.pickBotLocked(p)}
 	}
 	r := &run{spec: p.spec, jobs: make([]job, len(p.bots)), accepted: !p.Durable}
-	r.Bots, r.Created = names(p.bots), time.Now()
+	r.Bots = names(p.bots)
+	r.Created = time.Now()
 	s.runs[r.ID] = r
 	s.open.runs++
 	s.open.args += r.Args.Size()
 	if r.logged() {
-		// A durable run's dispatch follows at once, and starts the write that both share.
-		s.record(entry{run: r, frame: &runEntry{Spec: wire.Marshal(&r.spec)}}, false)
+		// A durable run's write is started below, so that its dispatches share it.
+		s.recordLocked(entry{run: r, frame: &runEntry{Spec: wire.Marshal(&r.spec)}}, writeSoon)
 	}
 	for i, bot := range p.bots {
 		r.jobs[i].status = fleet.Queued
-		s.enlist(r, i, bot)
+		s.addTaskLocked(r, i, bot)
 	}
-	s.watch(r, w)
+	r.watchLocked(w)
 	for i := range r.jobs {
 		if t := r.jobs[i].task; len(t.bot.tasks) > fleet.MaxPending {
-			s.verdict(t, fleet.Refused, "the bot has %d unfinished runs, which is the limit", fleet.MaxPending)
+			s.endWithStatusLocked(t, fleet.Refused, "the bot has %d unfinished runs, which is the limit", fleet.MaxPending)
 		}
 	}
-	if s.settle(); r.Durable {
+	s.settleLocked()
+	if r.Durable {
 		s.group.Hurry()
 	}
-}
-
-// enlist gives a job its task, or completes the one that the log left it.
-func (s *Service) enlist(r *run, index int, bot *registry.Bot) {
-	j := &r.jobs[index]
-	if j.task == nil {
-		j.task = &task{}
-	}
-	t := j.task
-	t.run, t.index = r, index
-	if bot.State().Removed {
-		t.bot = &botState{bot: bot, tasks: map[fleet.RunID]*task{}}
-	} else {
-		t.bot = s.botState(bot)
-	}
-	t.bot.tasks[r.ID] = t
-	r.tasks++
-	if !j.status.Ended() {
-		r.open++
-		s.open.tasks++
-	}
-	if j.status == fleet.Running {
-		t.placed = true
-		r.active++
-		if r.Queue > 0 {
-			t.bot.lead = t
-		}
-	} else if j.status == fleet.Queued && r.Queue > 0 {
-		t.bot.queue = append(t.bot.queue, t)
-	}
-	s.touch(t)
-}
-
-// redo returns the send that repeats a run where it did not succeed.
-func (s *Service) redo(caller *gateway.Caller, send *wire.Send) (*wire.Send, error) {
-	<-s.group.Flushed()
-	first, err := s.snapshot(caller, send.Redo)
-	if err != nil {
-		return nil, err
-	}
-	var bots []string
-	counts := fleet.Counts{}
-	for i, j := range first.jobs {
-		counts[j.status]++
-		if j.status.Ended() && j.status != fleet.OK && j.status != fleet.Unknown && s.Registry.Bot(first.bots[i]) != nil {
-			bots = append(bots, first.bots[i])
-		}
-	}
-	if len(bots) == 0 {
-		problem := fleet.Conflict("run %s has no bot to try again: %s", send.Redo, counts)
-		if counts[fleet.Unknown] > 0 {
-			problem.Hint = "an unknown run may have happened, so check, then send it afresh"
-		}
-		return nil, problem
-	}
-	asked, err := s.storedSpec(first)
-	if err != nil {
-		return nil, err
-	}
-	again := *send
-	again.Target, again.Action, again.Args = strings.Join(bots, ","), asked.Action, asked.Args
-	if again.Timeout == 0 {
-		again.Timeout = asked.Timeout
-	}
-	if again.Queue == 0 {
-		again.Queue = asked.Queue
-	}
-	if again.MaxFailures == nil {
-		again.MaxFailures = asked.MaxFailures
-	}
-	if again.Batch == "" && asked.Batch > 0 {
-		again.Batch = strconv.Itoa(asked.Batch)
-	}
-	return &again, nil
 }

@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -9,81 +8,70 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
+// A linked bot ends an action at its deadline by itself. These are how long it then has to say so.
 const (
-	// A linked bot ends an action at its deadline by itself. These are how long it then has to say so.
-	readOnlyGrace, changeGrace = 2 * time.Second, 15 * time.Second
-	// leadTime is how long a queued run waits for the one before it to end, after which it starts beside it.
-	leadTime = 5 * time.Second
-	// maxSending is the size of the arguments that may be out on one link, so that a slow bot holds little.
-	maxSending = 32 << 20
+	readOnlyGrace = 2 * time.Second
+	changeGrace   = 15 * time.Second
 )
 
-// advance takes a task's next step, or arranges to be called when there can be one.
-func (s *Service) advance(t *task, now time.Time) {
-	switch {
-	case t.writing || t.job().task != t:
-	case t.late != nil:
-		result := t.late
-		t.late = nil
-		s.end(t, result)
-	case t.job().status == fleet.Unknown:
-		s.chase(t)
-	case t.dispatched.IsZero():
-		s.approach(t, now)
-	default:
-		s.supervise(t, now)
-	}
-}
-
-func (s *Service) wake(t *task, after time.Duration) {
-	if t.timer != nil {
-		t.timer.Reset(after)
+// advanceLocked takes a task's next step, or arranges for it to be scheduled when there can be one.
+func (s *Service) advanceLocked(t *task, now time.Time) {
+	if !t.canAdvanceLocked() {
 		return
 	}
-	t.timer = time.AfterFunc(after, func() {
-		s.mu.Lock()
-		s.touch(t)
-		s.unlock()
-	})
+	switch {
+	case t.pendingResult != nil:
+		result := t.pendingResult
+		t.pendingResult = nil
+		s.endLocked(t, result)
+	case t.jobLocked().status == fleet.Unknown:
+		s.advanceUnknownLocked(t)
+	case t.dispatched.IsZero():
+		s.advanceUndispatchedLocked(t, now)
+	default:
+		s.advanceDispatchedLocked(t, now)
+	}
 }
 
-// verdict ends a task with a result of the relay's own.
-func (s *Service) verdict(t *task, status fleet.Status, format string, args ...any) {
-	s.end(t, &wire.Result{Result: fleet.Result{Status: status, Error: fmt.Sprintf(format, args...)}})
-}
-
-// approach handles a task that has not been dispatched.
-func (s *Service) approach(t *task, now time.Time) {
-	r, b, state := t.run, t.bot, t.bot.bot.State()
+// advanceUndispatchedLocked dispatches a task, has it wait, or ends it as never started.
+func (s *Service) advanceUndispatchedLocked(t *task, now time.Time) {
+	r := t.run
+	state := t.bot.bot.State()
 	switch {
 	case r.cancelledBy != "":
-		s.verdict(t, fleet.Cancelled, "it was cancelled by %s before it started", r.cancelledBy)
-	case r.halted():
-		s.verdict(t, fleet.Cancelled, "it was not started, since the failures passed the limit of %d", *r.MaxFailures)
+		s.endWithStatusLocked(t, fleet.Cancelled, "it was cancelled by %s before it started", r.cancelledBy)
+	case r.tooManyFailuresLocked():
+		s.endWithStatusLocked(t, fleet.Cancelled, "it was not started, since the failures passed the limit of %d", *r.MaxFailures)
 	case state.Gone():
-		s.verdict(t, fleet.Offline, "the bot has been %s", goneAs(state))
-	case b.link == nil:
-		s.await(t, state, now)
+		s.endWithStatusLocked(t, fleet.Offline, "the bot has been %s", describeGone(state))
+	case t.bot.link == nil:
+		s.waitForBotLocked(t, state, now)
 	case state.Clone && !r.ReadOnly:
-		s.verdict(t, fleet.Refused, "%s", registry.CloneWarning(state.Name))
-	case t.parked || r.Queue > 0 && !s.isNext(t, now):
-	case r.Batch > 0 && r.active >= r.Batch:
-		t.parked, r.ready = true, append(r.ready, t)
+		s.endWithStatusLocked(t, fleet.Refused, "%s", registry.CloneWarning(state.Name))
+	case t.inLine:
+		// It is scheduled again when it is offered a place.
+	case r.Queue > 0 && !s.mayLeaveQueueLocked(t, now):
+		// It is scheduled again when its turn may have come.
+	case r.Batch > 0 && r.placesTaken >= r.Batch:
+		t.inLine = true
+		r.waitingForPlace = append(r.waitingForPlace, t)
 		return
 	default:
-		s.dispatch(t, now)
+		s.dispatchLocked(t, now)
 	}
-	s.offerPlace(r)
+	// This task may have been offered a place that it did not take.
+	s.offerPlaceLocked(r)
 }
 
-func goneAs(state *registry.State) string {
+func describeGone(state *registry.State) string {
 	if state.Removed {
 		return "removed or replaced"
 	}
 	return "revoked"
 }
 
-// awaySince is now for a bot whose link is just coming or going.
+// awaySince returns when a bot without a link went away. The registry says that
+// it is online while its link is just coming or going, and that counts as now.
 func awaySince(state *registry.State, now time.Time) time.Time {
 	if state.Online {
 		return now
@@ -91,175 +79,141 @@ func awaySince(state *registry.State, now time.Time) time.Time {
 	return state.AwaySince
 }
 
-// await waits for a bot that is away, for as long as the run allows.
-func (s *Service) await(t *task, state *registry.State, now time.Time) {
-	r, since := t.run, awaySince(state, now)
-	left := since.Add(s.Patience).Sub(now)
+// waitForBotLocked has an undispatched task wait for its bot, for as long as the run allows.
+func (s *Service) waitForBotLocked(t *task, state *registry.State, now time.Time) {
+	r := t.run
+	since := awaySince(state, now)
+	var left time.Duration
 	if r.Queue > 0 {
 		left = r.Created.Add(r.Queue).Sub(now)
 	} else {
-		left = min(left, max(since.Sub(now), r.Created.Sub(now))+r.Timeout)
+		// The timeout counts from the send or from the bot's leaving, whichever was later.
+		waited := min(now.Sub(since), now.Sub(r.Created))
+		left = min(since.Add(s.Patience).Sub(now), r.Timeout-waited)
 	}
 	switch {
 	case left > 0:
-		s.wake(t, left)
+		s.scheduleAfterLocked(t, left)
 	case r.Queue > 0:
-		s.verdict(t, fleet.Expired, "the bot did not come back within %s", fleet.FormatDuration(r.Queue))
+		s.endWithStatusLocked(t, fleet.Expired, "the bot did not come back within %s", fleet.FormatDuration(r.Queue))
 	case state.Session == "":
-		s.verdict(t, fleet.Offline, "the bot has never linked")
+		s.endWithStatusLocked(t, fleet.Offline, "the bot has never linked")
 	default:
-		s.verdict(t, fleet.Offline, "the bot has been away for %s", fleet.FormatDuration(now.Sub(since)))
+		s.endWithStatusLocked(t, fleet.Offline, "the bot has been away for %s", fleet.FormatDuration(now.Sub(since)))
 	}
 }
 
-// isNext reports whether a queued run may start: those before it have, and its
-// link is alive. On a half-open link it would become unknown, where it can wait.
-func (s *Service) isNext(t *task, now time.Time) bool {
-	b := t.bot
-	if b.head() != t {
-		return false
-	}
-	if lead := b.lead; lead != nil {
-		if left := lead.dispatched.Add(leadTime).Sub(now); left > 0 {
-			s.wake(t, left)
-			return false
-		}
-	}
-	if link := b.link; t.probed != link {
-		t.probed = link
-		link.Confirm(func(alive bool) {
-			s.mu.Lock()
-			if alive {
-				t.confirmed = link
-			}
-			s.touch(t)
-			s.unlock()
-		})
-	}
-	return t.confirmed == b.link
-}
-
-// head returns the first queued run that has yet to start, or nil.
-func (b *botState) head() *task {
-	for len(b.queue) > 0 {
-		if t := b.queue[0]; t.dispatched.IsZero() && !t.writing && t.job().task == t {
-			return t
-		}
-		b.queue[0], b.queue = nil, b.queue[1:]
-	}
-	return nil
-}
-
-// offerPlace wakes the next task that waits for a place in the batch, if there is one to give.
-func (s *Service) offerPlace(r *run) {
-	for len(r.ready) > 0 && r.active < r.Batch {
-		t := r.ready[0]
-		r.ready[0], r.ready, t.parked = nil, r.ready[1:], false
-		if t.job().task == t && !t.writing {
-			s.touch(t)
-			return
-		}
-	}
-}
-
-func (s *Service) dispatch(t *task, now time.Time) {
-	r, b := t.run, t.bot
-	t.store, t.dispatched, t.placed = b.link.Store, now, true
-	r.active++
+// dispatchLocked binds a task to the bot's present store. A durable run is sent once that is on disk.
+func (s *Service) dispatchLocked(t *task, now time.Time) {
+	r := t.run
+	t.store = t.bot.link.Store
+	t.dispatched = now
+	t.takePlaceLocked()
 	if r.Queue > 0 {
-		b.lead = t
-		s.touch(b.head())
+		s.scheduleLocked(t.bot.queueHeadLocked())
 	}
 	if r.Durable {
 		t.writing = true
-		s.record(entry{run: r, task: t, frame: &dispatchEntry{r.ID, t.index, t.store, now}}, true)
+		frame := &dispatchEntry{ID: r.ID, Index: t.index, Store: t.store, Time: now}
+		s.recordLocked(entry{run: r, task: t, frame: frame}, writeNow)
 		return
 	}
-	t.job().status = fleet.Running
-	s.supervise(t, now)
+	t.jobLocked().status = fleet.Running
+	s.advanceDispatchedLocked(t, now)
 }
 
-// supervise handles a task that has been dispatched.
-func (s *Service) supervise(t *task, now time.Time) {
-	r, link, state := t.run, t.bot.link, t.bot.bot.State()
+// advanceDispatchedLocked makes sure that the bot's present link has heard of a
+// task, and ends the task once no answer can be expected.
+func (s *Service) advanceDispatchedLocked(t *task, now time.Time) {
+	r := t.run
+	link := t.bot.link
+	state := t.bot.bot.State()
 	left := t.dispatched.Add(r.Timeout).Sub(now)
-	switch {
-	case state.Gone():
-		s.silence(t, "the bot was "+goneAs(state)+" before it answered")
-		return
-	case link == nil:
-		if wait := min(left, awaySince(state, now).Add(s.Patience).Sub(now)); wait > 0 {
-			s.wake(t, wait)
-		} else {
-			s.silence(t, "the bot went silent before it answered")
-		}
-		return
-	case link.Store != t.store && !r.ReadOnly:
-		s.silence(t, "the bot came back with a store that does not continue the one that the run was sent to")
-		return
-	}
-
 	grace := changeGrace
 	if r.ReadOnly {
 		grace = readOnlyGrace
 	}
+
 	switch {
+	case state.Gone():
+		s.endUnansweredLocked(t, "the bot was "+describeGone(state)+" before it answered")
+	case link == nil:
+		patienceLeft := awaySince(state, now).Add(s.Patience).Sub(now)
+		if wait := min(left, patienceLeft); wait > 0 {
+			s.scheduleAfterLocked(t, wait)
+		} else {
+			s.endUnansweredLocked(t, "the bot went silent before it answered")
+		}
+	case link.Store != t.store && !r.ReadOnly:
+		s.endUnansweredLocked(t, "the bot came back with a store that does not continue the one that the run was sent to")
 	case left+grace <= 0:
-		s.silence(t, "the bot had not answered by the deadline")
-		return
-	case r.cancelled:
-		s.ask(t)
-	case t.link == link || r.cancelledBy != "":
-	case left <= 0 || state.Clone && !r.ReadOnly:
-		s.ask(t)
+		s.endUnansweredLocked(t, "the bot had not answered by the deadline")
 	default:
-		s.send(t, left)
+		t.informBotLocked(state, left)
+		s.scheduleAfterLocked(t, left+grace)
 	}
-	s.wake(t, left+grace)
 }
 
-func (s *Service) send(t *task, left time.Duration) {
-	r, b := t.run, t.bot
-	size := r.Args.Size()
-	if b.sending > 0 && b.sending+size > maxSending {
-		if !t.parked {
-			t.parked, b.held = true, append(b.held, t)
-		}
+// informBotLocked sends what the bot's link has yet to be told: the action, a question about it, or a cancel.
+func (t *task) informBotLocked(state *registry.State, left time.Duration) {
+	r := t.run
+	switch {
+	case r.cancelStored:
+		t.askLocked()
+	case r.cancelledBy != "":
+		// The cancel is sent once it is on disk.
+	case t.link == t.bot.link:
+		// This link has been told.
+	case left <= 0, state.Clone && !r.ReadOnly:
+		// It may not start now, but it may have started before.
+		t.askLocked()
+	default:
+		t.sendLocked(left)
+	}
+}
+
+func (t *task) sendLocked(timeout time.Duration) {
+	if !t.reserveArgBytesLocked() {
 		return
 	}
-	t.link, t.sending = b.link, size
-	b.sending += size
+	r := t.run
+	t.link = t.bot.link
 	t.link.Send(&wire.Action{
-		ID: r.ID, Name: r.Action, Args: r.Args, Timeout: left, ReadOnly: r.ReadOnly, Live: r.Live, By: r.By, Labels: r.Labels, Keep: r.keep(),
+		ID: r.ID, Name: r.Action, Args: r.Args, Timeout: timeout,
+		ReadOnly: r.ReadOnly, Live: r.Live, By: r.By, Labels: r.Labels, Keep: r.outputLimit(),
 	})
 }
 
-// ask has the bot say what became of the run, and end it if it is cancelled. It never starts it.
-func (s *Service) ask(t *task) {
-	link, cancel := t.bot.link, t.run.cancelled
+// askLocked has the bot say what became of the run, and end it if it is cancelled. An Ask never starts a run.
+func (t *task) askLocked() {
+	link := t.bot.link
+	cancel := t.run.cancelStored
 	if t.link != link || cancel && t.cancelLink != link {
 		link.Send(&wire.Ask{ID: t.run.ID, Cancel: cancel})
 	}
-	if t.link = link; cancel {
+	t.link = link
+	if cancel {
 		t.cancelLink = link
 	}
 }
 
-// silence ends a task whose bot has not said what became of it.
-func (s *Service) silence(t *task, why string) {
+// endUnansweredLocked ends a task whose bot has not said what became of it.
+func (s *Service) endUnansweredLocked(t *task, why string) {
 	if t.run.ReadOnly {
-		s.verdict(t, fleet.Timeout, "%s", why)
+		s.endWithStatusLocked(t, fleet.Timeout, "%s", why)
 		return
 	}
-	s.verdict(t, fleet.Unknown, "%s, so the action may or may not have run", why)
+	s.endWithStatusLocked(t, fleet.Unknown, "%s, so the action may or may not have run", why)
 }
 
-// chase asks for the true result of an unknown run whenever its bot returns.
-func (s *Service) chase(t *task) {
+// advanceUnknownLocked asks each new link for the true result of an unknown run, for as long as the bot can have it.
+func (s *Service) advanceUnknownLocked(t *task) {
 	state := t.bot.bot.State()
-	if state.Gone() || state.Store != t.store && t.store != unsureStore {
-		s.release(t)
-	} else if t.bot.link != nil {
-		s.ask(t)
+	storeReplaced := state.Store != t.store && t.store != storeBeforeRestore
+	switch {
+	case state.Gone(), storeReplaced:
+		t.releaseLocked()
+	case t.bot.link != nil:
+		t.askLocked()
 	}
 }

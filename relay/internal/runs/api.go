@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -24,7 +25,8 @@ type Options struct {
 	Yes         bool   `query:"yes" doc:"Needed for a run that can change more than one bot."`
 }
 
-func (o *Options) send() (*wire.Send, error) {
+// newSend returns a send with these options, and as yet no target or action.
+func (o *Options) newSend() (*wire.Send, error) {
 	send := &wire.Send{ID: fleet.NewRunID(), Detach: o.Detach, SendOptions: fleet.SendOptions{Key: o.Key, Any: o.Any, Batch: o.Batch}}
 	if o.MaxFailures >= 0 {
 		send.MaxFailures = &o.MaxFailures
@@ -33,13 +35,22 @@ func (o *Options) send() (*wire.Send, error) {
 		send.MaxChanged = 1
 	}
 	var err error
-	if o.Timeout != "" {
-		send.Timeout, err = fleet.ParseDuration(o.Timeout)
+	send.Timeout, err = parseOptionalDuration(o.Timeout)
+	if err != nil {
+		return nil, err
 	}
-	if o.Queue != "" && err == nil {
-		send.Queue, err = fleet.ParseDuration(o.Queue)
+	send.Queue, err = parseOptionalDuration(o.Queue)
+	if err != nil {
+		return nil, err
 	}
-	return send, err
+	return send, nil
+}
+
+func parseOptionalDuration(text string) (time.Duration, error) {
+	if text == "" {
+		return 0, nil
+	}
+	return fleet.ParseDuration(text)
 }
 
 // IDParam is the run that a path names.
@@ -67,55 +78,6 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/retry", Need: gateway.Viewer, ID: "retry-run", Summary: "Send a run again where it did not succeed"}, s.serveRetry)
 }
 
-// waiter is the watcher of an HTTP request.
-type waiter struct {
-	detach  bool
-	run     *run
-	indexes []int
-	done    chan struct{}
-	over    bool
-}
-
-func (w *waiter) accepted(r *run) {
-	w.run = r
-	w.ended(r, 0)
-}
-
-func (w *waiter) ended(r *run, _ int) {
-	open := func(i int) bool { return !r.jobs[i].status.Ended() }
-	if !w.over && (w.detach || r.open == 0 || w.indexes != nil && !slices.ContainsFunc(w.indexes, open)) {
-		w.over = true
-		close(w.done)
-	}
-}
-
-// wait answers once the run has ended. If the request ends first, the run goes on.
-func (s *Service) wait(ctx context.Context, caller *gateway.Caller, w *waiter) (*fleet.Run, error) {
-	select {
-	case <-w.done:
-	case <-ctx.Done():
-	}
-	s.mu.Lock()
-	if w.run != nil {
-		w.run.unwatch(w)
-	}
-	if !w.over {
-		s.mu.Unlock()
-		return nil, ctx.Err()
-	}
-	shot := w.run.snapshot(caller, w.indexes)
-	s.mu.Unlock()
-	return s.describe(shot), nil
-}
-
-func (s *Service) sendAndWait(ctx context.Context, caller *gateway.Caller, send *wire.Send) (*fleet.Run, error) {
-	w := &waiter{detach: send.Detach, done: make(chan struct{})}
-	if err := s.submitAfresh(ctx, caller, send, w, s.submit(caller, send, w)); err != nil {
-		return nil, err
-	}
-	return s.wait(ctx, caller, w)
-}
-
 type sendInput struct {
 	Bot    string `path:"bot" doc:"A bot's name, or any target."`
 	Action string `path:"action"`
@@ -124,30 +86,36 @@ type sendInput struct {
 }
 
 func (s *Service) serveSend(ctx context.Context, caller *gateway.Caller, in *sendInput) (*fleet.Run, error) {
-	send, err := in.send()
+	send, err := in.newSend()
 	if err != nil {
 		return nil, err
 	}
 	var values map[string]json.RawMessage
-	if body := gateway.Text(in.RawBody); len(body) > 0 && json.Unmarshal(body, &values) != nil {
-		return nil, fleet.Invalid("the body is not a JSON object of arguments").WithHint(`send one such as {"argv": ["uptime"]}, or no body`)
+	if body := gateway.Text(in.RawBody); len(body) > 0 {
+		if err := json.Unmarshal(body, &values); err != nil {
+			return nil, fleet.Invalid("the body is not a JSON object of arguments").WithHint(`send one such as {"argv": ["uptime"]}, or no body`)
+		}
 	}
-	if send.Args, err = fleet.NewArgs(values); err != nil {
+	send.Args, err = fleet.NewArgs(values)
+	if err != nil {
 		return nil, err
 	}
-	send.Target, send.Action = in.Bot, in.Action
+	send.Target = in.Bot
+	send.Action = in.Action
 	return s.sendAndWait(ctx, caller, send)
 }
 
-func (s *Service) serveRetry(ctx context.Context, caller *gateway.Caller, in *struct {
+type retryInput struct {
 	IDParam
 	Options
-},
-) (*fleet.Run, error) {
-	send, err := in.send()
-	if err == nil {
-		send.Redo, err = fleet.ParseRunID(in.ID)
+}
+
+func (s *Service) serveRetry(ctx context.Context, caller *gateway.Caller, in *retryInput) (*fleet.Run, error) {
+	send, err := in.newSend()
+	if err != nil {
+		return nil, err
 	}
+	send.Redo, err = fleet.ParseRunID(in.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -160,10 +128,10 @@ type runInput struct {
 }
 
 func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runInput) (*fleet.Run, error) {
-	w := &waiter{detach: !in.Wait, done: make(chan struct{})}
+	w := newWaiter(!in.Wait)
 	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
 		w.indexes = indexes
-		s.watch(r, w)
+		r.watchLocked(w)
 		return nil
 	})
 	if err != nil {
@@ -172,15 +140,15 @@ func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runI
 	return s.wait(ctx, caller, w)
 }
 
-// withRun calls use under the lock, with what find returns.
+// withRun finds the run whose id is text, and calls use under the lock with what findLocked returns.
 func (s *Service) withRun(caller *gateway.Caller, text string, use func(*run, []int) error) error {
 	id, err := fleet.ParseRunID(text)
 	if err != nil {
 		return err
 	}
 	s.mu.Lock()
-	defer s.unlock()
-	r, indexes, err := s.find(caller, id)
+	defer s.settleAndUnlock()
+	r, indexes, err := s.findLocked(caller, id)
 	if err != nil {
 		return err
 	}
@@ -189,10 +157,11 @@ func (s *Service) withRun(caller *gateway.Caller, text string, use func(*run, []
 
 func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Run, error) {
 	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
-		if r.By != caller.By && (indexes != nil || !caller.Meets(gateway.Operator)) {
+		operatesAllBots := indexes == nil && caller.Meets(gateway.Operator)
+		if r.By != caller.By && !operatesAllBots {
 			return fleet.Denied("the run is %s's, and to cancel it needs the operator role for all of its bots", r.By)
 		}
-		s.cancel(r, caller.By)
+		s.cancelLocked(r, caller.By)
 		return nil
 	})
 	if err != nil {
@@ -217,7 +186,9 @@ func (s *Service) serveOutput(w http.ResponseWriter, request *http.Request) erro
 		if t := r.jobs[0].task; t != nil && (t.link == nil || t.link != t.bot.link) {
 			return fleet.Problemf(http.StatusServiceUnavailable, "the run has not reached its bot")
 		}
-		if id, bot = r.ID, s.Registry.Bot(r.Bots[0]); bot == nil {
+		id = r.ID
+		bot = s.Registry.Bot(r.Bots[0])
+		if bot == nil {
 			return fleet.NotFound("%s has been removed", r.Bots[0])
 		}
 		return nil
@@ -236,14 +207,17 @@ func (s *Service) serveActions(ctx context.Context, caller *gateway.Caller, in *
 	if len(bots) <= maxRefreshed {
 		s.Hub.Refresh(ctx, bots)
 	}
-	// Most of a fleet shares a catalog, which is a hundred times the size of a name.
-	offers, places := []fleet.Offer{}, map[*registry.Catalog]int{}
+	// Bots are grouped by catalog, since most of a fleet shares one, and it is a hundred times the size of a name.
+	offers := []fleet.Offer{}
+	offerOf := map[*registry.Catalog]int{}
 	for _, bot := range bots {
 		catalog := bot.State().Catalog
-		at, known := places[catalog]
+		at, known := offerOf[catalog]
 		if !known {
 			actions := slices.DeleteFunc(slices.Clone(catalog.Actions), func(a fleet.Action) bool { return !caller.MayUse(a.Name) })
-			at, places[catalog], offers = len(offers), len(offers), append(offers, fleet.Offer{Actions: actions})
+			at = len(offers)
+			offerOf[catalog] = at
+			offers = append(offers, fleet.Offer{Actions: actions})
 		}
 		offers[at].Bots = append(offers[at].Bots, bot.Name)
 	}

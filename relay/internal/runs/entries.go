@@ -17,21 +17,27 @@ const (
 	kindRestore
 )
 
-var logKinds = wire.Expect(wire.Of[runEntry], wire.Of[dispatchEntry], wire.Of[resultEntry], wire.Of[cancelEntry], wire.Of[journalledEntry], wire.Of[restoreEntry])
+var logKinds = wire.Expect(
+	wire.Of[runEntry], wire.Of[dispatchEntry], wire.Of[resultEntry],
+	wire.Of[cancelEntry], wire.Of[journalledEntry], wire.Of[restoreEntry],
+)
 
-// runEntry starts a run. With Jobs, it says anew all that the log has said of the
-// run, so that the entries before it can go.
+// runEntry starts a run. If it has Jobs, it restates all that the log has said of
+// a run that is under way, so that the entries before it can be trimmed.
 type runEntry struct {
 	Spec        []byte
 	CancelledBy string
 	Jobs        []jobState
 }
 
+// jobState is a job in a restated run. Seq is the entry that holds its result, if it has one.
 type jobState struct {
 	Status     fleet.Status
 	Seq, Store uint64
 	Dispatched time.Time
 }
+
+func (e *runEntry) restates() bool { return e.Jobs != nil }
 
 func (*runEntry) Kind() wire.Kind { return kindRun }
 
@@ -81,6 +87,7 @@ func (e *resultEntry) Fields(c *wire.Codec) {
 	e.Result.Fields(c)
 }
 
+// cancelEntry says who asked for a run to end.
 type cancelEntry struct {
 	ID fleet.RunID
 	By string
@@ -106,3 +113,10 @@ func (e *journalledEntry) Fields(c *wire.Codec) {
 	c.Uint(&e.Store)
 	c.Uint(&e.JournalSeq)
 }
+
+// restoreEntry says that the log was restored from a backup, so that what had followed the entries before it is lost.
+type restoreEntry struct{}
+
+func (*restoreEntry) Kind() wire.Kind { return kindRestore }
+
+func (*restoreEntry) Fields(*wire.Codec) {}

@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -9,10 +8,15 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/events"
 )
 
-// groupSize is the size at which a group is split, so that reading one result back stays cheap.
-const groupSize = 1 << 20
+const (
+	// maxAppend is the size at which a group of entries is split, so that reading one result back stays cheap.
+	maxAppend = 1 << 20
+	// entryOverhead and jobStateSize are rough sizes, for counting the backlog and the history.
+	entryOverhead = 48
+	jobStateSize  = 32
+)
 
-// entry is a frame on its way to the log, with what waits for it.
+// entry is a frame on its way to the log, with the run and the task that wait for it, if any.
 type entry struct {
 	frame wire.Frame
 	run   *run
@@ -20,123 +24,119 @@ type entry struct {
 	size  int
 }
 
-// record queues an entry. Nobody waits for one that is not urgent.
-func (s *Service) record(e entry, urgent bool) {
-	e.size = 48
+// urgency says when an entry's write starts.
+type urgency bool
+
+const (
+	writeNow urgency = true
+	// writeSoon is for an entry that nobody waits for. It joins the next write, or starts one after commit.LazyDelay.
+	writeSoon urgency = false
+)
+
+// recordLocked queues an entry for the log.
+func (s *Service) recordLocked(e entry, when urgency) {
+	e.size = entryOverhead
 	switch f := e.frame.(type) {
 	case *runEntry:
-		e.size += len(f.Spec) + 32*len(f.Jobs)
+		e.size += len(f.Spec) + jobStateSize*len(f.Jobs)
 	case *resultEntry:
 		e.size += f.Result.Size()
 	}
 	s.backlog += e.size
 	if e.run != nil {
-		e.run.unlogged++
+		e.run.entriesPending++
 	}
-	if urgent || s.backlog > groupSize {
+	if when == writeNow || s.backlog > maxAppend {
 		s.group.Add(e)
 	} else {
 		s.group.AddLazy(e)
 	}
 }
 
-// write puts a group in the log, and then lets it take effect.
+// write puts a group of entries in the log, and then lets them take effect.
 func (s *Service) write(entries []entry) {
-	from, data := 0, s.scratch[:0]
-	for i := range entries {
-		if data = wire.Append(data, entries[i].frame); len(data) < groupSize && i < len(entries)-1 {
-			continue
+	data := s.writeBuffer
+	for len(entries) > 0 {
+		data = data[:0]
+		count := 0
+		for count < len(entries) && len(data) < maxAppend {
+			data = wire.Append(data, entries[count].frame)
+			count++
 		}
 		seq, err := s.log.Append(data)
 		if err != nil {
 			return // the relay stops, and none of this was promised
 		}
-		s.mu.Lock()
-		now := time.Now()
-		var audit []events.Item
-		for _, e := range entries[from : i+1] {
-			audit = s.committed(&e, seq, now, audit)
-		}
-		s.drained.Broadcast()
-		s.unlock()
-		if len(audit) > 0 {
+		if audit := s.applyStored(entries[:count], seq); len(audit) > 0 {
 			s.Events.RecordRuns(seq, audit)
 		}
-		from, data = i+1, data[:0]
+		entries = entries[count:]
 	}
-	if cap(data) <= 4*groupSize {
-		s.scratch = data
+	if cap(data) <= 4*maxAppend {
+		s.writeBuffer = data
 	}
 }
 
-func (s *Service) committed(e *entry, seq uint64, now time.Time, audit []events.Item) []events.Item {
-	s.backlog -= e.size
-	r, t := e.run, e.task
-	if r == nil {
-		return audit
-	}
-	r.unlogged--
-	switch f := e.frame.(type) {
-	case *runEntry:
-		s.history.add(r, seq, now)
-		if f.Jobs == nil {
-			audit = append(audit, r.sentEvent())
-			s.announce(r)
+// applyStored takes the steps that waited for entries to be stored at seq, and returns what is to be audited of them.
+func (s *Service) applyStored(entries []entry, seq uint64) (audit []events.Item) {
+	s.mu.Lock()
+	defer s.settleAndUnlock()
+	now := time.Now()
+	for i := range entries {
+		e := &entries[i]
+		s.backlog -= e.size
+		if e.run != nil {
+			audit = s.applyEntryLocked(e, seq, now, audit)
 		}
-	case *dispatchEntry:
-		t.writing, t.job().status = false, fleet.Running
-		s.touch(t)
-	case *cancelEntry:
-		r.cancelled = true
-		s.touchRun(r)
-		audit = append(audit, r.cancelledEvent(now))
-	case *resultEntry:
-		if r.Durable {
-			s.show(t, f.Result)
-		}
-		audit = r.resultStored(f.Index, seq, now, audit)
 	}
-	s.history.grow(r, e.size)
+	s.backlogFell.Broadcast()
 	return audit
 }
 
-// resultStored notes where a job's result is, and audits the run once all of them are somewhere.
-func (r *run) resultStored(index int, seq uint64, at time.Time, audit []events.Item) []events.Item {
+// applyEntryLocked takes the step of one entry about a run, and appends its event, if it has one, to audit.
+func (s *Service) applyEntryLocked(e *entry, seq uint64, now time.Time, audit []events.Item) []events.Item {
+	r := e.run
+	r.entriesPending--
+	switch f := e.frame.(type) {
+	case *runEntry:
+		s.history.addLocked(r, seq, now)
+		if !f.restates() {
+			audit = append(audit, r.sentEvent())
+			r.acceptLocked()
+		}
+	case *dispatchEntry:
+		e.task.writing = false
+		e.task.jobLocked().status = fleet.Running
+		s.scheduleLocked(e.task)
+	case *cancelEntry:
+		r.cancelStored = true
+		s.scheduleRunLocked(r)
+		audit = append(audit, r.cancelledEventLocked(now))
+	case *resultEntry:
+		if r.Durable {
+			s.publishLocked(e.task, f.Result)
+		}
+		audit = r.resultStoredLocked(f.Index, seq, now, audit)
+	}
+	s.history.growLocked(r, e.size)
+	return audit
+}
+
+// resultStoredLocked notes that a job's result is at seq in the log. Once all of
+// the run's results are stored, it appends the event of that to audit.
+func (r *run) resultStoredLocked(index int, seq uint64, at time.Time, audit []events.Item) []events.Item {
 	j := &r.jobs[index]
-	replaced := j.seq != 0
-	j.seq, j.result = seq, nil
-	if !replaced {
+	replacesUnknown := j.seq != 0
+	j.seq = seq
+	j.result = nil
+	if !replacesUnknown {
 		r.resultsStored++
 	}
-	if r.resultsStored < len(r.jobs) {
+	switch {
+	case r.resultsStored < len(r.jobs):
 		return audit
+	case replacesUnknown:
+		return append(audit, r.replacedEventLocked(index, at))
 	}
-	event := r.event(fleet.EventRunEnded, at)
-	if replaced {
-		event.Event = event.About(r.Bots[index])
-		event.Statuses, event.Detail = []fleet.Status{j.status}, "this replaces unknown"
-		return append(audit, event)
-	}
-	event.Statuses = make([]fleet.Status, len(r.jobs))
-	for i := range r.jobs {
-		event.Statuses[i] = r.jobs[i].status
-	}
-	return append(audit, event)
-}
-
-func (r *run) event(kind string, at time.Time) events.Item {
-	event := fleet.Event{Type: kind, Time: at.UTC(), By: r.By, Run: r.ID.String(), Action: r.Action}
-	return events.Item{Event: event.About(slices.Clip(r.Bots)...), Private: r.ReadOnly}
-}
-
-func (r *run) sentEvent() events.Item {
-	event := r.event(fleet.EventRunSent, r.Created)
-	event.Detail = r.Described
-	return event
-}
-
-func (r *run) cancelledEvent(at time.Time) events.Item {
-	event := r.event(fleet.EventRunCancelled, at)
-	event.By = r.cancelledBy
-	return event
+	return append(audit, r.endedEventLocked(at))
 }

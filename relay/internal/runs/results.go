@@ -1,243 +1,175 @@
 package runs
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/hub"
-	"github.com/edgectl/edgectl/relay/internal/registry"
 )
-
-// LinkUp implements hub.Listener.
-func (s *Service) LinkUp(l *hub.Link) {
-	s.mu.Lock()
-	defer s.unlock()
-	s.relink(s.botState(l.Bot), l)
-	s.settle()
-	l.Send(&wire.Synced{})
-}
-
-// LinkDown implements hub.Listener.
-func (s *Service) LinkDown(l *hub.Link) {
-	s.mu.Lock()
-	defer s.unlock()
-	if b := s.bots[l.Bot]; b != nil {
-		s.relink(b, nil)
-	}
-}
-
-func (s *Service) relink(b *botState, l *hub.Link) {
-	b.link, b.sending = l, 0
-	for _, t := range b.tasks {
-		t.sending = 0
-	}
-	s.unhold(b)
-	s.touchAll(b)
-}
-
-func (s *Service) botChanged(bot *registry.Bot) {
-	s.mu.Lock()
-	defer s.unlock()
-	if b := s.bots[bot]; b != nil {
-		s.touchAll(b)
-		if bot.State().Removed {
-			delete(s.bots, bot)
-		}
-	}
-}
-
-// touchAll advances a bot's tasks in the order in which they were sent.
-func (s *Service) touchAll(b *botState) {
-	byAge := func(x, y *task) int { return x.run.Created.Compare(y.run.Created) }
-	for _, t := range slices.SortedFunc(maps.Values(b.tasks), byAge) {
-		s.touch(t)
-	}
-}
-
-func (s *Service) unhold(b *botState) {
-	for _, t := range b.held {
-		t.parked = false
-		s.touch(t)
-	}
-	b.held = nil
-}
-
-// Frame implements hub.Listener.
-func (s *Service) Frame(l *hub.Link, frame wire.Frame) {
-	switch f := frame.(type) {
-	case *wire.Result:
-		sanitize(&f.Result)
-		s.mu.Lock()
-		defer s.unlock()
-		for s.backlog > maxBacklog && f.Size() > minKeep && !s.closed {
-			s.drained.Wait()
-		}
-		l.Bot.RaiseJournalSeq(l.Store, f.JournalSeq)
-		s.takeResult(l, f)
-	case *wire.Journalled:
-		s.mu.Lock()
-		defer s.unlock()
-		// A bot with no task has nothing to mark, and so no way to fill the log.
-		if b := s.bots[l.Bot]; l.Bot.RaiseJournalSeq(l.Store, f.JournalSeq) && b != nil && len(b.tasks) > 0 && s.backlog < maxBacklog {
-			s.record(entry{frame: &journalledEntry{l.Bot.Name, l.Store, f.JournalSeq}}, false)
-		}
-	}
-}
 
 // sanitize makes what a bot sent fit to store and to show.
 func sanitize(r *fleet.Result) {
 	status, known := knownStatus(r.Status)
 	switch {
-	case !known || !status.Ended() || status == fleet.Unknown || status == fleet.Expired:
-		status, r.Error = fleet.Failed, fmt.Sprintf("the bot answered with the status %q", fleet.Clip(string(r.Status), 40))
-	case len(r.Output) > fleet.MaxOutput || len(r.Output) > 0 && !isJSON(r.Output):
-		status, r.Output, r.Error = fleet.Failed, nil, "the bot's output is not JSON within the limit"
+	case !known, !status.Ended(), status == fleet.Unknown, status == fleet.Expired:
+		status = fleet.Failed
+		r.Error = fmt.Sprintf("the bot answered with the status %q", fleet.Clip(string(r.Status), 40))
+	case len(r.Output) > fleet.MaxOutput, len(r.Output) > 0 && !isJSON(r.Output):
+		status = fleet.Failed
+		r.Output = nil
+		r.Error = "the bot's output is not JSON within the limit"
 	}
-	r.Status, r.Error = status, fleet.Clip(r.Error, fleet.MaxError)
-	r.StdoutCut, r.StderrCut, r.DurationMS = max(r.StdoutCut, 0), max(r.StderrCut, 0), max(r.DurationMS, 0)
+	r.Status = status
+	r.Error = fleet.Clip(r.Error, fleet.MaxError)
+	r.StdoutCut = max(r.StdoutCut, 0)
+	r.StderrCut = max(r.StderrCut, 0)
+	r.DurationMS = max(r.DurationMS, 0)
 }
 
-// isJSON is json.Valid, sooner for what could be a record, as most outputs could.
+// isJSON answers as json.Valid does. Most outputs would pass as records, and that check is faster.
 func isJSON(output []byte) bool {
 	_, err := format.Check(output)
 	return err == nil || json.Valid(output)
 }
 
-func cut(text *string, dropped *int64, limit int) {
+// truncate shortens text to limit, and adds the bytes that it drops to dropped.
+func truncate(text *string, dropped *int64, limit int) {
 	if extra := len(*text) - limit; extra > 0 {
-		*text, *dropped = (*text)[:limit], *dropped+int64(extra)
+		*text = (*text)[:limit]
+		*dropped += int64(extra)
 	}
 }
 
-// takeResult looks only among the tasks of the link's own bot, so no bot can answer for another.
-func (s *Service) takeResult(l *hub.Link, f *wire.Result) {
+// applyResultLocked ends the task that a bot's result is for. It looks only among
+// the tasks of the link's own bot, so no bot can answer for another.
+func (s *Service) applyResultLocked(l *hub.Link, result *wire.Result) {
 	var t *task
 	if b := s.bots[l.Bot]; b != nil {
-		t = b.tasks[f.ID]
+		t = b.tasks[result.ID]
 	}
-	// A store that has gone back in time does not know that the run never came, or never ended.
-	guess := t != nil && !t.run.ReadOnly && l.Store != t.store && (f.Status == fleet.Offline || f.Status == fleet.Interrupted)
-	if t == nil || t.dispatched.IsZero() || guess {
-		if f.Kept {
-			l.Send(&wire.Ack{ID: f.ID})
+	if t == nil || !t.acceptsResultLocked(l, result.Status) {
+		if result.Kept {
+			l.Send(&wire.Ack{ID: result.ID}) // so that the bot stops sending it
 		}
 		return
 	}
-	if f.Status == fleet.Offline {
-		f.Error = "the bot went away before the run reached it"
-		if t.run.cancelled {
-			f.Status, f.Error = fleet.Cancelled, "it was cancelled by "+t.run.cancelledBy
-		} else if t.run.ReadOnly {
-			f.Status, f.Error = fleet.Timeout, "the bot had not answered by the deadline"
-		}
+	if result.Status == fleet.Offline {
+		result.Status, result.Error = t.run.neverArrivedLocked()
 	}
-	keep := t.run.keep()
-	cut(&f.Stdout, &f.StdoutCut, keep)
-	cut(&f.Stderr, &f.StderrCut, min(keep, fleet.MaxStderr))
+	limit := t.run.outputLimit()
+	truncate(&result.Stdout, &result.StdoutCut, limit)
+	truncate(&result.Stderr, &result.StderrCut, min(limit, fleet.MaxStderr))
 	if t.writing {
-		t.late = f // a repeat of the one being written is dropped with the task
+		// If this only repeats the result that is being written, it is dropped with the task.
+		t.pendingResult = result
 		return
 	}
-	s.end(t, f)
+	s.endLocked(t, result)
 }
 
-// end gives a task its result.
-func (s *Service) end(t *task, result *wire.Result) {
-	r, b := t.run, t.bot
-	t.sleep()
-	if t.placed {
-		t.placed = false
-		r.active--
+// acceptsResultLocked reports whether a result with this status, from this link, can be the truth about the task.
+func (t *task) acceptsResultLocked(l *hub.Link, status fleet.Status) bool {
+	if t.dispatched.IsZero() {
+		return false
 	}
-	if !t.job().status.Ended() && isFailure(result.Status) {
-		if r.failures++; r.MaxFailures != nil && r.failures == *r.MaxFailures+1 {
-			s.touchRun(r)
-		}
+	if t.run.ReadOnly || l.Store == t.store {
+		return true
 	}
-	s.offerPlace(r)
-	if b.sending -= t.sending; len(b.held) > 0 && b.sending <= maxSending/2 {
-		s.unhold(b)
+	// A store that has gone back in time cannot know that the run never came, or that it never ended.
+	return status != fleet.Offline && status != fleet.Interrupted
+}
+
+// neverArrivedLocked returns the result of a run that its bot says it never received.
+func (r *run) neverArrivedLocked() (status fleet.Status, why string) {
+	switch {
+	case r.cancelStored:
+		return fleet.Cancelled, "it was cancelled by " + r.cancelledBy
+	case r.ReadOnly:
+		return fleet.Timeout, "the bot had not answered by the deadline"
 	}
-	t.sending, t.writing = 0, true
-	if r.Queue > 0 {
-		if b.lead == t {
-			b.lead = nil
-		}
-		s.touch(b.head())
+	return fleet.Offline, "the bot went away before the run reached it"
+}
+
+// endWithStatusLocked ends a task with a result of the relay's own.
+func (s *Service) endWithStatusLocked(t *task, status fleet.Status, format string, args ...any) {
+	s.endLocked(t, &wire.Result{Result: fleet.Result{Status: status, Error: fmt.Sprintf(format, args...)}})
+}
+
+// endLocked gives a task its result. That of a durable run is published once it is on disk, and any other at once.
+func (s *Service) endLocked(t *task, result *wire.Result) {
+	r := t.run
+	t.stopTimerLocked()
+	t.writing = true
+	// A result that replaces unknown has been counted already.
+	if !t.jobLocked().status.Ended() && isFailure(result.Status) {
+		s.countFailureLocked(r)
 	}
+	s.passTurnLocked(t)
 
 	result.ID = r.ID
 	if r.logged() {
-		s.record(entry{run: r, task: t, frame: &resultEntry{t.index, t.store, result}}, r.Durable)
+		when := writeSoon
+		if r.Durable {
+			when = writeNow
+		}
+		frame := &resultEntry{Index: t.index, Store: t.store, Result: result}
+		s.recordLocked(entry{run: r, task: t, frame: frame}, when)
 	}
 	if !r.Durable {
-		s.show(t, result)
+		s.publishLocked(t, result)
 	}
 }
 
-func (s *Service) touchRun(r *run) {
-	for i := range r.jobs {
-		s.touch(r.jobs[i].task)
+// countFailureLocked counts one failure. The one that passes the limit has the run's waiting tasks cancelled.
+func (s *Service) countFailureLocked(r *run) {
+	r.failures++
+	if r.MaxFailures != nil && r.failures == *r.MaxFailures+1 {
+		s.scheduleRunLocked(r)
 	}
 }
 
-// show makes a result known.
-func (s *Service) show(t *task, result *wire.Result) {
-	r, j := t.run, t.job()
-	first := !j.status.Ended()
-	j.status, j.result, t.writing = result.Status, result, false
+// publishLocked makes a result the job's status, acknowledges it, and tells the run's watchers.
+func (s *Service) publishLocked(t *task, result *wire.Result) {
+	r := t.run
+	j := t.jobLocked()
+	replacesUnknown := j.status.Ended()
+	j.status = result.Status
+	j.result = result
+	t.writing = false
 	if result.Kept && t.bot.link != nil {
 		t.bot.link.Send(&wire.Ack{ID: r.ID})
 	}
 	if j.status == fleet.Unknown {
-		s.touch(t)
+		s.scheduleLocked(t) // to ask for the true result
 	} else {
-		s.release(t)
+		t.releaseLocked()
 	}
-	if !first {
+	if replacesUnknown {
 		return
 	}
+
 	s.ended[j.status]++
 	s.open.tasks--
-	r.open--
+	r.openJobs--
 	for _, w := range r.watchers {
-		w.ended(r, t.index)
+		w.endedLocked(r, t.index)
 	}
-	if r.open > 0 {
-		return
+	if r.openJobs == 0 {
+		s.finishRunLocked(r)
 	}
+}
+
+// finishRunLocked frees what a run no longer needs once each of its bots has a result.
+func (s *Service) finishRunLocked(r *run) {
 	s.open.runs--
 	s.open.args -= r.Args.Size()
-	r.watchers, r.ready, r.Args = nil, nil, nil
+	r.Args = nil
+	r.watchers = nil
+	r.waitingForPlace = nil
 	if !r.logged() {
 		delete(s.runs, r.ID)
 	}
-}
-
-// release lets go of a task to which nothing more can happen.
-func (s *Service) release(t *task) {
-	t.sleep()
-	delete(t.bot.tasks, t.run.ID)
-	t.job().task = nil
-	t.run.tasks--
-}
-
-// cancel asks for a run to end. Bots hear of it once that is on disk, so that a
-// relay which restarts does not send it again.
-func (s *Service) cancel(r *run, by string) {
-	if r.cancelledBy != "" || r.tasks == 0 {
-		return
-	}
-	r.cancelledBy = cmp.Or(by, "the relay")
-	r.cancelled = !r.Durable
-	if r.logged() {
-		s.record(entry{run: r, frame: &cancelEntry{r.ID, r.cancelledBy}}, true)
-	}
-	s.touchRun(r)
 }

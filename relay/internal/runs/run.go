@@ -5,10 +5,9 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
-	"github.com/edgectl/edgectl/relay/internal/hub"
 )
 
-// spec is what was asked. It never changes, except that Args is let go when no bot can need it.
+// spec is what was asked. It never changes, except that Args is dropped once no bot can need it.
 type spec struct {
 	ID      fleet.RunID
 	By      string
@@ -17,16 +16,17 @@ type spec struct {
 	Target  string
 	Action  string
 	Args    fleet.Args
-	// Described is Args for listings.
+	// Described is Args as listings show them.
 	Described      string
 	Timeout, Queue time.Duration
 	// Batch is how many bots may run at once, or zero for all.
 	Batch       int
 	MaxFailures *int
 	ReadOnly    bool
-	// Durable runs are on disk before they are dispatched, and their results before they are shown.
+	// Durable runs are on disk before they are dispatched, and their results before they are published.
 	Durable bool
-	Live    bool
+	// Live means that the sender reads the output through a pipe.
+	Live bool
 	// Digest tells a repeat of a keyed send from another send with the same key.
 	Digest []byte
 	Bots   []string
@@ -52,11 +52,14 @@ func (s *spec) Fields(c *wire.Codec) {
 	wire.List(c, &s.Bots, fleet.MaxBots, (*wire.Codec).String)
 }
 
-// logged reports whether the run is written at all. A plain ping is forgotten as it ends.
+// logged reports whether the run is written at all. A plain ping is not, and is forgotten as it ends.
 func (s *spec) logged() bool { return s.Durable || s.Action != "ping" }
 
-// keep is how much of each stream a bot's result may hold.
-func (s *spec) keep() int { return min(max(runOutput/len(s.Bots), minKeep), fleet.MaxStdout) }
+// outputLimit is how many bytes of stdout, and of stderr, one bot's result may hold.
+func (s *spec) outputLimit() int {
+	share := max(maxRunOutput/len(s.Bots), minBotOutput)
+	return min(share, fleet.MaxStdout)
+}
 
 // run is a spec and how far it has come.
 type run struct {
@@ -64,72 +67,45 @@ type run struct {
 	jobs []job // one for each of Bots
 	// accepted is true once callers may hear of the run.
 	accepted bool
-	// cancelledBy is set when a cancel is asked for, and cancelled once that is on disk.
-	cancelledBy string
-	cancelled   bool
-	watchers    []watcher
+	// cancelledBy is set when a cancel is asked for, and cancelStored once bots may hear of it.
+	cancelledBy  string
+	cancelStored bool
+	watchers     []watcher
 
-	open     int // jobs with no result to show
-	tasks    int // jobs that have a task
-	active   int // tasks that hold a place in the batch
-	failures int
-	ready    []*task // those that wait for a place
-	unlogged int     // entries on their way to the disk
+	openJobs        int // jobs with no published result
+	tasks           int // jobs that have a task
+	placesTaken     int // tasks that hold a place in the batch
+	failures        int
+	waitingForPlace []*task
+	entriesPending  int // entries on their way to the disk
 
-	// Its place in the history.
+	// seq is the entry of the log that holds the spec, and stored is when that was written.
 	seq    uint64
 	stored time.Time
-	bytes  int64
+	// bytes is what the run counts for in the history.
+	bytes int64
 	// resultsStored counts the jobs whose result is in the log.
 	resultsStored int
 }
 
-// halted reports whether too many bots have failed for more to start.
-func (r *run) halted() bool { return r.MaxFailures != nil && r.failures > *r.MaxFailures }
+// tooManyFailuresLocked reports whether so many bots have failed that no more may start.
+func (r *run) tooManyFailuresLocked() bool {
+	return r.MaxFailures != nil && r.failures > *r.MaxFailures
+}
 
 // job is a run on one bot.
 type job struct {
 	status fleet.Status
-	// The result is in memory until it is in the log's entry seq.
+	// result is held here until it is in the log. After that, seq is the entry that holds it.
 	result *wire.Result
 	seq    uint64
 	task   *task // nil once nothing more can happen
 }
 
-// task is the live part of a job.
-type task struct {
-	run   *run
-	index int
-	bot   *botState
-	due   bool
-	// writing is true while a step of it is on its way to the disk. It takes no other until then.
-	writing bool
-	placed  bool // it holds a place in the batch
-	parked  bool // it is in run.ready or bot.held
-	timer   *time.Timer
+// needsTask reports whether anything more can happen to the job. An unknown one may still get its true result.
+func (j job) needsTask() bool { return j.task != nil || !j.status.Ended() }
 
-	// probed is the link that is asked to show that it is alive, and confirmed the one that did.
-	probed, confirmed *hub.Link
-
-	// Set as it is dispatched.
-	store      uint64
-	dispatched time.Time
-	// link is the last on which it was sent or asked about, and cancelLink the last on which it was cancelled.
-	link, cancelLink *hub.Link
-	sending          int // its part of bot.sending
-	// late is a result that came while another step was being written.
-	late *wire.Result
-}
-
-func (t *task) job() *job { return &t.run.jobs[t.index] }
-
-func (t *task) sleep() {
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-}
-
-// isFailure says which statuses count towards MaxFailures: those of a bot that was tried.
+// isFailure reports whether a status counts towards MaxFailures. Only those of a bot that was tried do.
 func isFailure(status fleet.Status) bool {
 	switch status {
 	case fleet.Failed, fleet.Refused, fleet.Timeout, fleet.Interrupted, fleet.Unknown:
@@ -138,7 +114,8 @@ func isFailure(status fleet.Status) bool {
 	return false
 }
 
-// knownStatus returns the constant that is spelled as status, so that jobs share its bytes.
+// knownStatus returns the constant that is spelled as status, so that all jobs share one copy
+// of the text. If there is no such constant, it returns Failed and false.
 func knownStatus(status fleet.Status) (fleet.Status, bool) {
 	for _, known := range fleet.Statuses {
 		if known == status {

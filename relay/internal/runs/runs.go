@@ -1,13 +1,16 @@
 // Package runs owns dispatch and results: every accepted run ends in exactly one
 // result for each of its bots, and a status never lies.
 //
-// All state is in memory under one lock, and is rebuilt at start from the runs
-// log. Whatever happens, the tasks that it touches are looked at afresh by
-// advance, which alone decides what comes next. What must survive a crash takes
-// effect only once its entry is on disk.
+// All state is in memory under one lock, and is rebuilt at start from the runs log.
+// A method whose name ends in Locked needs that lock, whatever its receiver.
+//
+// An event, such as a new link or a timer, only schedules the tasks that it concerns.
+// Before the lock is released, advanceLocked looks at each of them afresh and decides
+// its next step. A step that must survive a crash takes effect once its entry is on disk.
 package runs
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"maps"
@@ -23,7 +26,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
-// Limits bound the history, and the waits that are not a run's own. Zero means the default.
+// Limits bound the history, and the waits that a run does not set for itself. Zero means the default.
 type Limits struct {
 	// History is how long runs are kept. They go sooner if there are more than Runs.
 	History time.Duration
@@ -34,18 +37,21 @@ type Limits struct {
 
 // Defaults and limits. docs/limits.md lists them.
 const (
-	defaultHistory = 30 * 24 * time.Hour
-	defaultRuns    = 200_000
-	maxResults     = 2_000_000
-	maxBytes       = 2 << 30
+	defaultHistory  = 30 * 24 * time.Hour
+	defaultRuns     = 200_000
+	defaultPatience = time.Minute
+
+	maxHistoryResults = 2_000_000
+	maxHistoryBytes   = 2 << 30
 
 	maxOpenRuns  = 100_000
 	maxOpenTasks = 1_000_000
 	maxOpenArgs  = 512 << 20
-	// maxBacklog is how much may wait for the disk before results are read no further.
+	// maxBacklog is how many bytes may wait for the disk before large results are read no further.
 	maxBacklog = 128 << 20
-	// runOutput is the output that one run keeps, shared among its bots, none of which keeps less than minKeep.
-	runOutput, minKeep = 256 << 20, 4 << 10
+	// maxRunOutput is the output that one run keeps. Its bots share it, but each keeps at least minBotOutput.
+	maxRunOutput = 256 << 20
+	minBotOutput = 4 << 10
 )
 
 // Events is the audit log of runs. It is *events.Logs outside tests.
@@ -80,140 +86,102 @@ type Service struct {
 	log         entryLog
 	storeFailed context.Context
 	group       *commit.Group[entry]
-	scratch     []byte // the log writer's
-	stop        context.CancelFunc
+	writeBuffer []byte // used only by write
+	stopTrimmer context.CancelFunc
 	trimmer     sync.WaitGroup
 
 	mu      sync.Mutex
-	closed  bool
+	stopped bool
 	runs    map[fleet.RunID]*run
 	bots    map[*registry.Bot]*botState
-	due     []*task // to be advanced before the lock is let go
-	open    load
-	backlog int
-	drained *sync.Cond
-	history history
-	vetoes  map[veto]time.Time
-	turn    int // breaks ties for Any
-	ended   map[fleet.Status]int64
+	// scheduled are the tasks to advance before the lock is released.
+	scheduled []*task
+	open      load
+	// backlog is the bytes that wait for the disk.
+	backlog      int
+	backlogFell  sync.Cond
+	history      history
+	earlyCancels map[earlyCancel]time.Time
+	// pickOffset rotates, so that bots which are equally good for Any take turns.
+	pickOffset int
+	ended      map[fleet.Status]int64
 }
 
-// load is what unfinished runs hold.
+// load is what unfinished runs hold: how many they are, the results that they lack, and the bytes of their arguments.
 type load struct{ runs, tasks, args int }
-
-// botState is one bot's share of the work.
-type botState struct {
-	bot   *registry.Bot
-	link  *hub.Link
-	tasks map[fleet.RunID]*task
-	// queue is the queued runs that have yet to start, in the order sent. lead is the last that did.
-	queue []*task
-	lead  *task
-	// sending is the size of the arguments that are out on link, and held the tasks that wait for it to fall.
-	sending int
-	held    []*task
-}
 
 // Open rebuilds the runs from the log, and takes up the unfinished ones.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	log, err := config.Store.Log(ctx, "runs", store.Retention{})
+	log, err := openLog(ctx, config.Store)
 	if err != nil {
 		return nil, err
 	}
 	return open(ctx, config, log, config.Store.Failed())
 }
 
+func openLog(ctx context.Context, s *store.Store) (*store.Log, error) {
+	return s.Log(ctx, "runs", store.Retention{})
+}
+
 func open(ctx context.Context, config Config, log entryLog, storeFailed context.Context) (*Service, error) {
-	s := &Service{
-		Config: config, log: log, storeFailed: storeFailed, runs: map[fleet.RunID]*run{}, bots: map[*registry.Bot]*botState{},
-		vetoes: map[veto]time.Time{}, ended: map[fleet.Status]int64{},
-	}
-	s.drained = sync.NewCond(&s.mu)
-	if s.History == 0 {
-		s.History = defaultHistory
-	}
-	if s.Runs == 0 {
-		s.Runs = defaultRuns
-	}
-	if s.Patience == 0 {
-		s.Patience = time.Minute
-	}
+	s := newService(config, log)
+	s.storeFailed = storeFailed
 	if err := s.replay(ctx); err != nil {
 		return nil, err
 	}
 	s.group = commit.Start(s.write)
 	s.mu.Lock()
-	s.resume()
-	s.unlock()
+	s.resumeLocked()
+	s.settleAndUnlock()
 
 	s.Hub.Listen(s)
 	s.Registry.OnChange(s.botChanged)
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.trimmer.Go(func() { s.keepTrimmed(ctx) })
+	trimming, stop := context.WithCancel(context.Background())
+	s.stopTrimmer = stop
+	s.trimmer.Go(func() { s.keepTrimmed(trimming) })
 	return s, nil
 }
 
-// Stop takes no more steps. Unfinished runs go on at the next start.
-func (s *Service) Stop() {
-	s.stop()
-	s.trimmer.Wait()
-	s.mu.Lock()
-	s.closed = true
-	for _, b := range s.bots {
-		for _, t := range b.tasks {
-			t.sleep()
-		}
+func newService(config Config, log entryLog) *Service {
+	config.History = cmp.Or(config.History, defaultHistory)
+	config.Runs = cmp.Or(config.Runs, defaultRuns)
+	config.Patience = cmp.Or(config.Patience, defaultPatience)
+	s := &Service{
+		Config:       config,
+		log:          log,
+		runs:         map[fleet.RunID]*run{},
+		bots:         map[*registry.Bot]*botState{},
+		earlyCancels: map[earlyCancel]time.Time{},
+		ended:        map[fleet.Status]int64{},
 	}
-	s.drained.Broadcast()
-	s.mu.Unlock()
+	s.backlogFell.L = &s.mu
+	return s
 }
 
-// Close stops, and writes what waits.
+// Stop makes the service take no more steps. Unfinished runs go on at the next start.
+func (s *Service) Stop() {
+	s.stopTrimmer()
+	s.trimmer.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	for _, b := range s.bots {
+		for _, t := range b.tasks {
+			t.stopTimerLocked()
+		}
+	}
+	s.backlogFell.Broadcast()
+}
+
+// Close stops the service, and writes the entries that are still queued.
 func (s *Service) Close() {
 	s.Stop()
 	s.group.Close()
 }
 
-// Stats returns how many bots have yet to give a result, and the results since the start.
+// Stats returns how many results are still to come, and the counts of those since the start.
 func (s *Service) Stats() (pending int, ended map[fleet.Status]int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open.tasks, maps.Clone(s.ended)
-}
-
-func (s *Service) botState(bot *registry.Bot) *botState {
-	b := s.bots[bot]
-	if b == nil {
-		b = &botState{bot: bot, tasks: map[fleet.RunID]*task{}}
-		s.bots[bot] = b
-	}
-	return b
-}
-
-// touch has a task advanced before the lock is let go.
-func (s *Service) touch(t *task) {
-	if t != nil && !t.due {
-		t.due = true
-		s.due = append(s.due, t)
-	}
-}
-
-// settle advances every task that was touched, and those that this touches in turn.
-func (s *Service) settle() {
-	if len(s.due) == 0 {
-		return
-	}
-	now := time.Now()
-	for i := 0; i < len(s.due); i++ {
-		t := s.due[i]
-		if s.due[i], t.due = nil, false; !s.closed {
-			s.advance(t, now)
-		}
-	}
-	s.due = s.due[:0]
-}
-
-func (s *Service) unlock() {
-	s.settle()
-	s.mu.Unlock()
 }

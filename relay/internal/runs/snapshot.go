@@ -1,0 +1,114 @@
+package runs
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+)
+
+// visibleJobs returns the indexes of the run's bots that the caller may see, or nil for all of them.
+// ok is false if it may see none.
+func (s *Service) visibleJobs(caller *gateway.Caller, r *spec) (indexes []int, ok bool) {
+	isSender := r.By == caller.By
+	switch {
+	case caller.Role == fleet.RoleBot:
+		return nil, isSender
+	case !caller.MayUse(r.Action):
+		return nil, false
+	case caller.Bots == "":
+		return nil, true
+	}
+	for i, name := range r.Bots {
+		bot := s.Registry.View(name)
+		if caller.Saw(bot, r.Created) || isSender && caller.Sees(bot) {
+			indexes = append(indexes, i)
+		}
+	}
+	if len(indexes) == len(r.Bots) {
+		return nil, true
+	}
+	return indexes, len(indexes) > 0
+}
+
+// findLocked returns a run that the caller may see, with the indexes that visibleJobs gives.
+func (s *Service) findLocked(caller *gateway.Caller, id fleet.RunID) (*run, []int, error) {
+	if r := s.runs[id]; r != nil && r.accepted {
+		if indexes, ok := s.visibleJobs(caller, &r.spec); ok {
+			return r, indexes, nil
+		}
+	}
+	return nil, nil, fleet.NotFound("there is no run %s", id).WithHint("`edgectl runs` lists them; a plain ping is not kept")
+}
+
+// snapshot is the part of a run that one caller sees, at one moment. It can be read without the lock.
+//
+// An index counts among all the jobs of a run. A position counts among those of a snapshot.
+type snapshot struct {
+	fleet.Run
+	seq     uint64
+	bots    []string
+	jobs    []job
+	indexes []int // of each job, or nil if the snapshot has them all
+}
+
+func (s *Service) snapshot(caller *gateway.Caller, id fleet.RunID) (*snapshot, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, indexes, err := s.findLocked(caller, id)
+	if err != nil {
+		return nil, err
+	}
+	return r.snapshotLocked(caller, indexes), nil
+}
+
+func (r *run) snapshotLocked(caller *gateway.Caller, indexes []int) *snapshot {
+	snap := &snapshot{Run: r.header(caller), seq: r.seq, indexes: indexes}
+	if indexes == nil {
+		snap.bots = r.Bots
+		snap.jobs = slices.Clone(r.jobs)
+		return snap
+	}
+	for _, i := range indexes {
+		snap.bots = append(snap.bots, r.Bots[i])
+		snap.jobs = append(snap.jobs, r.jobs[i])
+	}
+	return snap
+}
+
+// header returns the run as the caller may see it, without counts or results.
+func (s *spec) header(caller *gateway.Caller) fleet.Run {
+	header := fleet.Run{ID: s.ID, Action: s.Action, Args: s.Described, Target: s.Target, By: s.By, Created: s.Created.UTC(), ReadOnly: s.ReadOnly}
+	if caller.Bots != "" && s.By != caller.By {
+		header.Target = "" // it may name bots that the caller does not see
+	}
+	return header
+}
+
+func (snap *snapshot) indexAt(position int) int {
+	if snap.indexes == nil {
+		return position
+	}
+	return snap.indexes[position]
+}
+
+func (snap *snapshot) counts() fleet.Counts {
+	counts := fleet.Counts{}
+	for _, j := range snap.jobs {
+		counts[j.status]++
+	}
+	return counts
+}
+
+// endedInLogOrder returns the positions of the jobs that have ended, sorted so that each entry of the log is read once.
+func (snap *snapshot) endedInLogOrder() []int {
+	var positions []int
+	for position, j := range snap.jobs {
+		if j.status.Ended() {
+			positions = append(positions, position)
+		}
+	}
+	slices.SortStableFunc(positions, func(a, b int) int { return cmp.Compare(snap.jobs[a].seq, snap.jobs[b].seq) })
+	return positions
+}
