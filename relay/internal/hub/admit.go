@@ -1,12 +1,7 @@
 package hub
 
 import (
-	"bytes"
-	"fmt"
-	"math/rand/v2"
 	"net/http"
-	"reflect"
-	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -15,61 +10,49 @@ import (
 )
 
 const (
+	// helloTime is how long a new link has to say hello, and then again to answer a ping.
 	helloTime = 15 * time.Second
-	// How long an open link has to answer when another arrives with its key. One
-	// that continues the same store is nearly always the same bot, back over a
-	// half-open link, so it is not kept waiting long.
-	probeSame, probeOther = 500 * time.Millisecond, 3 * time.Second
-	// maxReport bounds what the relay holds for each bot.
-	maxReport = 512 << 10
-	// superseded is why a link ends when the same bot has made another.
-	superseded = "it made a new link"
+	// These are how long an open link has to answer a ping when another arrives with its key. A newcomer with
+	// the same store is nearly always the same bot, whose old link is half open, so it is not kept waiting long.
+	sameStoreWait  = 500 * time.Millisecond
+	otherStoreWait = 3 * time.Second
+
+	// reasonSuperseded is why a link ends when the same bot has made another.
+	reasonSuperseded = "it made a new link"
 )
 
 // admit reads the hello and, unless it refuses, makes l the bot's link.
 func (h *Hub) admit(l *Link, reader *wire.Reader) error {
-	late := time.AfterFunc(helloTime, func() { _ = l.stream.Close() })
-	frame, err := reader.Next()
-	late.Stop()
-	hello, ok := frame.(*wire.Hello)
-	switch {
-	case err != nil || !ok || len(hello.Lineage) == 0:
-		return fleet.Invalid("a link must begin with a hello")
-	case hello.Protocol > wire.Version:
-		return fleet.Problemf(http.StatusUpgradeRequired, "the bot speaks protocol %d, and the relay only up to %d", hello.Protocol, wire.Version).
-			WithHint("upgrade the relay")
+	hello, err := l.readHello(reader)
+	if err != nil {
+		return err
 	}
-	doubted := needsLivenessProof(l.Bot, hello, h.Link(l.Bot))
-	if doubted && !l.answers(reader, hello) {
-		return fleet.Problemf(http.StatusServiceUnavailable, "the bot did not answer the relay's ping")
+	proved := false
+	if needsLivenessProof(l.Bot, hello, h.Link(l.Bot)) {
+		if err := l.proveLiveness(reader, hello); err != nil {
+			return err
+		}
+		proved = true
 	}
 	l.Bot.Heard(hello.Clock, 0)
 
-	h.mu.Lock()
-	busy, old := h.arriving[l.Bot], h.links[l.Bot]
-	h.arriving[l.Bot] = true
-	h.mu.Unlock()
-	const racing = "another link with this key is being made"
-	if busy {
-		return fleet.Problemf(http.StatusServiceUnavailable, racing)
+	old, ok := h.beginAdmission(l.Bot)
+	if !ok {
+		return anotherLinkIsBeingMade()
 	}
-	defer func() {
-		h.mu.Lock()
-		delete(h.arriving, l.Bot)
-		h.mu.Unlock()
-	}()
-	if !doubted && needsLivenessProof(l.Bot, hello, old) {
-		return fleet.Problemf(http.StatusServiceUnavailable, racing)
+	defer h.endAdmission(l.Bot)
+	if !proved && needsLivenessProof(l.Bot, hello, old) { // another link was admitted since the first look
+		return anotherLinkIsBeingMade()
 	}
-
 	if old != nil {
-		if err := h.supersede(old, continues(l.Bot, hello)); err != nil {
+		if err := h.supersede(old, continuesStore(l.Bot, hello)); err != nil {
 			return err
 		}
 	}
-	if err := h.record(l, hello); err != nil {
+	if err := h.recordHello(l, hello); err != nil {
 		return err
 	}
+
 	h.welcome(l)
 	h.mu.Lock()
 	h.links[l.Bot] = l
@@ -81,117 +64,118 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 	return nil
 }
 
-// needsLivenessProof reports whether a hello would start an epoch or contest a link. Its sender must then show that it is
-// still there: another relay can hold a hello while there is no lead, and pass it on after a later one.
-func needsLivenessProof(bot *registry.Bot, hello *wire.Hello, old *Link) bool {
-	return old != nil || bot.State().Session != "" && !continues(bot, hello)
+// closeAfter closes the stream after d, unless the timer is stopped first.
+func (l *Link) closeAfter(d time.Duration) *time.Timer {
+	return time.AfterFunc(d, func() { _ = l.stream.Close() })
 }
 
-// answers pings a link that has yet to be admitted.
-func (l *Link) answers(reader *wire.Reader, hello *wire.Hello) bool {
-	defer time.AfterFunc(helloTime, func() { _ = l.stream.Close() }).Stop()
-	for err := wire.Write(l.stream, &wire.Ping{}); err == nil; {
-		var frame wire.Frame
-		frame, err = reader.Next()
+func (l *Link) readHello(reader *wire.Reader) (*wire.Hello, error) {
+	deadline := l.closeAfter(helloTime)
+	defer deadline.Stop()
+	frame, err := reader.Next()
+	hello, ok := frame.(*wire.Hello)
+	if err != nil || !ok || len(hello.Lineage) == 0 {
+		return nil, fleet.Invalid("a link must begin with a hello")
+	}
+	if hello.Protocol > wire.Version {
+		return nil, fleet.Problemf(http.StatusUpgradeRequired, "the bot speaks protocol %d, and the relay only up to %d", hello.Protocol, wire.Version).
+			WithHint("upgrade the relay")
+	}
+	return hello, nil
+}
+
+// needsLivenessProof reports whether a hello would start an epoch, or contest the bot's open link. Its
+// sender must then show that it is still there, because a hello can be stale: a relay of a cluster may
+// hold one while there is no lead, and pass it on after the same bot has sent a later one.
+func needsLivenessProof(bot *registry.Bot, hello *wire.Hello, open *Link) bool {
+	linkedBefore := bot.State().Session != ""
+	return open != nil || linkedBefore && !continuesStore(bot, hello)
+}
+
+// proveLiveness pings a link that has yet to be admitted, and waits for the answer.
+// A report that comes before the answer replaces the one in the hello.
+func (l *Link) proveLiveness(reader *wire.Reader, hello *wire.Hello) error {
+	deadline := l.closeAfter(helloTime)
+	defer deadline.Stop()
+	unanswered := fleet.Problemf(http.StatusServiceUnavailable, "the bot did not answer the relay's ping")
+	if err := wire.Write(l.stream, &wire.Ping{}); err != nil {
+		return unanswered
+	}
+	for {
+		frame, err := reader.Next()
+		if err != nil {
+			return unanswered
+		}
 		switch f := frame.(type) {
 		case *wire.Pong:
-			return err == nil
+			return nil
 		case *wire.Report:
 			hello.Report = *f
 		}
 	}
-	return false
+}
+
+// beginAdmission returns the bot's open link, if it has one. ok is false if another link of the bot is being admitted.
+func (h *Hub) beginAdmission(bot *registry.Bot) (open *Link, ok bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.admitting[bot] {
+		return nil, false
+	}
+	h.admitting[bot] = true
+	return h.links[bot], true
+}
+
+func (h *Hub) endAdmission(bot *registry.Bot) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.admitting, bot)
+}
+
+func anotherLinkIsBeingMade() error {
+	return fleet.Problemf(http.StatusServiceUnavailable, "another link with this key is being made")
 }
 
 func (h *Hub) welcome(l *Link) {
 	l.Send(&wire.Welcome{Name: l.Bot.Name, Epoch: l.Bot.State().Epoch, Relay: h.registry.Relay(l.Bot.Name)})
 }
 
-// Readdress tells every linked bot where the relays now are.
-func (h *Hub) Readdress() {
-	for _, l := range h.Links() {
-		h.welcome(l)
-	}
-}
-
-// continues reports whether the store that says hello is the one that the relay last saw, and no older.
-func continues(bot *registry.Bot, hello *wire.Hello) bool {
-	return slices.Contains(hello.Lineage, bot.State().Session) && hello.JournalSeq >= bot.JournalSeq()
-}
-
-// supersede ends the old link, unless it still answers. A bot holds one link at a
-// time, so an answer comes from another machine.
+// supersede ends the old link to make way for a new one, unless it still answers.
+// A bot holds one link at a time, so an answer means that there are two machines.
 func (h *Hub) supersede(old *Link, sameStore bool) error {
-	wait := probeOther
+	wait := otherStoreWait
 	if sameStore {
-		wait = probeSame
+		wait = sameStoreWait
 	}
 	answer := make(chan bool, 1)
 	old.Confirm(func(alive bool) { answer <- alive })
 	select {
 	case alive := <-answer:
 		if alive {
-			return h.flagClone(old.Bot)
+			return h.refuseClone(old.Bot)
 		}
 	case <-time.After(wait):
 	}
-	old.hangUp(superseded)
+	old.hangUp(reasonSuperseded)
 	<-old.done
 	return nil
 }
 
-func (h *Hub) flagClone(bot *registry.Bot) error {
-	news := false
+// refuseClone flags the bot as a clone, and returns the refusal for its second machine.
+func (h *Hub) refuseClone(bot *registry.Bot) error {
+	newlyFlagged := false
 	err := h.records.Change(bot, func(s *registry.State) bool {
-		news, s.Clone = !s.Clone, true
-		return news
+		newlyFlagged = !s.Clone
+		s.Clone = true
+		return newlyFlagged
 	})
 	if err != nil {
 		return err
 	}
-	if news {
+	if newlyFlagged {
 		h.log.Warn("two machines are live with one key", "bot", bot.Name)
 		h.events.Note(fleet.Event{Type: fleet.EventBotClone, Bot: bot.Name, Detail: registry.CloneWarning(bot.Name)})
 	}
 	return fleet.Conflict("another machine is linked as %s with the same key, so one is a copy of the other", bot.Name).
 		WithHint("run this one with a new token and its own name")
-}
-
-// record stores what is new in the hello. A bot that comes back unchanged costs no write.
-func (h *Hub) record(l *Link, hello *wire.Hello) error {
-	session := fleet.Clip(hello.Lineage[len(hello.Lineage)-1], 64)
-	newEpoch, moved := false, false
-	err := h.records.Change(l.Bot, func(s *registry.State) bool {
-		write := s.Session != session
-		moved = !s.Linked || s.Transport != string(l.Transport)
-		if !continues(l.Bot, hello) {
-			write, newEpoch, moved = true, s.Session != "", false
-			s.Epoch, s.Store, s.JournalSeq = s.Epoch+1, rand.Uint64()|1, hello.JournalSeq
-		}
-		if !reflect.DeepEqual(hello.Report, s.Report) {
-			if report := bounded(hello.Report); !bytes.Equal(wire.Marshal(&report), wire.Marshal(&s.Report)) {
-				write, s.Report, s.Catalog = true, report, nil
-			}
-		}
-		s.Session, s.Transport, s.Linked, s.Online = session, string(l.Transport), true, true
-		l.Store = s.Store
-		return write
-	})
-	if err == nil && moved {
-		h.records.SavePresence(l.Bot)
-	}
-	if err == nil && newEpoch {
-		h.events.Note(fleet.Event{Type: fleet.EventBotEpoch, Bot: l.Bot.Name, Detail: "its store does not continue the last one: it was reverted, copied or lost"})
-	}
-	return err
-}
-
-// bounded keeps a bot with too much to say linked, and says so.
-func bounded(report wire.Report) wire.Report {
-	report.Version = fleet.Clip(report.Version, 128)
-	if size := len(wire.Marshal(&report)); size > maxReport {
-		warning := fmt.Sprintf("its facts and actions take %d bytes, and the limit is %d, so they are not listed", size, maxReport)
-		return wire.Report{Version: report.Version, Warnings: []string{warning}}
-	}
-	return report
 }

@@ -15,26 +15,29 @@ import (
 type Link struct {
 	Bot       *registry.Bot
 	Transport transport.Kind
-	// Store names the bot's store. What was sent to another is never sent to this one.
+	// Store is the number of the bot's store. A change that was sent to another is never sent to this one.
 	Store uint64
 
 	stream io.ReadWriteCloser
 	writer *wire.Writer
-	silent atomic.Int64 // nanoseconds since it was heard, as the sweeper counts them
-	done   chan struct{}
+	// silence is the nanoseconds since bytes last arrived, as hangUpSilentLinks counts them.
+	silence atomic.Int64
+	// done is closed once the hub has forgotten the link.
+	done chan struct{}
 
-	// The reader's own.
-	saved   time.Time
-	unsaved bool
+	// These are used only by the goroutine that reads the link.
+	reportSaved   time.Time
+	reportUnsaved bool
 
-	mu      sync.Mutex
-	nonce   uint64
-	waiting []confirmation
-	reason  string
-	ended   bool
+	mu           sync.Mutex
+	lastNonce    uint64
+	unanswered   []ping // oldest first
+	hangUpReason string
+	ended        bool
 }
 
-type confirmation struct {
+// ping is a call of Confirm that waits for its answer.
+type ping struct {
 	nonce uint64
 	then  func(alive bool)
 }
@@ -45,7 +48,7 @@ func (l *Link) Send(f wire.Frame) { l.writer.Send(f) }
 // Queued returns how many bytes wait to be written.
 func (l *Link) Queued() int { return l.writer.Queued() }
 
-// Confirm calls then, on another goroutine, once the bot has answered a ping or the link has ended.
+// Confirm pings the bot. It calls then, on another goroutine, once the bot has answered or the link has ended.
 func (l *Link) Confirm(then func(alive bool)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -53,71 +56,63 @@ func (l *Link) Confirm(then func(alive bool)) {
 		go then(false)
 		return
 	}
-	l.nonce++
-	l.waiting = append(l.waiting, confirmation{l.nonce, then})
-	l.Send(&wire.Ping{Nonce: l.nonce})
+	l.lastNonce++
+	l.unanswered = append(l.unanswered, ping{l.lastNonce, then})
+	l.Send(&wire.Ping{Nonce: l.lastNonce})
 }
 
-func (l *Link) confirmed(nonce uint64) {
+// receivePong answers the ping with this nonce, and all before it.
+func (l *Link) receivePong(nonce uint64) {
 	l.mu.Lock()
-	n := 0
-	for n < len(l.waiting) && l.waiting[n].nonce <= nonce {
-		n++
+	count := 0
+	for count < len(l.unanswered) && l.unanswered[count].nonce <= nonce {
+		count++
 	}
-	due := l.waiting[:n]
-	if l.waiting = l.waiting[n:]; len(l.waiting) == 0 {
-		l.waiting = nil
+	answered := l.unanswered[:count]
+	l.unanswered = l.unanswered[count:]
+	if len(l.unanswered) == 0 {
+		l.unanswered = nil // so that an idle link holds no memory for it
 	}
 	l.mu.Unlock()
-	for _, c := range due {
-		c.then(true)
+	for _, p := range answered {
+		p.then(true)
 	}
 }
 
+// hangUp closes the stream, which ends the link's reader. The first reason given is the one that counts.
 func (l *Link) hangUp(reason string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.reason == "" {
-		l.reason = reason
-		go l.stream.Close() // the reader learns of it
+	if l.hangUpReason == "" {
+		l.hangUpReason = reason
+		go l.stream.Close()
 	}
 }
 
-// end answers those who wait, and returns the reason if the hub hung up.
-func (l *Link) end() string {
+// markEnded tells all who wait for a pong, now or later, that none will come.
+func (l *Link) markEnded() {
 	l.mu.Lock()
-	waiting, reason := l.waiting, l.reason
-	l.waiting, l.ended = nil, true
+	unanswered := l.unanswered
+	l.unanswered = nil
+	l.ended = true
 	l.mu.Unlock()
-	for _, c := range waiting {
-		c.then(false)
+	for _, p := range unanswered {
+		p.then(false)
 	}
-	return reason
 }
 
-// report takes in what the bot now says of itself, if anything. It is stored at
-// most once a second, and otherwise with the next heartbeat.
-func (l *Link) report(records Records, report *wire.Report) error {
-	write := time.Since(l.saved) > time.Second
-	if l.unsaved = !write; write {
-		l.saved = time.Now()
-	}
-	return records.Change(l.Bot, func(s *registry.State) bool {
-		if report != nil {
-			s.Report, s.Catalog = bounded(*report), nil
-		}
-		return write
-	})
+// newReader returns a reader of the bot's frames. The link stays up for as long as bytes arrive on it, however slowly.
+func (l *Link) newReader(stream io.Reader) *wire.Reader {
+	return wire.NewReader(silenceResetter{stream, l}, wire.FromBot, wire.MaxFrame)
 }
 
-// heardReader keeps a link alive for as long as bytes arrive, however slowly.
-type heardReader struct {
+type silenceResetter struct {
 	io.Reader
 	link *Link
 }
 
-func (r heardReader) Read(p []byte) (int, error) {
+func (r silenceResetter) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	r.link.silent.Store(0)
+	r.link.silence.Store(0)
 	return n, err
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -29,7 +28,8 @@ type pipe struct {
 // full-duplex request until either ends. The bytes never touch the link, and each
 // side's flow control holds the other back.
 func (h *Hub) Splice(w http.ResponseWriter, r *http.Request, bot *registry.Bot, service string, params []byte) error {
-	id, p := rand.Text(), &pipe{bot, make(chan io.ReadWriteCloser), make(chan struct{})}
+	id := rand.Text()
+	p := &pipe{bot: bot, opened: make(chan io.ReadWriteCloser), done: make(chan struct{})}
 	h.mu.Lock()
 	h.pipes[id] = p
 	h.mu.Unlock()
@@ -39,38 +39,44 @@ func (h *Hub) Splice(w http.ResponseWriter, r *http.Request, bot *registry.Bot, 
 		h.mu.Unlock()
 		close(p.done)
 	}()
-	far, err := h.await(r.Context(), p, &wire.Pipe{ID: id, Service: service, Params: params, By: gateway.CallerOf(r.Context()).By})
+
+	ask := &wire.Pipe{ID: id, Service: service, Params: params, By: gateway.CallerOf(r.Context()).By}
+	botEnd, err := h.askToOpen(r.Context(), p, ask)
 	if err != nil {
 		return err
 	}
-	near, release, err := gateway.Duplex(w, r)
+	callerEnd, release, err := gateway.Duplex(w, r)
 	if err != nil {
 		return err
 	}
 	defer release()
-
-	// A handler that returns delivers what it wrote, and Close may not. So the end
-	// of one direction only makes its handler return, which ends the other's read.
-	ended := make(chan struct{}, 2)
-	var copying sync.WaitGroup
-	for _, pair := range [][2]io.ReadWriteCloser{{near, far}, {far, near}} {
-		copying.Go(func() {
-			_ = transport.Pass(pair[0], pair[1]) // each end tells its own caller
-			ended <- struct{}{}
-		})
-	}
-	<-ended
-	_, _ = near.Close(), far.Close()
-	copying.Wait()
+	copyBothWays(callerEnd, botEnd)
 	return nil
 }
 
-func (h *Hub) await(ctx context.Context, p *pipe, ask *wire.Pipe) (io.ReadWriteCloser, error) {
+// copyBothWays returns when either direction has ended. Closing the two streams only stops the copying.
+// What was written to each is delivered when its handler returns, and only then does its peer see the end.
+func copyBothWays(a, b io.ReadWriteCloser) {
+	ended := make(chan struct{}, 2)
+	pass := func(to, from io.ReadWriteCloser) {
+		_ = transport.Pass(to, from) // the bot and the caller each notice a break for themselves
+		ended <- struct{}{}
+	}
+	go pass(a, b)
+	go pass(b, a)
+	<-ended
+	_ = a.Close()
+	_ = b.Close()
+	<-ended
+}
+
+// askToOpen sends ask on the bot's link, and waits for the bot's end of the pipe.
+func (h *Hub) askToOpen(ctx context.Context, p *pipe, ask *wire.Pipe) (io.ReadWriteCloser, error) {
 	if l := h.Link(p.bot); l != nil {
 		l.Send(ask)
 		select {
-		case far := <-p.opened:
-			return far, nil
+		case botEnd := <-p.opened:
+			return botEnd, nil
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case <-l.done:
@@ -80,6 +86,7 @@ func (h *Hub) await(ctx context.Context, p *pipe, ask *wire.Pipe) (io.ReadWriteC
 	return nil, fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", p.bot.Name)
 }
 
+// servePipe hands the bot's end of a pipe to Splice, and keeps the request open until that has finished.
 func (h *Hub) servePipe(w http.ResponseWriter, r *http.Request) error {
 	bot, err := h.botOf(r)
 	if err != nil {
