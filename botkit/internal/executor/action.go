@@ -22,6 +22,9 @@ type Action struct {
 	Run func(ctx context.Context, call *Call) (json.RawMessage, error)
 }
 
+// repeatable reports whether the action may be run again when the bot has stopped during it.
+func (a *Action) repeatable() bool { return a.Idempotent || a.ReadOnly }
+
 // Call is one run of an action on this bot.
 type Call struct {
 	ID fleet.RunID

@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"io"
-	"math/rand/v2"
 	"sync"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -12,73 +11,80 @@ import (
 
 // output keeps the start of what a run writes, and passes all of it to a live reader.
 type output struct {
-	streams [2]stream
-	live    *liveOutput
+	stdout, stderr stream
+	live           *liveOutput // nil unless the caller reads the output as it is made
 }
 
-// stream is stdout or stderr.
+// stream is a run's stdout or stderr.
 type stream struct {
-	output *output
-	ctx    context.Context
-	stderr bool
-	limit  int
+	ctx      context.Context // the run's
+	live     *liveOutput
+	isStderr bool
 
-	mu   sync.Mutex
-	kept []byte
-	cut  int64
+	mu    sync.Mutex
+	limit int
+	kept  []byte
+	cut   int64 // bytes that were written after the limit
 }
 
-// newOutput is called under the executor's lock.
-func (e *Executor) newOutput(asked *wire.Action) *output {
-	o := &output{}
-	o.streams[0].limit, o.streams[1].limit = min(asked.Keep, fleet.MaxStdout), min(asked.Keep, fleet.MaxStderr)
+func (e *Executor) newOutputLocked(asked *wire.Action) *output {
+	var live *liveOutput
 	if asked.Live {
-		o.live = &liveOutput{attempt: rand.Uint64() | 1}
-		o.live.forget = func() {
-			e.mu.Lock()
-			defer e.mu.Unlock()
-			if e.outputs[asked.ID] == o.live {
-				delete(e.outputs, asked.ID)
-			}
-		}
-		o.live.start()
-		e.outputs[asked.ID] = o.live
+		live = newLiveOutput(func(dropped *liveOutput) { e.forgetOutput(asked.ID, dropped) })
+		e.outputs[asked.ID] = live
 	}
-	return o
+	return &output{
+		stdout: stream{live: live, limit: min(asked.Keep, fleet.MaxStdout)},
+		stderr: stream{live: live, limit: min(asked.Keep, fleet.MaxStderr), isStderr: true},
+		live:   live,
+	}
 }
 
-func (o *output) writers(ctx context.Context) (stdout, stderr io.Writer) {
-	for i := range o.streams {
-		s := &o.streams[i]
-		s.output, s.ctx, s.stderr = o, ctx, i == 1
+func (e *Executor) forgetOutput(id fleet.RunID, dropped *liveOutput) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.outputs[id] == dropped { // the run may have been started again since
+		delete(e.outputs, id)
 	}
-	return &o.streams[0], &o.streams[1]
+}
+
+// writers returns what the action writes to. A write waits for a slow reader only until ctx ends.
+func (o *output) writers(ctx context.Context) (stdout, stderr io.Writer) {
+	o.stdout.ctx = ctx
+	o.stderr.ctx = ctx
+	return &o.stdout, &o.stderr
+}
+
+// finish puts what was kept in the result, and ends the live output.
+func (o *output) finish(result *wire.Result) {
+	result.Stdout, result.StdoutCut = o.stdout.finish()
+	result.Stderr, result.StderrCut = o.stderr.finish()
+	if o.live != nil {
+		result.Attempt = o.live.attempt
+		resultIsWhole := result.StdoutCut+result.StderrCut == 0
+		o.live.finish(resultIsWhole)
+	}
 }
 
 func (s *stream) Write(p []byte) (int, error) {
 	s.mu.Lock()
-	room := max(min(s.limit-len(s.kept), len(p)), 0)
-	s.kept, s.cut = append(s.kept, p[:room]...), s.cut+int64(len(p)-room)
+	room := max(s.limit-len(s.kept), 0)
+	keep := min(room, len(p))
+	s.kept = append(s.kept, p[:keep]...)
+	s.cut += int64(len(p) - keep)
 	s.mu.Unlock()
-	if live := s.output.live; live != nil {
-		live.write(s.ctx, s.stderr, p)
+	if s.live != nil {
+		s.live.write(s.ctx, s.isStderr, p)
 	}
 	return len(p), nil
 }
 
-func (s *stream) take() (string, int64) {
+// finish returns what the stream has kept and how much it has cut. Whatever is written after it is not kept.
+func (s *stream) finish() (kept string, cut int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	kept := string(s.kept)
-	s.kept, s.limit = nil, 0
+	kept = string(s.kept)
+	s.kept = nil
+	s.limit = 0
 	return kept, s.cut
-}
-
-func (o *output) finish(result *wire.Result) {
-	result.Stdout, result.StdoutCut = o.streams[0].take()
-	result.Stderr, result.StderrCut = o.streams[1].take()
-	if o.live != nil {
-		result.Attempt = o.live.attempt
-		o.live.finish(result.StdoutCut+result.StderrCut > 0)
-	}
 }
