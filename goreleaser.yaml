@@ -2,6 +2,9 @@
 version: 2
 project_name: edgectl
 
+before:
+  hooks: [.ci/licences]
+
 builds:
   - main: ./cmd/edgectl
     env: [CGO_ENABLED=0]
@@ -21,7 +24,7 @@ archives:
   - formats: [tar.gz]
     format_overrides:
       - {goos: windows, formats: [zip]}
-    files: [LICENSE, README*, docs/*.md, completions/edgectl.*, completions/_edgectl, cmd/internal/web/page/uplot/LICENSE]
+    files: [LICENSE, THIRD_PARTY_LICENSES, README.md, ARCHITECTURE.md, CHANGELOG.md, docs/*, completions/edgectl.*, completions/_edgectl]
 
 # A package starts no service: whether a machine is a bot, a relay or neither is its owner's choice.
 nfpms:
@@ -40,8 +43,9 @@ nfpms:
       - {src: completions/_edgectl, dst: /usr/share/zsh/site-functions/_edgectl, packager: rpm}
       - {src: LICENSE, dst: /usr/share/doc/edgectl/copyright, packager: deb}
       - {src: LICENSE, dst: /usr/share/licenses/edgectl/LICENSE, type: license, packager: rpm}
-      - {src: cmd/internal/web/page/uplot/LICENSE, dst: /usr/share/doc/edgectl/LICENSE.uplot}
-      - {src: docs/*.md, dst: /usr/share/doc/edgectl/}
+      - {src: THIRD_PARTY_LICENSES, dst: /usr/share/doc/edgectl/THIRD_PARTY_LICENSES}
+      - {src: CHANGELOG.md, dst: /usr/share/doc/edgectl/CHANGELOG.md}
+      - {src: docs/*, dst: /usr/share/doc/edgectl/}
 
 checksum:
   name_template: checksums.txt
