@@ -29,6 +29,7 @@ func TestARMBotsServeARelayOfThisMachine(t *testing.T) {
 			t.Parallel()
 			b := startEmulatedBot(t, arch, emulator)
 			b.checkExec()
+			b.checkCollectsLargeNumbers()
 			b.checkCollectsHugeFile()
 		})
 	}
@@ -82,6 +83,19 @@ func (b *emulatedBot) checkExec() {
 	if result.Stdout != "hello\n" || result.ExitCode == nil || *result.ExitCode != 3 {
 		b.T.Fatalf("exec gave %+v", result)
 	}
+}
+
+// checkCollectsLargeNumbers has the bot compare and add numbers whose low 32 bits would give the opposite answer.
+func (b *emulatedBot) checkCollectsLargeNumbers() {
+	path := tf.Write(b.T, filepath.Join(b.readable, "meter.json"), `{"n":4294967297,"step":0,"limit":2}
+{"n":2,"step":0,"limit":4294967297}
+{"n":2147483647,"step":2147483647,"limit":2147483647}
+{"n":-4294967290,"step":0,"limit":0}
+{"n":9007199254740993,"step":0,"limit":9007199254740992}
+`)
+	b.MustApply(fmt.Sprintf(`collectors:
+  meter: {bots: pi, stream: meter, file: {path: %q, format: json}, where: "n + step > limit"}`, path))
+	b.checkNumbers("meter", 4294967297, 2147483647, 9007199254740993)
 }
 
 // checkCollectsHugeFile has the bot follow the end of a sparse file, across a crash.
