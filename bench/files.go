@@ -120,7 +120,7 @@ type accessLog struct {
 func (l *accessLog) Read(p []byte) (int, error) {
 	for r := l.random; l.Len() < len(p); l.lines++ {
 		fmt.Fprintf(&l.Buffer, `{"time":%d,"client":"10.%03d.%03d.%03d","method":"GET","path":"/orders/%07d","status":200,"bytes":%d,"trace":"%016x","agent":"till/4.%d (linux; arm64) pos-sync; shop build: stable"}`+"\n",
-			1767225600000+l.lines, r.IntN(256), r.IntN(256), r.IntN(256), r.IntN(1e7), 1000+r.IntN(9000), r.Uint64(), r.IntN(10))
+			1767225600000+int64(l.lines), r.IntN(256), r.IntN(256), r.IntN(256), r.IntN(1e7), 1000+r.IntN(9000), r.Uint64(), r.IntN(10))
 	}
 	return l.Buffer.Read(p)
 }

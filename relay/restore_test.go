@@ -62,7 +62,7 @@ func restore(f *tf.Fleet, saved []byte) *fleet.Restored {
 	return restored
 }
 
-func publishNumbers(f *tf.Fleet, numbers ...int) {
+func publishNumbers(f *tf.Fleet, numbers ...int64) {
 	for _, n := range numbers {
 		got(f.Client.Publish(f.T.Context(), "app", fmt.Appendf(nil, `{"at":"2026-03-01","n":%d}`, n), ""))
 	}

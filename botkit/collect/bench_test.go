@@ -16,7 +16,7 @@ func BenchmarkFileToStream(b *testing.B) {
 	var text bytes.Buffer
 	for n, r := 0, rand.New(rand.NewPCG(1, 2)); n < lines; n++ {
 		fmt.Fprintf(&text, `{"time":%d,"client":"10.0.%d.%d","method":"GET","path":"/orders/%07d","status":200,"bytes":%d,"trace":"%016x","agent":"till/4.2 (linux; arm64) pos-sync; shop build: stable"}`+"\n",
-			1767225600000+n, r.IntN(256), r.IntN(256), r.IntN(1e7), r.IntN(9000), r.Uint64())
+			1767225600000+int64(n), r.IntN(256), r.IntN(256), r.IntN(1e7), r.IntN(9000), r.Uint64())
 	}
 	f, dir := tf.Start(b, connectors()), b.TempDir()
 	log := tf.Write(b, filepath.Join(dir, "app.log"), text.String())

@@ -19,12 +19,12 @@ import (
 
 const (
 	// big is the first integer that a float cannot hold. Records are numbered from it.
-	big  = 9007199254740993
-	note = `naïve "quoted" \ <b> 007`
+	big  int64 = 9007199254740993
+	note       = `naïve "quoted" \ <b> 007`
 )
 
 func line(n int) string {
-	return fmt.Sprintf(`{"n":%d,"note":%q}`, big+n, note)
+	return fmt.Sprintf(`{"n":%d,"note":%q}`, big+int64(n), note)
 }
 
 // system is an empty topic, queue, table or file, with the source that reads it.
@@ -60,11 +60,11 @@ func numbers(t testing.TB, records []string) (found []int) {
 			Note string
 		}
 		must(t, json.Unmarshal([]byte(record), &fields))
-		n, err := strconv.Atoi(string(bytes.Trim(fields.N, `"`))) // the journal has only text
+		n, err := strconv.ParseInt(string(bytes.Trim(fields.N, `"`)), 10, 64) // the journal has only text
 		if err != nil || fields.Note != note {
 			t.Fatalf("a record was changed into %s", record)
 		}
-		found = append(found, n-big)
+		found = append(found, int(n-big))
 	}
 	return found
 }
@@ -72,7 +72,7 @@ func numbers(t testing.TB, records []string) (found []int) {
 // expect waits for the last of n records, and checks that all came in order, and once unless repeats is set.
 func expect(c *collector, n int, repeats bool) stored {
 	c.t.Helper()
-	last := strconv.Itoa(big + n - 1)
+	last := strconv.FormatInt(big+int64(n)-1, 10)
 	s := c.await("the last record", func(s stored) bool { return s.count >= n && strings.Contains(s.records[s.count-1], last) })
 	next := 0
 	for _, got := range numbers(c.t, s.records) {

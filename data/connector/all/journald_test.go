@@ -18,7 +18,7 @@ import (
 type journal struct {
 	t       testing.TB
 	dir     string
-	entries int
+	entries int64
 }
 
 func newJournal(t testing.TB) *journal {
@@ -54,7 +54,7 @@ func journalSystem(t testing.TB) *system {
 		send: func(from, to int) {
 			var entries []string
 			for n := from; n < to; n++ {
-				entries = append(entries, fmt.Sprintf("_SYSTEMD_UNIT=app.service\nN=%d\nNOTE=%s", big+n, note))
+				entries = append(entries, fmt.Sprintf("_SYSTEMD_UNIT=app.service\nN=%d\nNOTE=%s", big+int64(n), note))
 			}
 			j.write(1, entries...)
 		},

@@ -97,7 +97,7 @@ func (tb *table) insert(db interface {
 	var args []any
 	for n := from; n < to; n++ {
 		args = append(args, text)
-		rows = append(rows, fmt.Sprintf("(%d, '2026-01-02 03:04:%02d.123456', %s)", big+n, second, tb.placeholder(len(args))))
+		rows = append(rows, fmt.Sprintf("(%d, '2026-01-02 03:04:%02d.123456', %s)", big+int64(n), second, tb.placeholder(len(args))))
 	}
 	_, err := db.Exec("INSERT INTO "+tb.quoted+" (n, "+tb.Quote("order")+", note) VALUES "+strings.Join(rows, ","), args...)
 	must(tb.t, err)

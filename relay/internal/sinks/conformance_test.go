@@ -32,8 +32,8 @@ type reading struct {
 }
 
 const (
-	big  = 9007199254740993
-	note = "Zoë's \"'); DROP TABLE x; -- \\ <b>\n{\"$date\":1} 🙂"
+	big  int64 = 9007199254740993
+	note       = "Zoë's \"'); DROP TABLE x; -- \\ <b>\n{\"$date\":1} 🙂"
 )
 
 // readings returns those from one number up to another, shared among keys.
