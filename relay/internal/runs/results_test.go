@@ -67,6 +67,16 @@ func TestEachStepOfAChangeWaitsForTheDisk(t *testing.T) {
 		r.want(call, "running")
 		a.got("action")
 	})
+	scenario(t, "dispatch, even if a new link comes meanwhile", func(r *rig) {
+		a := r.link("a")
+		r.log.stall()
+		r.send("a", change(plain))
+		a.HangUp()
+		a = r.link("a")
+		a.got("")
+		r.log.resume(nil)
+		a.got("action")
+	})
 	scenario(t, "the result", func(r *rig) {
 		call, a := r.running(change(plain))
 		r.log.stall()
