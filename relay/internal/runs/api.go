@@ -168,7 +168,7 @@ func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *I
 		return nil, err
 	}
 	<-s.group.Flushed()
-	if err := context.Cause(s.storeFailed); err != nil {
+	if err := s.storeErr(); err != nil {
 		return nil, err
 	}
 	return s.serveRun(ctx, caller, &runInput{IDParam: *in})

@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"context"
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -15,7 +14,8 @@ func BenchmarkRoundTrip(b *testing.B) {
 		b.Run(action, func(b *testing.B) {
 			relay := ht.New(b, ht.Registry(b))
 			config := Config{Registry: relay.Registry, Hub: relay.Hub, Events: &memoryAudit{}}
-			service, err := open(b.Context(), config, &memoryLog{}, context.Background())
+			log := &memoryLog{}
+			service, err := open(b.Context(), config, log, log.err)
 			ht.Check(b, err)
 			defer service.Close()
 			service.Mount(relay.Gateway)

@@ -88,6 +88,15 @@ func TestACancelIsRepeatedAndTheRunIsNot(t *testing.T) {
 	})
 }
 
+func TestACancelThatCannotBeStoredIsNotConfirmed(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		call, a := r.running(change(plain))
+		r.log.resume(errPowerCut)
+		ht.Equal(r.t, "the status", r.cancelAs("ada", call), http.StatusInternalServerError)
+		a.got("")
+	})
+}
+
 func TestCancellingAFinishedRunChangesNothing(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
 		call, a := r.running(change(plain))

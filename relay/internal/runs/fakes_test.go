@@ -59,6 +59,12 @@ func (l *memoryLog) Append(data []byte) (uint64, error) {
 	return l.last, nil
 }
 
+func (l *memoryLog) err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failure
+}
+
 func (l *memoryLog) held() []store.Entry {
 	l.mu.Lock()
 	defer l.mu.Unlock()

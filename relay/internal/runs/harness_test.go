@@ -2,7 +2,6 @@ package runs
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -65,7 +64,7 @@ func (r *rig) config() Config {
 
 func (r *rig) open() {
 	r.log.resume(nil)
-	service, err := open(r.t.Context(), r.config(), r.log, context.Background())
+	service, err := open(r.t.Context(), r.config(), r.log, r.log.err)
 	ht.Check(r.t, err)
 	r.service = service
 	service.Mount(r.Gateway)

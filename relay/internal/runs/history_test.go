@@ -1,7 +1,6 @@
 package runs
 
 import (
-	"context"
 	"net/http"
 	"testing"
 	"time"
@@ -139,7 +138,7 @@ func TestADamagedLogStopsTheStart(t *testing.T) {
 		damaged := &memoryLog{}
 		_, err := damaged.Append(wire.Append(nil, &runEntry{Spec: []byte("nonsense")}))
 		ht.Check(r.t, err)
-		_, err = open(r.t.Context(), r.config(), damaged, context.Background())
+		_, err = open(r.t.Context(), r.config(), damaged, damaged.err)
 		if err == nil {
 			r.t.Fatal("the service opened")
 		}

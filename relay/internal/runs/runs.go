@@ -84,7 +84,7 @@ type Service struct {
 	Config
 	gateway     *gateway.Gateway
 	log         entryLog
-	storeFailed context.Context
+	storeErr    func() error // why the store has failed, or nil
 	group       *commit.Group[entry]
 	writeBuffer []byte // used only by write
 	stopTrimmer context.CancelFunc
@@ -116,16 +116,17 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, config, log, config.Store.Failed())
+	storeErr := func() error { return context.Cause(config.Store.Failed()) }
+	return open(ctx, config, log, storeErr)
 }
 
 func openLog(ctx context.Context, s *store.Store) (*store.Log, error) {
 	return s.Log(ctx, "runs", store.Retention{})
 }
 
-func open(ctx context.Context, config Config, log entryLog, storeFailed context.Context) (*Service, error) {
+func open(ctx context.Context, config Config, log entryLog, storeErr func() error) (*Service, error) {
 	s := newService(config, log)
-	s.storeFailed = storeFailed
+	s.storeErr = storeErr
 	if err := s.replay(ctx); err != nil {
 		return nil, err
 	}

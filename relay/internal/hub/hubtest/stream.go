@@ -87,7 +87,7 @@ func newStream(conn *Conn) *Stream { return &Stream{Conn: conn, ended: make(chan
 
 func (s *Stream) read(kinds wire.Kinds, handle func(wire.Frame)) {
 	defer close(s.ended)
-	defer s.Conn.Close()
+	defer s.Close()
 	reader := wire.NewReader(s.Conn, kinds, wire.MaxRelayFrame)
 	for {
 		frame, err := reader.Next()
