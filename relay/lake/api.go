@@ -43,8 +43,8 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	}, s.serveSearch)
 }
 
-// chosen returns the shelf of the named stream, or with "" all that the caller may use.
-func (s *Service) chosen(caller *gateway.Caller, stream string) (shelves []*shelf, err error) {
+// chosen returns the lake of the named stream, or with "" all that the caller may use.
+func (s *Service) chosen(caller *gateway.Caller, stream string) (lakes []*streamLake, err error) {
 	if caller.Bots != "" {
 		return nil, streams.AllowWhole(caller, stream)
 	}
@@ -61,36 +61,36 @@ func (s *Service) chosen(caller *gateway.Caller, stream string) (shelves []*shel
 		return nil, s.absent()
 	}
 	for _, name := range names {
-		sh, err := s.shelf(name)
+		sl, err := s.streamLake(name)
 		if err != nil {
 			return nil, err
 		}
-		shelves = append(shelves, sh)
+		lakes = append(lakes, sl)
 	}
-	return shelves, nil
+	return lakes, nil
 }
 
 func (s *Service) serveList(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeStream, error) {
-	shelves, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(caller, in.Stream)
 	if err != nil {
 		return nil, err
 	} else if _, err := s.readable(ctx); misplaced(err) {
 		return nil, err
 	}
 	list := []fleet.LakeStream{}
-	for _, sh := range shelves {
-		view := fleet.LakeStream{Stream: sh.name, Location: s.Files.Locate(sh.name), Pending: sh.pending()}
-		if retain := s.Streams.Settings(sh.name).LakeRetain; retain > 0 {
+	for _, sl := range lakes {
+		view := fleet.LakeStream{Stream: sl.name, Location: s.Files.Locate(sl.name), Pending: sl.pending()}
+		if retain := s.Streams.Settings(sl.name).LakeRetain; retain > 0 {
 			view.Retain = fleet.FormatDuration(retain)
 		}
-		if err := sh.count(ctx, &view); err != nil {
+		if err := sl.count(ctx, &view); err != nil {
 			view.Error = err.Error()
 		}
-		sh.state.Lock()
-		if sh.failure != nil {
-			view.Error = sh.failure.Error()
+		sl.state.Lock()
+		if sl.failure != nil {
+			view.Error = sl.failure.Error()
 		}
-		sh.state.Unlock()
+		sl.state.Unlock()
 		list = append(list, view)
 	}
 	return list, nil
@@ -102,9 +102,9 @@ func misplaced(err error) bool {
 }
 
 func (s *Service) serveAdopt(ctx context.Context, caller *gateway.Caller, _ *struct{}) ([]fleet.LakeStream, error) {
-	shelves, err := s.chosen(caller, "")
+	lakes, err := s.chosen(caller, "")
 	if err == nil {
-		err = s.adopt(ctx, shelves)
+		err = s.adopt(ctx, lakes)
 	}
 	if err != nil {
 		return nil, err
@@ -115,12 +115,12 @@ func (s *Service) serveAdopt(ctx context.Context, caller *gateway.Caller, _ *str
 	return s.serveFlush(ctx, caller, &someInput{})
 }
 
-func (sh *shelf) count(ctx context.Context, view *fleet.LakeStream) error {
-	files, err := sh.list(ctx, sh.name)
+func (sl *streamLake) count(ctx context.Context, view *fleet.LakeStream) error {
+	files, err := sl.list(ctx, sl.name)
 	times := nothing
 	for i := 0; i < len(files) && err == nil; i++ {
 		var sum summary
-		if sum, err = sh.summarize(ctx, files[i]); sum.rows > 0 {
+		if sum, err = sl.summarize(ctx, files[i]); sum.rows > 0 {
 			view.Files, view.Rows, view.Bytes, times = view.Files+1, view.Rows+sum.rows, view.Bytes+sum.size, times.with(sum.times)
 			view.Oldest, view.Newest = new(time.UnixMicro(times.least).UTC()), new(time.UnixMicro(times.greatest).UTC())
 		}
@@ -129,16 +129,16 @@ func (sh *shelf) count(ctx context.Context, view *fleet.LakeStream) error {
 }
 
 func (s *Service) serveFlush(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeStream, error) {
-	shelves, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(caller, in.Stream)
 	if err != nil {
 		return nil, err
 	}
-	for _, sh := range shelves {
+	for _, sl := range lakes {
 		// One stream's failure does not hold up the others.
-		if failure := sh.flush(ctx); errors.Is(failure, context.Canceled) || misplaced(failure) {
+		if failure := sl.flush(ctx); errors.Is(failure, context.Canceled) || misplaced(failure) {
 			return nil, failure
 		} else if failure != nil && err == nil {
-			err = fleet.Problemf(http.StatusBadGateway, "%s: %v", sh.name, failure).WithHint("its records wait in the stream, and the relay keeps trying")
+			err = fleet.Problemf(http.StatusBadGateway, "%s: %v", sl.name, failure).WithHint("its records wait in the stream, and the relay keeps trying")
 		}
 	}
 	if err != nil {
@@ -148,11 +148,11 @@ func (s *Service) serveFlush(ctx context.Context, caller *gateway.Caller, in *so
 }
 
 func (s *Service) serveColumns(ctx context.Context, caller *gateway.Caller, in *streamInput) ([]fleet.LakeColumn, error) {
-	shelves, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(caller, in.Stream)
 	if err != nil {
 		return nil, err
 	}
-	known, err := shelves[0].readColumns(ctx)
+	known, err := lakes[0].readColumns(ctx)
 	list := []fleet.LakeColumn{}
 	if err == nil && !known.unsaved {
 		for _, c := range known.All {
@@ -163,7 +163,7 @@ func (s *Service) serveColumns(ctx context.Context, caller *gateway.Caller, in *
 }
 
 func (s *Service) serveSQL(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeView, error) {
-	shelves, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(caller, in.Stream)
 	if err == nil {
 		_, err = s.readable(ctx)
 	}
@@ -171,14 +171,14 @@ func (s *Service) serveSQL(ctx context.Context, caller *gateway.Caller, in *some
 		return nil, err
 	}
 	views := []fleet.LakeView{}
-	for _, sh := range shelves {
+	for _, sl := range lakes {
 		// DuckDB refuses a view of no files.
-		if files, err := sh.list(ctx, sh.name); err != nil {
+		if files, err := sl.list(ctx, sl.name); err != nil {
 			return nil, err
 		} else if len(files) > 0 {
-			pattern := globEscaper.Replace(s.Files.Locate(sh.name)) + "/date=*/*.parquet"
-			views = append(views, fleet.LakeView{Stream: sh.name, SQL: fmt.Sprintf(
-				`CREATE OR REPLACE VIEW "%s" AS SELECT * FROM read_parquet('%s', hive_partitioning = true, union_by_name = true);`, sh.name, pattern)})
+			pattern := globEscaper.Replace(s.Files.Locate(sl.name)) + "/date=*/*.parquet"
+			views = append(views, fleet.LakeView{Stream: sl.name, SQL: fmt.Sprintf(
+				`CREATE OR REPLACE VIEW "%s" AS SELECT * FROM read_parquet('%s', hive_partitioning = true, union_by_name = true);`, sl.name, pattern)})
 		}
 	}
 	return views, nil

@@ -65,12 +65,12 @@ type field struct {
 	columns [table.JSON + 1]int
 }
 
-func (sh *shelf) readColumns(ctx context.Context) (*columns, error) {
+func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
 	c := &columns{Format: storeFormat, fields: map[string]*field{}, taken: map[string]bool{"date": true, fleet.RestColumn: true}}
-	name := sh.name + "/" + columnsFile
-	data, stored, err := objects.ReadVersion(ctx, sh.Files, name, 8<<20)
+	name := sl.name + "/" + columnsFile
+	data, stored, err := objects.ReadVersion(ctx, sl.Files, name, 8<<20)
 	for errors.Is(err, objects.ErrReplaced) {
-		data, stored, err = objects.ReadVersion(ctx, sh.Files, name, 8<<20)
+		data, stored, err = objects.ReadVersion(ctx, sl.Files, name, 8<<20)
 	}
 	if c.stored = stored; errors.Is(err, fs.ErrNotExist) {
 		c.unsaved, c.All = true, []column{
@@ -81,8 +81,8 @@ func (sh *shelf) readColumns(ctx context.Context) (*columns, error) {
 	} else if err != nil {
 		return nil, err
 	} else if json.Unmarshal(data, c) != nil || len(c.All) < fixedColumns {
-		return nil, fmt.Errorf("%s is damaged", sh.Files.Locate(name))
-	} else if err := disk.CheckFormat(sh.Files.Locate(name), c.Format, storeFormat); err != nil {
+		return nil, fmt.Errorf("%s is damaged", sl.Files.Locate(name))
+	} else if err := disk.CheckFormat(sl.Files.Locate(name), c.Format, storeFormat); err != nil {
 		return nil, err
 	}
 	for i, col := range c.All {
@@ -95,16 +95,16 @@ func (sh *shelf) readColumns(ctx context.Context) (*columns, error) {
 	return c, nil
 }
 
-func (sh *shelf) saveColumns(ctx context.Context, c *columns) error {
+func (sl *streamLake) saveColumns(ctx context.Context, c *columns) error {
 	if !c.unsaved {
 		return nil
 	}
-	name := sh.name + "/" + columnsFile
+	name := sl.name + "/" + columnsFile
 	data, _ := json.MarshalIndent(c, "", " ") // it is plain data
-	if err := sh.put(ctx, name, c.stored, data); err != nil {
+	if err := sl.put(ctx, name, c.stored, data); err != nil {
 		return err
 	}
-	saved, stored, err := objects.ReadVersion(ctx, sh.Files, name, int64(len(data))+1)
+	saved, stored, err := objects.ReadVersion(ctx, sl.Files, name, int64(len(data))+1)
 	if c.unsaved, c.stored = false, stored; err == nil && !bytes.Equal(saved, data) {
 		return objects.ErrReplaced
 	}

@@ -19,7 +19,7 @@ func BenchmarkWriteARecord(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer folder.Close()
-	c, _ := (&shelf{Service: &Service{Config: Config{Files: folder}}, name: "app"}).readColumns(b.Context())
+	c, _ := (&streamLake{Service: &Service{Config: Config{Files: folder}}, name: "app"}).readColumns(b.Context())
 	records, r := make([]fleet.Record, 50_000), rand.New(rand.NewPCG(1, 2))
 	for i := range records {
 		records[i] = fleet.Record{Bot: "shop-17", Time: time.Now(), Seq: uint64(i), Data: fmt.Appendf(nil,

@@ -35,36 +35,36 @@ func (s *Service) remove(ctx context.Context, name, version string) error {
 	return s.Files.RemoveIf(ctx, name, objects.Guard{Version: version, Confirm: s.Confirm})
 }
 
-// prepare comes before a shelf's files are read in order to change them.
-func (sh *shelf) prepare(ctx context.Context) error {
-	if err := sh.findPlace(ctx, false); err != nil {
+// prepare comes before a stream's files are read in order to change them.
+func (sl *streamLake) prepare(ctx context.Context) error {
+	if err := sl.findPlace(ctx, false); err != nil {
 		return err
-	} else if err := sh.probe(ctx); err != nil || sh.tidied {
+	} else if err := sl.probe(ctx); err != nil || sl.tidied {
 		return err
 	}
-	err := sh.Files.Tidy(ctx, sh.name+"/")
-	if err != nil && sh.Confirm != nil {
+	err := sl.Files.Tidy(ctx, sl.name+"/")
+	if err != nil && sl.Confirm != nil {
 		return err // an earlier lead could still commit one
 	} else if err != nil {
-		sh.Log.Warn("drop the lake's unfinished files", "stream", sh.name, "error", err)
+		sl.Log.Warn("drop the lake's unfinished files", "stream", sl.name, "error", err)
 	}
-	sh.tidied = true
+	sl.tidied = true
 	return nil
 }
 
-// probe refuses a server that takes conditions and ignores them. It offers the mark its own content.
+// probe refuses a server that takes conditions and ignores them. It offers the place's ID file its own content.
 func (s *Service) probe(ctx context.Context) error {
 	s.place.mu.Lock()
 	defer s.place.mu.Unlock()
 	if s.Confirm == nil || s.place.probed {
 		return nil
 	}
-	data, err := objects.Read(ctx, s.Files, markFile, 4<<10)
+	data, err := objects.Read(ctx, s.Files, placeIDFile, 4<<10)
 	if err != nil {
 		return err
 	}
 	for _, wrong := range []string{"", "00000000000000000000000000000000"} {
-		if err := s.put(ctx, markFile, wrong, data); err == nil {
+		if err := s.put(ctx, placeIDFile, wrong, data); err == nil {
 			return fleet.Conflict("the server of %s ignores If-Match or If-None-Match, so one relay could write over another", s.Files.Locate("")).
 				WithHint("upgrade it to a version with conditional writes, or give --lake another place")
 		} else if !errors.Is(err, objects.ErrReplaced) {

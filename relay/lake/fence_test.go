@@ -67,16 +67,16 @@ func (m *term) add(fields string, days ...int) {
 	check(m.Streams.Append(context.Background(), "app", "test", &b))
 }
 
-// shelf returns the shelf of a new service that does nothing unasked, and has committed these records.
-func (m *term) shelf(files objects.Shared, confirm func() error, through uint64) *shelf {
+// streamLake returns the streamLake of a new service that does nothing unasked, and has committed these records.
+func (m *term) streamLake(files objects.Shared, confirm func() error, through uint64) *streamLake {
 	s := must(Open(context.Background(), m.Config))
 	s.Close()
 	s.Files, s.Confirm = files, confirm
-	sh := must(s.shelf("app"))
-	if at, _ := sh.reader.Committed(); at != through {
-		check(sh.commit(through))
+	sl := must(s.streamLake("app"))
+	if at, _ := sl.reader.Committed(); at != through {
+		check(sl.commit(through))
 	}
-	return sh
+	return sl
 }
 
 // stepped calls step before each thing that it does to the files.
@@ -136,7 +136,7 @@ func newTakeover(t *testing.T, place func() objects.Shared, fenced bool) *takeov
 	t.Cleanup(func() { _ = k.seed.Close() })
 	first, copied := openTerm(t, t.TempDir()), t.TempDir()
 	first.add(`{"base":1}`, 1, 1)
-	check(first.shelf(k.seed, nil, 0).flush(t.Context()))
+	check(first.streamLake(k.seed, nil, 0).flush(t.Context()))
 	first.add(`{"old":1}`, 1, 2)
 	first.close()
 	check(os.CopyFS(copied, os.DirFS(first.dir)))
@@ -185,7 +185,7 @@ func (k *takeover) play(ctx context.Context, pauseAt, wakeAt int) (o outcome) {
 			<-done
 		}
 	}
-	old, next := k.old.shelf(stepped{files, func() { step(false) }}, oldLeads, 2), k.next.shelf(stepped{files, resume}, nextLeads, 2)
+	old, next := k.old.streamLake(stepped{files, func() { step(false) }}, oldLeads, 2), k.next.streamLake(stepped{files, resume}, nextLeads, 2)
 	old.place.probed, next.place.probed = true, true
 	go func() {
 		defer close(done)
@@ -213,13 +213,13 @@ func (k *takeover) play(ctx context.Context, pauseAt, wakeAt int) (o outcome) {
 
 // judge reads the files afresh.
 func (k *takeover) judge(ctx context.Context, files objects.Shared) (fault string) {
-	sh := k.next.shelf(files, nil, 6)
+	sl := k.next.streamLake(files, nil, 6)
 	var rows []string
-	for record, err := range sh.Scan(ctx, "app", Selection{}) {
+	for record, err := range sl.Scan(ctx, "app", Selection{}) {
 		rows = append(rows, fmt.Sprint(must(record, err).Seq, string(record.Data)))
 	}
 	slices.Sort(rows)
-	got := fmt.Sprint(rows, len(must(sh.readColumns(ctx)).All)-fixedColumns, " columns")
+	got := fmt.Sprint(rows, len(must(sl.readColumns(ctx)).All)-fixedColumns, " columns")
 	if got != `[1{"base":1} 2{"base":1} 3{"old":1} 4{"old":1} 5{"next":1} 6{"next":1}] 3 columns` {
 		return got
 	}
@@ -294,7 +294,7 @@ func TestALeadThatWakesAfterATakeoverSpoilsNoRowOrColumn(t *testing.T) {
 		defer files.Close()
 		defer m.close()
 		m.add(`{}`, 1)
-		err := m.shelf(files, func() error { return nil }, 0).flush(t.Context())
+		err := m.streamLake(files, func() error { return nil }, 0).flush(t.Context())
 		if err == nil || !strings.Contains(err.Error(), "ignores If-Match") || errors.Is(err, objects.ErrReplaced) {
 			t.Errorf("a server that ignores conditions gave %v", err)
 		}

@@ -33,8 +33,8 @@ func dayOf(t time.Time) day {
 
 func (d day) times() span { return span{int64(d) * microsPerDay, int64(d+1)*microsPerDay - 1} }
 
-func (sh *shelf) folder(d day) string {
-	return sh.name + "/date=" + time.UnixMicro(d.times().least).UTC().Format(time.DateOnly)
+func (sl *streamLake) folder(d day) string {
+	return sl.name + "/date=" + time.UnixMicro(d.times().least).UTC().Format(time.DateOnly)
 }
 
 // span is a range of times in microseconds, or of _seq, with both of its ends.
@@ -61,8 +61,8 @@ type file struct {
 }
 
 // divide returns the _seq that in a file mean the stream's own records, and those that mean any others.
-func (sh *shelf) divide(f file) (own, others span) {
-	for _, e := range sh.reader.Epochs() {
+func (sl *streamLake) divide(f file) (own, others span) {
+	for _, e := range sl.reader.Epochs() {
 		if e.Name == f.epoch && e.Through == math.MaxInt64 {
 			return everything, nothing
 		} else if e.Name == f.epoch {
@@ -73,8 +73,8 @@ func (sh *shelf) divide(f file) (own, others span) {
 }
 
 // list returns the files under the stream's folder or a day's, by day, and each epoch's in order.
-func (sh *shelf) list(ctx context.Context, folder string) (files []file, err error) {
-	all, err := sh.Files.List(ctx, folder)
+func (sl *streamLake) list(ctx context.Context, folder string) (files []file, err error) {
+	all, err := sl.Files.List(ctx, folder)
 	for _, info := range all {
 		if parts := fileName.FindStringSubmatch(info.Name); parts != nil {
 			if date, err := time.Parse(time.DateOnly, parts[1]); err == nil {
@@ -98,9 +98,9 @@ type summary struct {
 	times, seqs span
 }
 
-func (sh *shelf) open(ctx context.Context, name string) (*opened, error) {
+func (sl *streamLake) open(ctx context.Context, name string) (*opened, error) {
 	for {
-		object, err := sh.Files.Open(ctx, name)
+		object, err := sl.Files.Open(ctx, name)
 		if err != nil {
 			return nil, err
 		}
@@ -109,7 +109,7 @@ func (sh *shelf) open(ctx context.Context, name string) (*opened, error) {
 			if _ = object.Close(); errors.Is(err, objects.ErrReplaced) {
 				continue
 			}
-			return nil, fmt.Errorf("read %s: %w", sh.Files.Locate(name), err)
+			return nil, fmt.Errorf("read %s: %w", sl.Files.Locate(name), err)
 		}
 		sum := summary{size: object.Size(), times: nothing, seqs: nothing}
 		for i, group := range f.Groups {
@@ -121,62 +121,62 @@ func (sh *shelf) open(ctx context.Context, name string) (*opened, error) {
 }
 
 // summarize remembers the summaries of files that will not change. One that has gone has no rows.
-func (sh *shelf) summarize(ctx context.Context, f file) (summary, error) {
-	sh.state.Lock()
-	sum, known := sh.summaries[f.Name]
-	sh.state.Unlock()
+func (sl *streamLake) summarize(ctx context.Context, f file) (summary, error) {
+	sl.state.Lock()
+	sum, known := sl.summaries[f.Name]
+	sl.state.Unlock()
 	if known && sum.size == f.Size {
 		return sum, nil
 	}
 	// Size alone cannot tell two versions of a file apart, so nothing is kept from while one may be replaced.
 	quiet := false
 	select {
-	case sh.writing <- struct{}{}:
+	case sl.writing <- struct{}{}:
 		quiet = true
-		defer func() { <-sh.writing }()
+		defer func() { <-sl.writing }()
 	default:
 	}
-	o, err := sh.open(ctx, f.Name)
+	o, err := sl.open(ctx, f.Name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return summary{times: nothing, seqs: nothing}, nil
 	} else if err != nil {
 		return sum, err
 	}
 	if quiet || o.full() {
-		sh.state.Lock()
-		defer sh.state.Unlock()
-		sh.summaries[f.Name] = o.summary
+		sl.state.Lock()
+		defer sl.state.Unlock()
+		sl.summaries[f.Name] = o.summary
 	}
 	return o.summary, o.Close()
 }
 
 // forget drops the summary of a file that is about to change.
-func (sh *shelf) forget(name string) {
-	sh.state.Lock()
-	defer sh.state.Unlock()
-	delete(sh.summaries, name)
+func (sl *streamLake) forget(name string) {
+	sl.state.Lock()
+	defer sl.state.Unlock()
+	delete(sl.summaries, name)
 }
 
 // expire removes the files whose every record is older than cutoff.
-func (sh *shelf) expire(ctx context.Context, cutoff time.Time) error {
-	files, err := sh.list(ctx, sh.name)
+func (sl *streamLake) expire(ctx context.Context, cutoff time.Time) error {
+	files, err := sl.list(ctx, sl.name)
 	if err == nil && len(files) > 0 {
-		err = sh.prepare(ctx)
+		err = sl.prepare(ctx)
 	}
 	for i := 0; err == nil && i < len(files) && files[i].day <= dayOf(cutoff); i++ {
 		if files[i].day == dayOf(cutoff) {
-			if sum, err := sh.summarize(ctx, files[i]); err == nil && sum.times.greatest >= cutoff.UnixMicro() {
+			if sum, err := sl.summarize(ctx, files[i]); err == nil && sum.times.greatest >= cutoff.UnixMicro() {
 				continue
 			}
 		}
-		err = sh.expireFile(ctx, files[i], cutoff)
+		err = sl.expireFile(ctx, files[i], cutoff)
 	}
 	return err
 }
 
 // expireFile judges the very version that it removes.
-func (sh *shelf) expireFile(ctx context.Context, f file, cutoff time.Time) error {
-	object, err := sh.Files.Open(ctx, f.Name)
+func (sl *streamLake) expireFile(ctx context.Context, f file, cutoff time.Time) error {
+	object, err := sl.Files.Open(ctx, f.Name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
@@ -185,13 +185,13 @@ func (sh *shelf) expireFile(ctx context.Context, f file, cutoff time.Time) error
 	version := object.Version()
 	_ = object.Close()
 	if f.day == dayOf(cutoff) {
-		o, err := sh.open(ctx, f.Name)
+		o, err := sl.open(ctx, f.Name)
 		if err != nil {
 			return err
 		} else if _ = o.Close(); o.times.greatest >= cutoff.UnixMicro() {
 			return nil
 		}
 	}
-	sh.forget(f.Name)
-	return sh.remove(ctx, f.Name, version)
+	sl.forget(f.Name)
+	return sl.remove(ctx, f.Name, version)
 }

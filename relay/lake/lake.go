@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// storeFormat is the version of the place's mark, and of the list of columns.
+	// storeFormat is the version of the place's ID file, and of the list of columns.
 	storeFormat = 1
 	// ReaderName is that of the lake among the readers of each stream.
 	ReaderName = "lake"
@@ -61,12 +61,12 @@ type Service struct {
 	running          sync.WaitGroup
 	place            place
 
-	mu      sync.Mutex
-	shelves map[string]*shelf
+	mu    sync.Mutex
+	lakes map[string]*streamLake
 }
 
-// shelf is one stream's part of the lake.
-type shelf struct {
+// streamLake is one stream's part of the lake.
+type streamLake struct {
 	*Service
 	name   string
 	reader *streams.Reader
@@ -82,7 +82,7 @@ type shelf struct {
 	schedule
 }
 
-// schedule is when a shelf is next worked on.
+// schedule is when a stream's lake is next worked on.
 type schedule struct {
 	busy bool
 	// waiting is since when there have been records to write.
@@ -99,7 +99,7 @@ type schedule struct {
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
 		Config: config, self: &gateway.Caller{Grant: fleet.Grant{Role: fleet.RoleAdmin}},
-		passes: make(chan struct{}, maxPasses), searches: make(chan struct{}, maxSearches), shelves: map[string]*shelf{},
+		passes: make(chan struct{}, maxPasses), searches: make(chan struct{}, maxSearches), lakes: map[string]*streamLake{},
 	}
 	if err := s.Streams.HoldAll(ReaderName); err != nil {
 		return nil, err
@@ -123,20 +123,20 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// shelf returns the shelf of a stream that exists.
-func (s *Service) shelf(name string) (*shelf, error) {
+// streamLake returns the streamLake of a stream that exists.
+func (s *Service) streamLake(name string) (*streamLake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sh := s.shelves[name]; sh != nil {
-		return sh, nil
+	if sl := s.lakes[name]; sl != nil {
+		return sl, nil
 	}
 	reader, err := s.Streams.Reader(name, ReaderName)
 	if err != nil {
 		return nil, err
 	}
-	sh := &shelf{Service: s, name: name, reader: reader, writing: make(chan struct{}, 1), summaries: map[string]summary{}}
-	s.shelves[name] = sh
-	return sh, nil
+	sl := &streamLake{Service: s, name: name, reader: reader, writing: make(chan struct{}, 1), summaries: map[string]summary{}}
+	s.lakes[name] = sl
+	return sl, nil
 }
 
 func (s *Service) watch(ctx context.Context) {
@@ -156,14 +156,14 @@ func (s *Service) watch(ctx context.Context) {
 			if stream.Name == fleet.EventsStream || stream.LastSeq == 0 || ctx.Err() != nil {
 				continue
 			}
-			if sh, err := s.shelf(stream.Name); err != nil {
+			if sl, err := s.streamLake(stream.Name); err != nil {
 				s.Log.Error("open a stream for the lake", "stream", stream.Name, "error", err)
-			} else if sh.claim(&stream, time.Now()) {
+			} else if sl.claim(&stream, time.Now()) {
 				s.running.Go(func() {
-					_ = sh.flush(ctx) // it keeps the failure
-					sh.state.Lock()
-					defer sh.state.Unlock()
-					sh.busy = false
+					_ = sl.flush(ctx) // it keeps the failure
+					sl.state.Lock()
+					defer sl.state.Unlock()
+					sl.busy = false
 				})
 			}
 		}
@@ -171,26 +171,26 @@ func (s *Service) watch(ctx context.Context) {
 }
 
 // pending returns how many records have yet to be written.
-func (sh *shelf) pending() uint64 {
-	through, _ := sh.reader.Committed()
-	last, _ := sh.reader.End()
+func (sl *streamLake) pending() uint64 {
+	through, _ := sl.reader.Committed()
+	last, _ := sl.reader.End()
 	return last - min(through, last)
 }
 
-// claim reports whether work is due, and then marks the shelf as busy.
-func (sh *shelf) claim(stream *fleet.Stream, now time.Time) bool {
-	pending, retain := sh.pending(), sh.Streams.Settings(sh.name).LakeRetain
-	sh.state.Lock()
-	defer sh.state.Unlock()
-	if sh.busy || now.Before(sh.retry) {
+// claim reports whether work is due, and if so notes that it is under way.
+func (sl *streamLake) claim(stream *fleet.Stream, now time.Time) bool {
+	pending, retain := sl.pending(), sl.Streams.Settings(sl.name).LakeRetain
+	sl.state.Lock()
+	defer sl.state.Unlock()
+	if sl.busy || now.Before(sl.retry) {
 		return false
 	}
-	if pending == 0 || sh.waiting.IsZero() {
-		sh.waiting = now
+	if pending == 0 || sl.waiting.IsZero() {
+		sl.waiting = now
 	}
 	size := float64(stream.Bytes) * float64(pending) / float64(max(stream.Records, 1))
-	sh.busy = sh.failure != nil || now.Sub(sh.waiting) >= maxWait || size >= float64(min(dueBytes, stream.Quota/4)) || sh.expiryDue(retain, now)
-	return sh.busy
+	sl.busy = sl.failure != nil || now.Sub(sl.waiting) >= maxWait || size >= float64(min(dueBytes, stream.Quota/4)) || sl.expiryDue(retain, now)
+	return sl.busy
 }
 
 func (c *schedule) expiryDue(retain time.Duration, now time.Time) bool {
@@ -198,8 +198,8 @@ func (c *schedule) expiryDue(retain time.Duration, now time.Time) bool {
 }
 
 // flush writes every record that the stream now holds, and applies the retention if that is due.
-func (sh *shelf) flush(ctx context.Context) error {
-	for _, token := range []chan struct{}{sh.writing, sh.passes} {
+func (sl *streamLake) flush(ctx context.Context) error {
+	for _, token := range []chan struct{}{sl.writing, sl.passes} {
 		select {
 		case token <- struct{}{}:
 			defer func() { <-token }()
@@ -207,42 +207,42 @@ func (sh *shelf) flush(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	began, retain := time.Now(), sh.Streams.Settings(sh.name).LakeRetain
-	sh.state.Lock()
-	expiring := sh.expiryDue(retain, began)
-	sh.state.Unlock()
-	err := sh.write(ctx)
+	began, retain := time.Now(), sl.Streams.Settings(sl.name).LakeRetain
+	sl.state.Lock()
+	expiring := sl.expiryDue(retain, began)
+	sl.state.Unlock()
+	err := sl.write(ctx)
 	if errors.Is(err, objects.ErrReplaced) {
-		err = sh.write(ctx) // the last change of an earlier lead came first
+		err = sl.write(ctx) // the last change of an earlier lead came first
 	}
 	if err == nil && expiring {
-		err = sh.expire(ctx, began.Add(-retain))
+		err = sl.expire(ctx, began.Add(-retain))
 	}
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
 	}
 
-	sh.state.Lock()
-	defer sh.state.Unlock()
+	sl.state.Lock()
+	defer sl.state.Unlock()
 	if err == nil {
-		if sh.waiting, sh.failure, sh.retry, sh.wait = began, nil, began, 0; expiring {
-			sh.expired, sh.retain = began, retain
+		if sl.waiting, sl.failure, sl.retry, sl.wait = began, nil, began, 0; expiring {
+			sl.expired, sl.retain = began, retain
 		}
 		return nil
 	}
 	err = fmt.Errorf("the lake cannot be written: %w", err)
-	if sh.failure == nil {
-		sh.Log.Error("write to the lake", "stream", sh.name, "error", err)
-		sh.Events.Note(fleet.Event{Type: fleet.EventLakeFailed, Detail: sh.name + ": " + err.Error()})
+	if sl.failure == nil {
+		sl.Log.Error("write to the lake", "stream", sl.name, "error", err)
+		sl.Events.Note(fleet.Event{Type: fleet.EventLakeFailed, Detail: sl.name + ": " + err.Error()})
 	}
-	sh.failure, sh.wait = err, min(max(2*sh.wait, time.Second), maxRetryWait)
-	sh.retry = time.Now().Add(sh.wait)
+	sl.failure, sl.wait = err, min(max(2*sl.wait, time.Second), maxRetryWait)
+	sl.retry = time.Now().Add(sl.wait)
 	return err
 }
 
 // commit lets the stream drop the records through this number.
-func (sh *shelf) commit(through uint64) error {
-	sh.committing.Lock()
-	defer sh.committing.Unlock()
-	return sh.reader.Commit(through, nil)
+func (sl *streamLake) commit(through uint64) error {
+	sl.committing.Lock()
+	defer sl.committing.Unlock()
+	return sl.reader.Commit(through, nil)
 }

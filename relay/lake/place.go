@@ -16,13 +16,13 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
-// markFile is at the top of a place. It goes with a copy of the files, so a lake can move, and is known by whatever path.
-const markFile = "_lake.json"
+// placeIDFile is at the top of a place. It goes with a copy of the files, so a lake can move, and is known by whatever path.
+const placeIDFile = "_lake.json"
 
 const placeTable, placeKey = "lake", "place"
 
-// mark is a place's name. In the store it also says where the place was last seen.
-type mark struct {
+// placeID names the folder or bucket that holds a lake. In the store it also says where the place was last seen.
+type placeID struct {
 	Format   int    `json:"format"`
 	ID       string `json:"id"`
 	Location string `json:"location,omitempty"`
@@ -30,10 +30,10 @@ type mark struct {
 
 // place knows whether Files is where the fleet's lake is.
 type place struct {
-	table *store.Table[mark]
+	table *store.Table[placeID]
 
 	// known is nil until the fleet has written to a lake. found is set once Files has proved to be that.
-	known atomic.Pointer[mark]
+	known atomic.Pointer[placeID]
 	found atomic.Bool
 
 	mu       sync.Mutex // held across a check
@@ -42,7 +42,7 @@ type place struct {
 }
 
 func (p *place) load(ctx context.Context, s *store.Store) (err error) {
-	if p.table, err = store.OpenTable[mark](ctx, s, placeTable); err != nil {
+	if p.table, err = store.OpenTable[placeID](ctx, s, placeTable); err != nil {
 		return err
 	}
 	rows, err := p.table.Rows(ctx)
@@ -90,7 +90,7 @@ func (s *Service) findPlace(ctx context.Context, adopt bool) error {
 	defer p.mu.Unlock()
 	known := p.known.Load()
 	adopt = adopt || known == nil
-	there, err := s.readMark(ctx, adopt)
+	there, err := s.readPlaceID(ctx, adopt)
 	if err != nil {
 		return err
 	}
@@ -115,45 +115,45 @@ func (s *Service) findPlace(ctx context.Context, adopt bool) error {
 	return nil
 }
 
-// readMark returns nil if the place has none, unless it is to make one.
-func (s *Service) readMark(ctx context.Context, create bool) (*mark, error) {
+// readPlaceID returns nil if the place has none, unless it is to make one.
+func (s *Service) readPlaceID(ctx context.Context, create bool) (*placeID, error) {
 	if create && s.Confirm != nil {
-		if err := s.Files.Tidy(ctx, markFile); err != nil {
+		if err := s.Files.Tidy(ctx, placeIDFile); err != nil {
 			return nil, err
 		}
 	}
-	m := &mark{Format: storeFormat, ID: rand.Text()}
-	data, err := objects.Read(ctx, s.Files, markFile, 4<<10)
+	m := &placeID{Format: storeFormat, ID: rand.Text()}
+	data, err := objects.Read(ctx, s.Files, placeIDFile, 4<<10)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && create:
 		data, _ = json.Marshal(m) // it is plain data
-		return m, s.put(ctx, markFile, "", data)
+		return m, s.put(ctx, placeIDFile, "", data)
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
 		return nil, err
 	case json.Unmarshal(data, m) != nil:
-		return nil, fmt.Errorf("%s is damaged", s.Files.Locate(markFile))
+		return nil, fmt.Errorf("%s is damaged", s.Files.Locate(placeIDFile))
 	}
-	return m, disk.CheckFormat(s.Files.Locate(markFile), m.Format, storeFormat)
+	return m, disk.CheckFormat(s.Files.Locate(placeIDFile), m.Format, storeFormat)
 }
 
 // adopt makes Files the fleet's lake, and writes to it whatever it lacks of what the streams still hold.
-func (s *Service) adopt(ctx context.Context, shelves []*shelf) error {
+func (s *Service) adopt(ctx context.Context, lakes []*streamLake) error {
 	// The readers go back first, so that no crash leaves the place adopted and those records out of it.
-	for _, sh := range shelves {
-		if err := sh.rewind(ctx); err != nil {
+	for _, sl := range lakes {
+		if err := sl.rewind(ctx); err != nil {
 			return err
 		}
 	}
 	return s.findPlace(ctx, true)
 }
 
-func (sh *shelf) rewind(ctx context.Context) error {
+func (sl *streamLake) rewind(ctx context.Context) error {
 	select {
-	case sh.writing <- struct{}{}:
-		defer func() { <-sh.writing }()
-		return sh.reader.Rewind()
+	case sl.writing <- struct{}{}:
+		defer func() { <-sl.writing }()
+		return sl.reader.Rewind()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -16,13 +16,13 @@ import (
 
 // fromLake yields the relay's own records with these numbers and, with others, all that the stream never had or a restore took from it.
 func (sc *scan) fromLake(seqs span, others bool) error {
-	files, err := sc.shelf.list(sc.ctx, sc.stream)
+	files, err := sc.lake.list(sc.ctx, sc.stream)
 	if sc.newestFirst {
 		slices.Reverse(files)
 	}
 	var known *columns
 	for _, f := range files {
-		own, foreign := sc.shelf.divide(f)
+		own, foreign := sc.lake.divide(f)
 		if !others {
 			foreign = nothing
 		}
@@ -31,12 +31,12 @@ func (sc *scan) fromLake(seqs span, others bool) error {
 				continue
 			}
 			var sum summary
-			if sum, err = sc.shelf.summarize(sc.ctx, f); err != nil || !sum.times.meets(sc.times) || !sum.seqs.meets(wanted) {
+			if sum, err = sc.lake.summarize(sc.ctx, f); err != nil || !sum.times.meets(sc.times) || !sum.seqs.meets(wanted) {
 				continue
 			}
 			// Any column with one of the wanted records in it was stored before the files were listed.
 			if known == nil {
-				if known, err = sc.shelf.readColumns(sc.ctx); err != nil {
+				if known, err = sc.lake.readColumns(sc.ctx); err != nil {
 					break
 				}
 			}
@@ -50,7 +50,7 @@ func (sc *scan) fromLake(seqs span, others bool) error {
 
 // fromFile narrows seqs as it goes, so that it can go on in the file that replaces this one.
 func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
-	f, err := sc.shelf.open(sc.ctx, name)
+	f, err := sc.lake.open(sc.ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // its retention has passed
 	} else if err != nil {

@@ -63,7 +63,7 @@ type scan struct {
 	newestFirst bool
 
 	yield   func(*fleet.Record) error
-	shelf   *shelf
+	lake    *streamLake
 	record  fleet.Record
 	scratch []byte
 	// lastBot was judged last, and visible is whether the caller sees it.
@@ -89,16 +89,16 @@ func (sc *scan) run(yield func(*fleet.Record) error) (err error) {
 	if sc.stream == fleet.EventsStream {
 		return sc.fromStream(query, everything.greatest, yield)
 	}
-	if sc.shelf, err = sc.service.shelf(sc.stream); err != nil {
+	if sc.lake, err = sc.service.streamLake(sc.stream); err != nil {
 		return err
 	}
-	last, _ := sc.shelf.reader.End()
+	last, _ := sc.lake.reader.End()
 	if has, err := sc.service.readable(sc.ctx); err != nil {
 		return err
 	} else if !has {
 		return sc.fromStream(query, int64(last), yield)
 	}
-	through, _ := sc.shelf.reader.Committed()
+	through, _ := sc.lake.reader.Committed()
 	through = min(through, last)
 
 	// What is past the lake's retention may still be in the stream.
@@ -127,8 +127,8 @@ func (sc *scan) run(yield func(*fleet.Record) error) (err error) {
 // catchUp yields some records after the query's, from wherever they are by now, and returns how far it came.
 func (sc *scan) catchUp(query streams.Query, last uint64) (reached uint64, err error) {
 	var held []fleet.Record
-	sc.shelf.committing.RLock()
-	through, _ := sc.shelf.reader.Committed()
+	sc.lake.committing.RLock()
+	through, _ := sc.lake.reader.Committed()
 	if size := 0; through <= query.After {
 		err = sc.fromStream(query, int64(last), func(record *fleet.Record) error {
 			held = append(held, *record)
@@ -139,7 +139,7 @@ func (sc *scan) catchUp(query streams.Query, last uint64) (reached uint64, err e
 			return nil
 		})
 	}
-	sc.shelf.committing.RUnlock()
+	sc.lake.committing.RUnlock()
 
 	switch reached = last; {
 	case through > query.After:

@@ -28,7 +28,7 @@ func (o *opened) last() uint64 { return uint64(max(o.seqs.greatest, 0)) }
 
 // pass moves records from a stream to its files. After a failure it is dropped whole, and the next begins from the files.
 type pass struct {
-	*shelf
+	*streamLake
 	ctx     context.Context
 	epoch   streams.Epoch
 	columns *columns
@@ -51,25 +51,25 @@ type daily struct {
 }
 
 // write writes the records that the stream now holds.
-func (sh *shelf) write(ctx context.Context) (err error) {
-	through, _ := sh.reader.Committed()
-	last, _ := sh.reader.End()
+func (sl *streamLake) write(ctx context.Context) (err error) {
+	through, _ := sl.reader.Committed()
+	last, _ := sl.reader.End()
 	if through >= last {
 		return nil
 	}
-	p := &pass{shelf: sh, ctx: ctx, days: map[day]*daily{}}
+	p := &pass{streamLake: sl, ctx: ctx, days: map[day]*daily{}}
 	defer p.discard()
-	if err := sh.prepare(ctx); err != nil {
+	if err := sl.prepare(ctx); err != nil {
 		return err
-	} else if p.columns, err = sh.readColumns(ctx); err != nil {
+	} else if p.columns, err = sl.readColumns(ctx); err != nil {
 		return err
 	}
-	sh.reader.Seek(through)
-	defer sh.reader.Seek(through) // which lets go of the entry that it holds
+	sl.reader.Seek(through)
+	defer sl.reader.Seek(through) // which lets go of the entry that it holds
 	for through < last {
-		batch, err := sh.reader.Next(ctx)
+		batch, err := sl.reader.Next(ctx)
 		if err == nil {
-			err = p.enter(sh.reader.Epochs().Of(batch.Last))
+			err = p.enter(sl.reader.Epochs().Of(batch.Last))
 		}
 		if err == nil {
 			err = p.add(batch.Records)
@@ -82,7 +82,7 @@ func (sh *shelf) write(ctx context.Context) (err error) {
 		} else if through >= last || p.large() {
 			if err := p.finish(); err != nil {
 				return err
-			} else if err := sh.commit(through); err != nil {
+			} else if err := sl.commit(through); err != nil {
 				return err
 			}
 		}
