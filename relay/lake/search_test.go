@@ -118,3 +118,29 @@ func TestAScanThatTheWriterOvertakesYieldsEachRecordOnce(t *testing.T) {
 		t.Errorf("there were %d records", count)
 	}
 }
+
+// slowRecords each make the condition of a search turn n*n times.
+func slowRecords(count, n int) (records []string) {
+	for i := range count {
+		records = append(records, fmt.Sprintf(`{"at":"2026-03-01","i":%d,"n":%d}`, i, n))
+	}
+	return records
+}
+
+const slowCondition = "any(1..n, any(1..n, # < -i))"
+
+func TestASearchEndsAtTheFirstRecordThatIsOverTheLimitOfWork(t *testing.T) {
+	w := start(t, "")
+	w.publish(`{"at":"2026-03-01","i":-2,"n":1}`)
+	w.publish(slowRecords(1000, 5000)...)
+	for _, from := range []string{"the stream", "the lake"} {
+		var last error
+		for _, last = range w.Search(t.Context(), "app", client.SearchOptions{Where: slowCondition}) {
+			continue
+		}
+		if last == nil || !strings.Contains(last.Error(), "ended at record 2,") || !strings.Contains(last.Error(), "limit") {
+			t.Errorf("a search of %s ended with %v", from, last)
+		}
+		w.flush()
+	}
+}
