@@ -64,6 +64,22 @@ func literal(node ast.Node) (Value, bool) {
 	return Value{}, false
 }
 
+// root builds a whole expression, whose loops forget their inputs after each evaluation.
+func (b *builder) root(node ast.Node) eval {
+	e := b.node(node)
+	inputs := b.inputs
+	if len(inputs) == 0 {
+		return e
+	}
+	return func(s *Scope) Value {
+		v := e(s)
+		for _, input := range inputs {
+			*input = loopInput{}
+		}
+		return v
+	}
+}
+
 func (b *builder) node(node ast.Node) eval {
 	b.nodes++
 	if b.nodes > maxNodes || b.err != nil {

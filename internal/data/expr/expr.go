@@ -53,8 +53,6 @@ type Expr struct {
 	eval eval
 	// written is set if the expression only names a field, or a field inside one. It returns that field's JSON.
 	written func(*Scope) []byte
-	// inputs are those that its loops keep for the length of one evaluation.
-	inputs []*loopInput
 }
 
 // eval works out one node. It leaves a failure in the scope, and then returns nil.
@@ -90,11 +88,10 @@ func (c *Compiler) compile(source string, isCondition bool) (*Expr, error) {
 		return nil, err
 	}
 	b := &builder{Compiler: c}
-	e := &Expr{eval: b.node(tree.Node), written: b.written(tree.Node)}
+	e := &Expr{eval: b.root(tree.Node), written: b.written(tree.Node)}
 	if b.err != nil {
 		return nil, b.err
 	}
-	e.inputs = b.inputs
 	if err := checkTypes(tree, isCondition); err != nil {
 		return nil, err
 	}
@@ -139,11 +136,7 @@ func (c *Compiler) Names() []string { return slices.Clone(c.names) }
 // run works the expression out with a fresh allowance of work.
 func (e *Expr) run(s *Scope) Value {
 	s.spent, s.nextCheck = 0, checkEvery
-	v := e.eval(s)
-	for _, input := range e.inputs {
-		*input = loopInput{}
-	}
-	return v
+	return e.eval(s)
 }
 
 // Eval works the expression out. The value's bytes may be part of the record.
@@ -160,9 +153,11 @@ func (e *Expr) Holds(s *Scope) bool { return s.holds(e.run(s)) && s.Err == nil }
 
 // Number works out a number, with true as 1, false as 0 and a duration in seconds. It returns NaN for a missing value.
 func (e *Expr) Number(s *Scope) float64 {
-	v := e.Eval(s)
-	x := v.float()
-	switch {
+	v := e.run(s)
+	if v.kind >= Text {
+		v = s.result(v)
+	}
+	switch x := v.float(); {
 	case v.kind == Nil:
 	case v.kind == Duration:
 		return x / 1e6

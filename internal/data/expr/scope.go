@@ -91,7 +91,12 @@ func isAdded(name string) bool {
 func (c *Compiler) field(name string) eval {
 	i := c.place(name)
 	if !isAdded(name) {
-		return func(s *Scope) Value { return s.read(s.Used[i]) }
+		return func(s *Scope) Value {
+			if raw := s.Used[i]; len(raw) <= freeToRead {
+				return ofJSON(raw) // as read does, less a call
+			}
+			return s.read(s.Used[i])
+		}
 	}
 	return func(s *Scope) Value {
 		if s.Record != nil {
@@ -133,7 +138,7 @@ func timeOrText(v Value) Value {
 
 // read returns the value of a field's JSON. Text may need its escapes undone, which is work.
 func (s *Scope) read(raw []byte) Value {
-	if len(raw) > 32 && raw[0] != '{' && raw[0] != '[' && !s.spendBytes(len(raw)) {
+	if len(raw) > freeToRead && raw[0] != '{' && raw[0] != '[' && !s.spendBytes(len(raw)) {
 		return Value{}
 	}
 	return ofJSON(raw)

@@ -12,6 +12,8 @@ const (
 	limitText = "4 million steps"
 
 	bytesPerStep = 8
+	// freeToRead is the size of a field that costs no more than its node's own step.
+	freeToRead = 32
 	// itemSteps is the price of making an item of a list, and entrySteps that of an object or a field of one.
 	itemSteps  = 4
 	entrySteps = 16

@@ -158,7 +158,7 @@ func (s *Service) kindOf(caller *gateway.Caller, uri string) (*flow.Kind, error)
 	}
 	for _, k := range s.refused {
 		if mayUse(caller, k.Kind) && k.Has(uri) {
-			return nil, fleet.Conflict("%s cannot run: %v", k.Name, k.why)
+			return nil, fleet.Conflict("these entities are stopped by %v", k.why)
 		}
 	}
 	problem := fleet.NotFound("no URI pattern suits %s", strconv.Quote(fleet.Clip(uri, 200)))
@@ -212,7 +212,7 @@ func (s *Service) Kinds(caller *gateway.Caller) []fleet.EntityKind {
 	for _, k := range s.refused {
 		if mayUse(caller, k.Kind) {
 			status := k.Status()
-			status.Error = "it cannot run: " + k.why.Error()
+			status.Error = "it is stopped by " + k.why.Error()
 			kinds = append(kinds, status)
 		}
 	}
