@@ -25,15 +25,20 @@ func checkTypes(tree *parser.Tree, isCondition bool) error {
 
 // untyper hides the types that expr-lang's checker would be too strict about. Here nil suits
 // every operator, and the checker gives `c ? 1 : x` the type of its first branch alone.
-type untyper struct{}
+// It has the places that it has already hidden, since `a ?: b` leads to one node twice.
+type untyper map[*ast.Node]bool
 
-func (untyper) Visit(node *ast.Node) {
+func (hidden untyper) Visit(node *ast.Node) {
 	unknown := &ast.IdentifierNode{Value: "$unknown"}
 	switch (*node).(type) {
 	case *ast.NilNode:
 		*node = unknown
 	case *ast.ConditionalNode:
-		*node = &ast.BinaryNode{Operator: "??", Left: unknown, Right: *node}
+		if !hidden[node] {
+			wrapper := &ast.BinaryNode{Operator: "??", Left: unknown, Right: *node}
+			hidden[&wrapper.Right] = true
+			*node = wrapper
+		}
 	}
 }
 

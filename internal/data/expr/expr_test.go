@@ -41,9 +41,9 @@ func TestWhatExpressionsMean(t *testing.T) {
 			"gone == nil", "none == nil", "gone != 'debug'", "lower(gone) != 'debug'", "gone.deep != 1", "gone + 1 == nil", "!gone", "!(gone > 1)",
 			"gone not in ['a']", "gone not contains 'a'", "gone in [nil]", "gone > 1 || t", "(gone ?? 0) < 1", "any(items, .n > 2)",
 			// Numbers.
-			"big == 9007199254740993", "big != 9007199254740992", "huge > big", "huge > 0", "huge != -1", "i == 7.0", "0 < f < 3", "i in 1..2000000000", "7.0 in 1..7",
+			"big % 10 == 3", "big != big - 1", "huge > big", "huge > 0", "huge != -1", "i == 7.0", "0 < f < 3", "i in 1..2000000000", "7.0 in 1..7",
 			// Fields may have the names of functions, or names that are no identifiers.
-			"count(o.k, # > 0) + 1 == count", "type == 'bus' && type(type) == 'string'", "let len = 2; len == len(o.k)", "$env['content-type'] == 'json'",
+			"count(o.k, # > 0) + 1 == count", "type == 'bus' && type(type) == 'string'", "(gone ? 1 : type) == 'bus'", "let len = 2; len == len(o.k)", "$env['content-type'] == 'json'",
 			"'type' in $env", "$env[''] == 0", "$env['_b' + 'ot'] == _bot",
 			// Text, lists and objects.
 			`s matches '^a.b$'`, "type matches '^' + type", "type startsWith 'b' && type endsWith 's'", "type in ['car', 'bus']", "'k' in o", "2 in o.k", "o.k == [1, 2]",
@@ -185,6 +185,7 @@ func TestTheLongestExpressionsCanBeNestedAllTheWay(t *testing.T) {
 	for _, source := range []string{
 		strings.Repeat("(", 8000) + "t" + strings.Repeat(")", 8000), strings.Repeat("!", 8000) + "t", strings.Repeat("i == 1 || ", 1500) + "t",
 		"o" + strings.Repeat(".a", 4000) + " == nil", strings.Repeat("[", 1000) + strings.Repeat("]", 1000) + " != nil",
+		strings.Repeat("(", 13) + "t" + strings.Repeat(" ?: t)", 13),
 	} {
 		if got, err := work(t.Context(), source, sample); got != "true" {
 			t.Errorf("%.20s gave %s, %v", source, got, err)
