@@ -75,6 +75,9 @@ func (s *site) try(stdin string, args ...string) (stdout string, err error) {
 	cmd.Stdin = strings.NewReader(stdin)
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("it did not end within %s", tf.Patience)
+	}
 	if err != nil {
 		err = fmt.Errorf("edgectl %s: %w\n%s%s", strings.Join(args, " "), err, stderr.Bytes(), lastLines(string(output)))
 	}
@@ -175,17 +178,26 @@ func (s *site) is(what, got, want string) {
 	}
 }
 
-// await waits until look returns want, and otherwise says what it last returned.
+// await waits until look returns want.
 func (s *site) await(what, want string, look func() string) {
 	s.t.Helper()
-	got := ""
+	s.awaitSettled(what, want, look, func(got string) bool { return got == want })
+}
+
+// awaitSettled waits until what look returns is settled, and it must then be want. If it never is, the test says what it last was.
+func (s *site) awaitSettled(what, want string, look func() string, settled func(got string) bool) {
+	s.t.Helper()
+	got := look()
 	defer func() {
 		s.t.Helper()
 		s.is(what, got, want)
 	}()
+	if settled(got) {
+		return
+	}
 	tf.Await(s.t, what, func() bool {
 		got = look()
-		return got == want
+		return settled(got)
 	})
 }
 
@@ -195,20 +207,12 @@ func (s *site) awaitField(name, want string, args ...string) {
 	s.await(fmt.Sprintf("%q of edgectl %s", name, strings.Join(args, " ")), want, func() string { return s.field(name, args...) })
 }
 
-// awaitWords waits until look returns as many words as want has, which must then be the same ones.
-// So what is repeated or passed over fails the test with no wait.
+// awaitWords waits until look returns the words of want, which come one by one.
+// A word that is repeated or passed over fails the test with no wait.
 func (s *site) awaitWords(what, want string, look func() string) {
 	s.t.Helper()
-	wanted := strings.Fields(want)
-	var got []string
-	defer func() {
-		s.t.Helper()
-		s.is(what, strings.Join(got, " "), want)
-	}()
-	tf.Await(s.t, what, func() bool {
-		got = strings.Fields(look())
-		return len(got) >= len(wanted) || len(got) > 0 && got[len(got)-1] != wanted[len(got)-1]
-	})
+	words := func() string { return strings.Join(strings.Fields(look()), " ") }
+	s.awaitSettled(what, want, words, func(got string) bool { return got != "" && !strings.HasPrefix(want, got+" ") })
 }
 
 // awaitRecords waits until the records of a stream have these values of a field, in this order.

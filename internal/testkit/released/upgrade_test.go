@@ -154,12 +154,16 @@ func (f *flow) upgrade(version, verdict string, want fleet.UpgradeState) {
 	var bot fleet.Upgrade
 	awaitState := func(want fleet.UpgradeState) {
 		f.t.Helper()
-		tf.Await(f.t, "the upgrade to be "+string(want), func() bool {
+		state := func() string {
 			bot = show[fleet.Rollout](f.site, "rollouts", "show", id).Bots[0]
-			return bot.State == want || bot.State.Ended()
-		})
-		if bot.State != want {
-			f.t.Fatalf("the upgrade to %s is %s (%s), not %s", version, bot.State, bot.Detail, want)
+			if bot.State == want {
+				return string(want)
+			}
+			return fmt.Sprintf("%s (%s)", bot.State, bot.Detail)
+		}
+		f.awaitSettled("the upgrade to "+version, string(want), state, func(string) bool { return bot.State == want || bot.State.Ended() })
+		if f.t.Failed() {
+			f.t.FailNow()
 		}
 	}
 	awaitState(fleet.UpgradeChecking)
