@@ -94,7 +94,7 @@ func (b *emulatedBot) checkCollectsLargeNumbers() {
 {"n":9007199254740993,"step":0,"limit":9007199254740992}
 `)
 	b.MustApply(fmt.Sprintf(`collectors:
-  meter: {bots: pi, stream: meter, file: {path: %q, format: json}, where: "n + step > limit"}`, path))
+  meter: {bots: pi, stream: meter, file: {path: %q, format: json}, where: "n + step > limit && n < 10000000000000000"}`, path))
 	b.checkNumbers("meter", 4294967297, 2147483647, 9007199254740993)
 }
 

@@ -56,6 +56,8 @@ func literal(node ast.Node) (Value, bool) {
 		return ofBool(n.Value), true
 	case *ast.IntegerNode:
 		return OfInt(int64(n.Value)), true
+	case *ast.ConstantNode:
+		return ofNative(n.Value), true
 	case *ast.FloatNode:
 		return OfFloat(n.Value), true
 	case *ast.StringNode:

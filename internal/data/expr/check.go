@@ -46,6 +46,7 @@ func typeOf(tree *parser.Tree, config *conf.Config) (reflect.Kind, error) {
 	// Fields and variables are often called type, count or duration. A call is already known to be one by its brackets.
 	clear(config.Builtins)
 	config.Strict = false
+	ast.Walk(&tree.Node, narrower{})
 	t, err := checker.Check(tree, config)
 	if err != nil || t == nil {
 		return reflect.Interface, err
@@ -60,7 +61,7 @@ func KindOf(source string, fields map[string]Kind) Kind {
 	for name, kind := range fields {
 		examples[name] = new(Scope).native(Value{kind: kind})
 	}
-	tree, err := parser.Parse(source)
+	tree, err := parse(source)
 	if err != nil {
 		return JSON
 	}

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/expr-lang/expr/ast"
-	"github.com/expr-lang/expr/parser"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -83,7 +82,7 @@ func (c *Compiler) compile(source string, isCondition bool) (*Expr, error) {
 	if len(source) > maxSource {
 		return nil, fleet.Invalid("the expression is longer than the limit of %d KiB", maxSource>>10).WithHint("shorten it")
 	}
-	tree, err := parser.Parse(source)
+	tree, err := parse(source)
 	if err != nil {
 		return nil, err
 	}

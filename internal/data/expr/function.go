@@ -38,7 +38,7 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 	function := builtin.Builtins[builtin.Index[n.Name]]
 	takesNil := slices.Contains([]string{"string", "type", "toJSON"}, n.Name)
 	takesTimes := slices.Contains([]string{"type", "get", "min", "max"}, n.Name)
-	price := prices[n.Name]
+	wide, price := wideFunctions[n.Name], prices[n.Name]
 	if price == nil {
 		price = priceOfArguments
 	}
@@ -48,9 +48,15 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 				args[i] = timeText(t)
 			}
 		}
-		switch {
-		case !price(s, args):
+		if !price(s, args) {
 			return nil, s.Err
+		}
+		if wide != nil {
+			if result, ok := wide(s, args); ok {
+				return result, nil
+			}
+		}
+		switch {
 		case function.Fast != nil:
 			return function.Fast(args[0]), nil
 		case function.Safe != nil:

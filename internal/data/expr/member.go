@@ -31,7 +31,13 @@ func (s *Scope) member(outer, key Value) Value {
 			return Value{}
 		}
 	}
-	item, ok := attempt(func() (any, error) { return runtime.Fetch(s.native(outer), s.native(key)), nil })
+	item, ok := attempt(func() (any, error) {
+		whole := s.native(outer)
+		if list, isList := whole.([]any); isList {
+			return runtime.Fetch(list, s.position(key)), nil
+		}
+		return runtime.Fetch(whole, s.native(key)), nil
+	})
 	if !ok {
 		return s.failf("%s has no item at that index", outer.describe())
 	}
@@ -83,7 +89,7 @@ func (b *builder) slice(n *ast.SliceNode) eval {
 		if whole.kind == Nil || start.kind == Nil || end.kind == Nil || !s.spend(callSteps) {
 			return Value{}
 		}
-		part, ok := attempt(func() (any, error) { return runtime.Slice(s.native(whole), s.native(start), s.native(end)), nil })
+		part, ok := attempt(func() (any, error) { return runtime.Slice(s.native(whole), s.position(start), s.position(end)), nil })
 		if !ok {
 			return s.failf("%s cannot be sliced from %s to %s", whole.describe(), start.describe(), end.describe())
 		}
