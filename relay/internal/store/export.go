@@ -67,7 +67,8 @@ func (s *Store) peek(ctx context.Context, name string) (*stream, error) {
 	}
 	info := handle.CachedInfo()
 	keep := Retention{Age: info.Config.MaxAge}
-	return &stream{shape: shape{kind: kind(info.Config.Metadata[kindKey]), name: name, keep: keep}, store: s, handle: handle, last: info.State.LastSeq}, nil
+	st := &stream{shape: shape{kind: kind(info.Config.Metadata[kindKey]), name: name, keep: keep}, store: s, handle: handle, last: info.State.LastSeq}
+	return st, st.loadSweep(ctx)
 }
 
 // exporter is one export.

@@ -38,7 +38,8 @@ type Store struct {
 	room   func() Room
 
 	// spill holds the entries that are too large for one message of the cluster's.
-	spill *spill
+	spill  *spill
+	sweeps sweeps
 	// frozen is held for reading by each write.
 	frozen sync.RWMutex
 	// kept is held for reading by each Keep, and by whoever removes something that cannot be put off.

@@ -102,8 +102,8 @@ func keepsWhatItIsGiven(t *testing.T, open func() *Store) {
 	if rows := must(table.Rows(ctx)); len(rows) != 2 || *rows[0].Value != large || *rows[1].Value != small {
 		t.Fatalf("the table has %d rows, or the wrong ones", len(rows))
 	}
-	if held := must(table.state(ctx)).Msgs; held != 3 {
-		t.Errorf("two rows and the last deletion take %d messages", held)
+	if held := must(table.state(ctx)).Msgs; held != 5 {
+		t.Errorf("two rows and three deletions take %d messages", held)
 	}
 	blobs = must(s.Blobs(ctx, "blobs", map[string]bool{kept.ID: true}))
 	if _, err := io.ReadAll(blobs.Read(ctx, orphan, 0)); err == nil || !bytes.Equal(must(io.ReadAll(blobs.Read(ctx, kept, 7))), entries[2][7:]) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"math"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,6 +23,8 @@ const (
 	keyPrefix = "k."
 	// kindKey is where a stream's metadata says what it is.
 	kindKey = "edgectl"
+	// idKey is where it has a name that no other stream has had, not even one that it was restored from.
+	idKey = "edgectl-id"
 	// timeHeader holds when a message was first written, if it has been restored since.
 	timeHeader = "Edgectl-Time"
 )
@@ -52,8 +56,8 @@ type stream struct {
 
 	// turn is held by a write that must know its number beforehand, and for reading by the others.
 	turn sync.RWMutex
-	// emptied is the number of a table's newest empty row, under turn.
-	emptied uint64
+	// sweep is a table's latest, or nil.
+	sweep atomic.Pointer[sweep]
 
 	mu   sync.Mutex
 	last uint64
@@ -111,7 +115,8 @@ func (st *stream) claim(ctx context.Context) error {
 	config.Subjects = []string{st.subject + ">"}
 	// The transform must be the same in every term: a server that catches up applies today's to the writes of earlier ones.
 	config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: subjectPrefix + "*." + st.name + ".>", Destination: keyPrefix + ">"}
-	config.Metadata = map[string]string{kindKey: string(st.kind), termKey: strconv.FormatUint(st.store.term, 10)}
+	id := cmp.Or(config.Metadata[idKey], rand.Text())
+	config.Metadata = map[string]string{kindKey: string(st.kind), idKey: id, termKey: strconv.FormatUint(st.store.term, 10)}
 	// Any replica may answer for what never changes.
 	config.MaxAge, config.AllowDirect = st.keep.Age, st.kind != tableKind
 	if st.kind != logKind {
@@ -218,6 +223,10 @@ func (st *stream) publish(ctx context.Context, key string, out *nats.Msg, option
 // read turns what NATS holds back into what was put.
 func (st *stream) read(ctx context.Context, raw *jetstream.RawStreamMsg) (m message, err error) {
 	m = message{Entry{raw.Sequence, raw.Time, raw.Data}, raw.Subject[len(keyPrefix):]}
+	if st.sweep.Load().covers(m.Seq) {
+		m.Data = nil // it was deleted, and a crash has brought it back
+		return m, nil
+	}
 	if text := raw.Header.Get(timeHeader); text != "" {
 		m.Time, err = time.Parse(time.RFC3339Nano, text)
 	}

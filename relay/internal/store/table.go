@@ -17,7 +17,10 @@ import (
 var ErrConflict = errors.New("it was changed by someone else meanwhile")
 
 // Table holds values of one type by key, as JSON. Every change is a compare-and-swap.
-type Table[T any] struct{ *stream }
+type Table[T any] struct {
+	*stream
+	sweeper sweeper
+}
 
 // Row is a value with the revision at which it was written.
 type Row[T any] struct {
@@ -28,10 +31,13 @@ type Row[T any] struct {
 // OpenTable opens the named table, and makes it if need be. It must not be open twice.
 func OpenTable[T any](ctx context.Context, s *Store, name string) (*Table[T], error) {
 	st, err := s.open(ctx, shape{kind: tableKind, name: name})
+	if err == nil {
+		err = st.loadSweep(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Table[T]{st}, nil
+	return &Table[T]{st, sweeper{table: st}}, nil
 }
 
 // rowKey spells a key in hexadecimal, since dots and stars mean something in a subject.
@@ -40,6 +46,13 @@ func rowKey(key string) string { return hex.EncodeToString([]byte(key)) }
 // Rows returns every row, in the order in which they were last written. Nothing may be written meanwhile.
 func (t *Table[T]) Rows(ctx context.Context) ([]Row[T], error) {
 	messages, err := t.rows(ctx)
+	if err == nil {
+		err = t.sweeper.start(messages)
+	}
+	if err != nil {
+		return nil, err
+	}
+	messages = slices.DeleteFunc(messages, func(m message) bool { return len(m.Data) == 0 })
 	rows := make([]Row[T], len(messages))
 	for i, m := range messages {
 		rows[i] = Row[T]{new(T), m.Seq}
@@ -47,10 +60,10 @@ func (t *Table[T]) Rows(ctx context.Context) ([]Row[T], error) {
 			return nil, fmt.Errorf("row %d of the store's %s is damaged: %w", m.Seq, t, err)
 		}
 	}
-	return rows, err
+	return rows, nil
 }
 
-// rows reads again if a replica that was catching up gave rows that have since gone.
+// rows returns the empty ones too. It reads again if a replica that was catching up gave rows that have since gone.
 func (st *stream) rows(ctx context.Context) ([]message, error) {
 	for range 5 {
 		state, err := st.state(ctx)
@@ -65,7 +78,6 @@ func (st *stream) rows(ctx context.Context) ([]message, error) {
 			newest[m.key] = m
 		}
 		if uint64(len(newest)) == state.Msgs {
-			maps.DeleteFunc(newest, func(_ string, m message) bool { return len(m.Data) == 0 })
 			return slices.SortedFunc(maps.Values(newest), func(a, b message) int { return cmp.Compare(a.Seq, b.Seq) }), nil
 		}
 	}
@@ -85,7 +97,7 @@ func (t *Table[T]) Put(key string, value *T, revision uint64) (uint64, error) {
 		// The key may have an empty row, which is what Delete leaves.
 		if old, failure := t.find(m.key); failure != nil {
 			err = failure
-		} else if len(old.Data) == 0 && old.Header.Get(spillHeader) == "" {
+		} else if len(old.Data) == 0 && old.Header.Get(spillHeader) == "" || t.sweep.Load().covers(old.Sequence) {
 			if at, err = t.swap(m, old.Sequence); isConflict(err) {
 				at, err = t.swap(m, 0) // it was cleared away meanwhile
 			}
@@ -121,20 +133,11 @@ func (t *Table[T]) Delete(revision uint64) error {
 	s := t.store
 	old, err := fetch(s.failed, &s.client, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return t.handle.GetMsg(ctx, revision) })
 	if err == nil {
-		revision, err = t.swap(message{key: old.Subject[len(keyPrefix):]}, revision)
+		_, err = t.swap(message{key: old.Subject[len(keyPrefix):]}, revision)
 	}
 	if err != nil {
 		return s.wrote(t.String(), err)
 	}
-	// The newest empty row stays, so that a table always ends with a message at which a scan can stop.
-	t.turn.Lock()
-	defer t.turn.Unlock()
-	if earlier := min(t.emptied, revision); earlier != 0 {
-		_ = s.drop(func(ctx context.Context) error {
-			_ = t.handle.DeleteMsg(ctx, earlier) // it may have been written over, and does no harm if it stays
-			return nil
-		})
-	}
-	t.emptied = max(t.emptied, revision)
+	t.sweeper.deleted()
 	return nil
 }
