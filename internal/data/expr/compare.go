@@ -102,7 +102,7 @@ func (s *Scope) equal(a, b Value) bool {
 		return false
 	}
 	x, y := s.native(a), s.native(b)
-	return s.spendOn(x, 0) && s.spendOn(y, 0) && runtime.Equal(x, y)
+	return s.spendOn(x, 0) && s.spendOn(y, 0) && s.sameContent(x, y)
 }
 
 func (b *builder) in(n *ast.BinaryNode) eval {

@@ -1,9 +1,12 @@
 package expr
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"strconv"
+
+	"github.com/expr-lang/expr/vm/runtime"
 )
 
 // wideFunctions take over from expr-lang's functions where those work on an int, which has
@@ -12,6 +15,7 @@ var wideFunctions = map[string]func(s *Scope, args []any) (any, bool){
 	"int":     toInteger,
 	"min":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, -1) },
 	"max":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, 1) },
+	"uniq":    unique,
 	"bitnot":  func(s *Scope, args []any) (any, bool) { return bitXor(s, []any{args[0], -1}) },
 	"bitxor":  bitXor,
 	"bitand":  onBits(func(a, b int64) int64 { return a & b }),
@@ -60,6 +64,51 @@ func (s *Scope) extreme(items []any, sign int) (any, bool) {
 		order, _ := s.order(ofNative(a), ofNative(b)) // numbers always have one
 		return sign * order
 	}), true
+}
+
+// sameContent compares two Go values at any depth. The caller has paid for going through them.
+func (s *Scope) sameContent(x, y any) bool {
+	a, b := ofNative(x), ofNative(y)
+	if a.kind == Int && b.kind == Int {
+		return a.n == b.n
+	}
+	if a.kind != boxed || b.kind != boxed {
+		return runtime.Equal(x, y)
+	}
+	xItems, xIsList := s.items(a)
+	yItems, yIsList := s.items(b)
+	if xIsList && yIsList {
+		return slices.EqualFunc(xItems, yItems, s.sameContent)
+	}
+	xFields, xIsObject := x.(map[string]any)
+	yFields, yIsObject := y.(map[string]any)
+	if xIsObject && yIsObject {
+		return maps.EqualFunc(xFields, yFields, s.sameContent)
+	}
+	return runtime.Equal(x, y)
+}
+
+// unique returns the first of each set of equal items in a list.
+func unique(s *Scope, args []any) (any, bool) {
+	items, isList := s.items(ofNative(args[0]))
+	kept := []any{}
+	texts := map[string]bool{}
+	var others []any
+	for _, item := range items {
+		if text, isText := item.(string); isText {
+			if texts[text] {
+				continue
+			}
+			texts[text] = true
+		} else {
+			if slices.ContainsFunc(others, func(other any) bool { return s.sameContent(item, other) }) {
+				continue
+			}
+			others = append(others, item)
+		}
+		kept = append(kept, item)
+	}
+	return kept, isList
 }
 
 // position is native for an index or the end of a slice. One that an int cannot hold stays beyond every list.

@@ -10,6 +10,8 @@ func TestIntegersHave64BitsOnEveryMachine(t *testing.T) {
 			"n > 2", "n != 1", "top + top > top", "n == 4294967297", "n == 4_294_967_297", "n == 0x100000001", "'é' != '' && -n == -4294967297",
 			"2 < 4294967297 < m", "n in [4294967297]", "n not in [1]", "1 not in xs", "n in 1..8589934592", "1 not in [n]",
 			"1 not in map(xs, #)", "'4294967297' == digits", "xs[m:] == []", "type(n) == 'int'",
+			"xs != [1, 2]", "xs == [n, 2.0]", "[n] != 1..1", "{'a': [n]} != {'a': [1]}", "{'a': xs} == {'a': [n, 2]}",
+			"uniq([n, 1, 'a', n, [n], [1], 'a', [n]]) == [n, 1, 'a', [n], [1]]",
 		},
 		"4294967297": {
 			"4294967297", "n", "top * 2 + 3", "sum(xs) - 2", "max(n, 2)", "max(xs)", "min(n, m)", "sort(xs)[1]", "abs(-n)", "int(n)", "int(digits)", "int(n + 0.5)",
