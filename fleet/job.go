@@ -43,6 +43,7 @@ type Job struct {
 	Timezone string     `json:"timezone,omitempty"`
 	Next     *time.Time `json:"next,omitempty"`
 	Last     *JobRun    `json:"last,omitempty" doc:"Its latest run."`
+	Error    string     `json:"error,omitempty" doc:"Why a step cannot run, as an earlier version stored it."`
 }
 
 // JobRun is one run of a job.

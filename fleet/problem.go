@@ -6,6 +6,9 @@ import (
 	"net/http"
 )
 
+// ProblemMediaType is that of a Problem on HTTP.
+const ProblemMediaType = "application/problem+json"
+
 // Problem is a refusal with its cause and the next step. On HTTP it is an
 // RFC 9457 problem document.
 type Problem struct {
@@ -71,7 +74,7 @@ func (p *Problem) Final() bool { return p.Status < http.StatusTooManyRequests }
 func (p *Problem) GetStatus() int { return p.Status }
 
 // ContentType returns the media type of a problem document.
-func (p *Problem) ContentType(string) string { return "application/problem+json" }
+func (p *Problem) ContentType(string) string { return ProblemMediaType }
 
 // AsProblem returns the Problem in err's chain. Any other error becomes an internal one.
 func AsProblem(err error) *Problem {

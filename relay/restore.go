@@ -157,6 +157,8 @@ func beginEpoch(ctx context.Context, s *store.Store, r *fleet.Restored) (err err
 	}
 	// With By it is for the audit log alone, and without for the events.
 	logs.Note(fleet.Event{Type: fleet.EventRelayRestored, Detail: detail})
-	logs.Record(fleet.Event{Type: fleet.EventRelayRestored, Detail: detail, By: "relay:restore"})
-	return context.Cause(s.Failed())
+	if err := logs.Record(fleet.Event{Type: fleet.EventRelayRestored, Detail: detail, By: "relay:restore"}); err != nil {
+		return context.Cause(s.Failed()) // which says what is wrong with the disk
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"net/url"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 func lakePath(route, stream string) string {
@@ -44,7 +45,7 @@ func (c *Client) LakeViews(ctx context.Context, stream string) ([]fleet.LakeView
 
 // SearchOptions pick the records to find. The zero value is all of them.
 type SearchOptions struct {
-	// Text must be in one of a record's values, in any case. Where is an expr-lang condition.
+	// Text must be in one of a record's values, in any case. Where is a condition: see docs/expressions.md.
 	Text, Where string
 	// The filter's Limit keeps only so many of the newest, in order of time. Zero is no limit.
 	fleet.Filter
@@ -57,6 +58,7 @@ func (c *Client) Search(ctx context.Context, stream string, o SearchOptions) ite
 		request, err := newRequest(ctx, http.MethodGet, named(streamsPath, stream)+"/search"+query, nil)
 		var body io.ReadCloser
 		if err == nil {
+			request.Header.Set("Accept", "application/x-ndjson, "+fleet.ProblemMediaType)
 			body, err = c.do(request)
 		}
 		if err != nil {
@@ -75,6 +77,9 @@ func (c *Client) Search(ctx context.Context, stream string, o SearchOptions) ite
 			case err != nil:
 				err = fleet.Problemf(http.StatusBadGateway, "the search was cut short, so there may be more matches: %v", err).
 					WithHint("try again; if a file cannot be read, the relay's log names it")
+			case len(line) == 1: // the relay's reason for ending early follows
+				reason, _ := lines.ReadBytes('\n')
+				err = identity.ProblemIn(http.StatusBadGateway, reason)
 			default:
 				err = record.UnmarshalJSON(line[:len(line)-1])
 			}

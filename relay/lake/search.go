@@ -3,8 +3,11 @@ package lake
 import (
 	"bufio"
 	"cmp"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -18,6 +21,7 @@ type searchInput struct {
 	Bots   string       `query:"bots" doc:"A target. Only these bots' records are searched."`
 	Since  fleet.Moment `query:"since" doc:"The earliest _time: a time, or a duration before now, such as 1h."`
 	Until  fleet.Moment `query:"until" doc:"Only records whose _time is before this."`
+	Accept string       `header:"Accept" doc:"With application/problem+json, a search that is refused part of the way ends with an empty line and the problem."`
 	Limit  int          `query:"limit" minimum:"0" maximum:"100000" doc:"Only this many of the newest, in order of time. By default all."`
 }
 
@@ -64,6 +68,10 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 	}
 	for _, m := range kept.matches {
 		_, _ = out.Write(m.line)
+	}
+	if problem, ok := errors.AsType[*fleet.Problem](err); ok && strings.Contains(in.Accept, fleet.ProblemMediaType) {
+		_ = out.WriteByte('\n')
+		err = json.NewEncoder(out).Encode(problem)
 	}
 	if err != nil {
 		s.Log.Warn("search", "stream", in.Stream, "error", err)

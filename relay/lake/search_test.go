@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -142,5 +143,22 @@ func TestASearchEndsAtTheFirstRecordThatIsOverTheLimitOfWork(t *testing.T) {
 			t.Errorf("a search of %s ended with %v", from, last)
 		}
 		w.flush()
+	}
+}
+
+func TestASearchThatIsRefusedAfterManyMatchesStillSaysWhy(t *testing.T) {
+	w := start(t, "")
+	const early = 5000
+	w.flush(slices.Repeat([]string{`{"at":"2026-03-01","early":true}`}, early)...)
+	w.publish(slowRecords(1, 5000)...)
+	matches := 0
+	var last error
+	for _, last = range w.Search(t.Context(), "app", client.SearchOptions{Where: "early || (" + slowCondition + ")"}) {
+		if last == nil {
+			matches++
+		}
+	}
+	if matches != early || last == nil || !strings.Contains(last.Error(), "limit") {
+		t.Errorf("the search gave %d matches, and then %v", matches, last)
 	}
 }

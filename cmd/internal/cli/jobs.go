@@ -82,7 +82,7 @@ func (a *App) listJobs(ctx context.Context, c *client.Client, _ []string) error 
 	return listing[fleet.Job]{
 		columns: []screen.Column{
 			{Title: "JOB"}, {Title: "STEPS", Flexible: true}, {Title: "SCHEDULE", Optional: true, Flexible: true}, {Title: "NEXT", Optional: true},
-			{Title: "LAST", Optional: true}, {Title: "STATUS", Optional: true, Status: true},
+			{Title: "LAST", Optional: true}, {Title: "STATUS", Optional: true, Status: true}, {Title: "ERROR", Optional: true, Flexible: true},
 		},
 		row: func(j *fleet.Job) []string {
 			var schedule, next, last, status string
@@ -92,7 +92,7 @@ func (a *App) listJobs(ctx context.Context, c *client.Client, _ []string) error 
 			if j.Last != nil {
 				last, status = phrase.Relative(j.Last.Started), string(j.Last.Status)
 			}
-			return []string{j.Name, strings.Join(j.Steps, ", "), schedule, next, last, status}
+			return []string{j.Name, strings.Join(j.Steps, ", "), schedule, next, last, status, j.Error}
 		},
 		empty: "No jobs. To add one, write `datasets:` and `jobs:` in the fleet file, and: edgectl apply -f fleet.yaml",
 	}.show(a, jobs)

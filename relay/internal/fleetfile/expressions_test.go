@@ -248,6 +248,9 @@ func TestAStoredFileThatIsNowRefusedLoadsAndOnlyThoseEntriesFail(t *testing.T) {
 	})
 	_, err := u.Entity(t.Context(), "/picky/1")
 	refused(t, err, http.StatusConflict, says)
+	if jobs, err := u.Jobs(t.Context()); err != nil || !strings.Contains(jobs[0].Error, says) {
+		t.Errorf("the jobs are listed as %+v, %v", jobs, err)
+	}
 	if run := u.runJob(); run.Status != fleet.Failed || !strings.Contains(run.Steps[0].Error, says) {
 		t.Errorf("the job ended as %+v", run)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
@@ -106,6 +107,9 @@ func (s *Service) serveList(_ context.Context, caller *gateway.Caller, _ *struct
 		view := fleet.Job{Name: name, Schedule: spec.Schedule, Timezone: spec.Timezone}
 		for _, step := range spec.Steps {
 			view.Steps = append(view.Steps, step.Name)
+			if err := config.CheckStep(&step); err != nil {
+				view.Error = fmt.Sprintf("the step %s cannot run: %v", step.Name, err)
+			}
 		}
 		if due := s.dues[name].Value; due != nil {
 			view.Next = new(due.Next.UTC())
