@@ -108,7 +108,8 @@ func (c *relays) seatOperator(address string) error {
 func freeAddresses(count int) (addresses []string, err error) {
 	for len(addresses) < count && err == nil {
 		var address string
-		if address, err = freeAddress(); !slices.Contains(addresses, address) {
+		address, err = freeAddress()
+		if !slices.Contains(addresses, address) {
 			addresses = append(addresses, address)
 		}
 	}
@@ -185,7 +186,8 @@ func (p *peer) jetStreamIngest(log *jsonLog) (float64, error) {
 	var message bytes.Buffer
 	for n := 1; lines.Scan(); n++ {
 		message.Write(lines.Bytes())
-		if message.WriteByte('\n'); n%64 == 0 || n == log.lines {
+		message.WriteByte('\n')
+		if n%64 == 0 || n == log.lines {
 			ack, err := js.PublishAsync("log", bytes.Clone(message.Bytes()), jetstream.WithStallWait(peerTimeout))
 			if err != nil {
 				return 0, err

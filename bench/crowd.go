@@ -67,7 +67,8 @@ func natsCrowd(ctx context.Context, dir, address, prefix, size string) error {
 	var connected atomic.Int64
 	up := func(conn *nats.Conn) {
 		// The server has the subscriptions once it has answered this.
-		if _ = conn.Flush(); connected.Add(1) == int64(count) {
+		_ = conn.Flush()
+		if connected.Add(1) == int64(count) {
 			fmt.Println(wholeMark)
 		}
 	}

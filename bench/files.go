@@ -194,7 +194,8 @@ func (f *filesBench) pingDuring(name string, work trial) error {
 		done(err)
 	}()
 	busy, err := pinging(working)
-	if <-working.Done(); err == nil && !errors.Is(context.Cause(working), context.Canceled) {
+	<-working.Done()
+	if err == nil && !errors.Is(context.Cause(working), context.Canceled) {
 		err = context.Cause(working)
 	}
 	f.less(row{Name: "ping during " + name, Unit: "ms", Ours: busy, Peer: idle, PeerName: "ping when idle"})

@@ -115,7 +115,8 @@ func entities(b *bench) error {
 		without := watchMemory(plain.process)
 		_, err = plain.ship()
 		memory[i] = -without()
-		if plain.stop(); err != nil {
+		plain.stop()
+		if err != nil {
 			return err
 		}
 		s, err := b.startShipper(log)
@@ -127,7 +128,8 @@ func entities(b *bench) error {
 			delay[i], err = s.timeToWatcher()
 		}
 		memory[i] = (memory[i] + with()) * 1e6 / float64(vehicles)
-		if b.cleanUp(); err != nil {
+		b.cleanUp()
+		if err != nil {
 			return err
 		}
 	}

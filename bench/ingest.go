@@ -159,7 +159,8 @@ func backlog(b *bench) error {
 		if err == nil {
 			err = s.verify()
 		}
-		if b.cleanUp(); err != nil {
+		b.cleanUp()
+		if err != nil {
 			return err
 		}
 	}

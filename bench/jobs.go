@@ -70,7 +70,8 @@ jobs: {export: {steps: {export: {bot: %s, from: orders, to: staged, mode: replac
 		})
 		peak := watchMemory(bots[0].process)
 		times, err := alternate(sized(b, 3, 1), ours, theirs)
-		if peaks = append(peaks, peak()); err != nil {
+		peaks = append(peaks, peak())
+		if err != nil {
 			return err
 		} else if count == size {
 			rate := func(ms float64) float64 { return float64(count) / ms * 1000 }
@@ -97,7 +98,8 @@ func (b *bench) startPostgres() (url string, err error) {
 		if found, _ := filepath.Glob("/usr/lib/postgresql/*/bin/" + program); len(found) > 0 {
 			program = found[len(found)-1]
 		}
-		if args = slices.Concat([]string{program, "-D", filepath.Join(dir, "data")}, args); os.Geteuid() == 0 {
+		args = slices.Concat([]string{program, "-D", filepath.Join(dir, "data")}, args)
+		if os.Geteuid() == 0 {
 			return append([]string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}, args...)
 		}
 		return args

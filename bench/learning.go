@@ -54,7 +54,8 @@ func training(b *bench) error {
 		for i, name := range models {
 			peak := watchMemory(r.process)
 			t, err := r.Train(b.ctx, name, true)
-			if peaks[i][size] = peak(); err != nil {
+			peaks[i][size] = peak()
+			if err != nil {
 				return err
 			} else if t.Withheld != "" || t.Rows != int64(more+size*most/10) {
 				return fmt.Errorf("the %s model came to %+v", name, t)
@@ -127,7 +128,8 @@ rules: {odd: {bots: all, from: vitals, key: patient, when: "score('pulse') > 4",
 		_, err := r.Send(b.ctx, client.Request{Target: "all", Action: "http.request", Args: fleet.Args{{Name: "connection", Value: []byte(`"siren"`)}}})
 		return err
 	})
-	if r.process.kill(); err != nil {
+	r.process.kill()
+	if err != nil {
 		return err
 	}
 	local, err := until(func(n int) error {

@@ -72,7 +72,8 @@ func main() {
 	} else {
 		err = run(ctx)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
@@ -108,7 +109,8 @@ func run(ctx context.Context) error {
 	for _, name := range names {
 		b.notef("%s", name)
 		failure := benchmarks()[name](b)
-		if b.cleanUp(); failure != nil {
+		b.cleanUp()
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
 		}
 	}

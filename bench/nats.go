@@ -29,7 +29,8 @@ func natsServer(ctx context.Context, dir, address string, routes ...string) erro
 		Host: at.Addr().String(), Port: int(at.Port()), TLSConfig: config, TLSTimeout: peerTimeout.Seconds(), NoSigs: true,
 		ServerName: "n" + strconv.Itoa(int(at.Port())), JetStream: true, SyncAlways: true,
 	}
-	if options.StoreDir = filepath.Join(dir, options.ServerName); len(routes) > 0 {
+	options.StoreDir = filepath.Join(dir, options.ServerName)
+	if len(routes) > 0 {
 		own := netip.MustParseAddrPort(routes[0])
 		options.Cluster = server.ClusterOpts{Name: "bench", Host: own.Addr().String(), Port: int(own.Port())}
 		options.Routes, options.MaxPayload = server.RoutesFromStr("nats://"+strings.Join(routes, ",nats://")), 8<<20

@@ -23,7 +23,8 @@ func takeover(b *bench) error {
 		alone.server, err = b.again(alone.server)
 		return err
 	})
-	if b.cleanUp(); err != nil {
+	b.cleanUp()
+	if err != nil {
 		return err
 	}
 

@@ -79,7 +79,8 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 		l.note(StateLinked, l.conn.Kind(), nil)
 		relay := l.profile.Relay
 		l.tasks.Go(func() {
-			if next = l.better(l.ctx, relay, l.conn.Kind()); next != nil {
+			next = l.better(l.ctx, relay, l.conn.Kind())
+			if next != nil {
 				l.fail(errMoving)
 			}
 		})
@@ -170,7 +171,8 @@ func (l *link) beat(stopping context.Context) error {
 			return stopping.Err()
 		case <-ticker.C:
 		}
-		if silent += pulse; l.arrived.Load() >= alive {
+		silent += pulse
+		if l.arrived.Load() >= alive {
 			l.arrived.Store(0)
 			silent = 0
 		}
@@ -196,7 +198,8 @@ func (l *link) beat(stopping context.Context) error {
 func (l *link) leave() {
 	ctx, cancel := context.WithTimeout(l.ctx, farewell)
 	defer cancel()
-	if l.writer.Flush(ctx); ctx.Err() == nil && l.stream.CloseWrite() == nil {
+	l.writer.Flush(ctx)
+	if ctx.Err() == nil && l.stream.CloseWrite() == nil {
 		<-ctx.Done()
 	}
 }
@@ -237,14 +240,16 @@ type lateStream struct {
 }
 
 func (s *lateStream) Write(p []byte) (int, error) {
-	if <-s.ready; s.err != nil {
+	<-s.ready
+	if s.err != nil {
 		return 0, s.err
 	}
 	return s.stream.Write(p)
 }
 
 func (s *lateStream) Close() error {
-	if <-s.ready; s.err != nil {
+	<-s.ready
+	if s.err != nil {
 		return nil
 	}
 	return s.stream.Close()

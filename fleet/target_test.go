@@ -121,7 +121,8 @@ func TestOrderIsIrrelevantAndAConditionSplitsATarget(t *testing.T) {
 		}
 		c := rapid.SampledFrom(conditions).Draw(t, "condition")
 		halves := append(pick(text, c), pick(text, strings.Replace(c, "=", "!=", 1))...)
-		if slices.Sort(halves); !slices.Equal(halves, whole) {
+		slices.Sort(halves)
+		if !slices.Equal(halves, whole) {
 			t.Fatalf("the halves %v do not make %v", halves, whole)
 		}
 	})

@@ -324,7 +324,8 @@ func TestRevokingAnIdentityEndsItsOpenRequestsAndItsTokens(t *testing.T) {
 	tf.Check(t, err)
 	var last error
 	for event, err := range other.Follow(t.Context(), "") {
-		if last = err; event.Type == fleet.EventFollowing {
+		last = err
+		if event.Type == fleet.EventFollowing {
 			_, err := f.RevokeAccess(t.Context(), "other")
 			tf.Check(t, err)
 		}

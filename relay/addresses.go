@@ -20,7 +20,8 @@ const maxOwnAddresses = 3
 func advertised(config *Config, l *transport.Listener) (transport.Addresses, error) {
 	host, port, _ := net.SplitHostPort(l.Addr())
 	a := transport.Addresses{Tunnel: config.AdvertiseTunnel}
-	if a.Direct = withPort(config.Advertise, port); len(a.Direct) == 0 {
+	a.Direct = withPort(config.Advertise, port)
+	if len(a.Direct) == 0 {
 		a.Direct = withPort(ownHosts(host), port)
 	}
 	if len(a.Tunnel) == 0 && l.TunnelAddr() != "" {

@@ -90,7 +90,8 @@ func TestWhenTheUplinkDiesBothEndsNoticeAndTheTrueResultArrives(t *testing.T) {
 		if run := awaitCounts(t, f, id, "1 ok"); run.Results[0].Stdout != "through\n" || g.runs() != 1 {
 			t.Fatalf("it ran %d times: %+v", g.runs(), run.Results)
 		}
-		if awaitCounts(t, f, lost, "1 offline"); never.runs() != 0 {
+		awaitCounts(t, f, lost, "1 offline")
+		if never.runs() != 0 {
 			t.Fatal("a run was sent again after it had become unknown")
 		}
 		if b := f.AwaitStatus("a", fleet.BotOnline); b.Clone || b.Epoch != 1 {
@@ -142,7 +143,8 @@ func TestABotReturnsToHTTP3WithItsRunInFlight(t *testing.T) {
 	path.DropUDP(false)
 	bot := f.AwaitBot("a", "to be on h3", func(b *fleet.Bot) bool { return b.Transport == "h3" && b.Status == fleet.BotOnline })
 	tf.Write(t, g.open, "")
-	if wantCounts(t, wait(t, f, id), "1 ok"); g.runs() != 1 || bot.Clone {
+	wantCounts(t, wait(t, f, id), "1 ok")
+	if g.runs() != 1 || bot.Clone {
 		t.Fatalf("it ran %d times on %+v", g.runs(), bot)
 	}
 }
@@ -200,7 +202,8 @@ func TestQueuedRunsStartInTheOrderSent(t *testing.T) {
 	for i := range 12 {
 		request := tf.Shell("b0", `echo $2 >>"$1"`, file, strconv.Itoa(i))
 		request.Queue = time.Hour
-		if ids = append(ids, start(t, f, request)); i != 3 {
+		ids = append(ids, start(t, f, request))
+		if i != 3 {
 			want += fmt.Sprintln(i)
 		}
 	}
@@ -209,7 +212,8 @@ func TestQueuedRunsStartInTheOrderSent(t *testing.T) {
 	f.RestartRelay()
 	bot.Start()
 	wantCounts(t, wait(t, f, ids[len(ids)-1]), "1 ok")
-	if wantCounts(t, wait(t, f, ids[3]), "1 cancelled"); tf.Read(file) != want {
+	wantCounts(t, wait(t, f, ids[3]), "1 cancelled")
+	if tf.Read(file) != want {
 		t.Fatalf("they ran as %q", tf.Read(file))
 	}
 }
@@ -260,7 +264,8 @@ func TestOnlyActionsThatSaySoRunAgainAfterTheBotStops(t *testing.T) {
 	bot.Stop()
 	bot.Start()
 	for i, want := range []string{"1 interrupted", "1 ok", "1 ok"} {
-		if wantCounts(t, wait(t, f, ids[i]), want); starts[i].Load() != int32(min(i+1, 2)) {
+		wantCounts(t, wait(t, f, ids[i]), want)
+		if starts[i].Load() != int32(min(i+1, 2)) {
 			t.Fatalf("%s started %d times", specs[i].Name, starts[i].Load())
 		}
 	}
@@ -400,7 +405,8 @@ func TestBotsCallEachOtherOnlyAsTheCalleeAllows(t *testing.T) {
 		if string(run.Results[0].Output) != `{"data":7}` || run.By != "bot:gw" {
 			t.Fatalf("got %+v", run)
 		}
-		if run, err = gateway.Send(t.Context(), tf.Ping("all")); err != nil || len(run.Results) != 1 {
+		run, err = gateway.Send(t.Context(), tf.Ping("all"))
+		if err != nil || len(run.Results) != 1 {
 			t.Fatalf("got %+v, %v", run, err)
 		}
 		_, err = gateway.Send(t.Context(), tf.Shell("till", "true"))

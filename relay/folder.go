@@ -130,7 +130,8 @@ func (r *Relay) adopt(authority *identity.Authority) (err error) {
 	if r.tls, err = serverTLS(authority, r.hosts(), &r.config); err != nil {
 		return err
 	}
-	if r.authority = authority; r.node != nil {
+	r.authority = authority
+	if r.node != nil {
 		r.node.Authority = authority
 	}
 	r.updateContext()

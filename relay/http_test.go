@@ -143,7 +143,8 @@ func TestAFollowerResumesAcrossARestartWithNothingLostOrRepeated(t *testing.T) {
 			if event.Type != fleet.EventBotLabelled {
 				continue
 			}
-			if seen = append(seen, event.Detail); len(seen) == 3 {
+			seen = append(seen, event.Detail)
+			if len(seen) == 3 {
 				break
 			} else if len(seen) == 1 {
 				f.RestartRelay()

@@ -116,7 +116,8 @@ func (c *candidate) stand(ctx context.Context) {
 			c.fail(err)
 			return
 		}
-		if err = c.lead(ctx, s); ctx.Err() != nil {
+		err = c.lead(ctx, s)
+		if ctx.Err() != nil {
 			return
 		} else if !c.isReady() && errors.Is(context.Cause(s.Failed()), store.ErrClosed) {
 			c.fail(err)
@@ -140,7 +141,8 @@ func (c *candidate) follow(ctx context.Context, holder store.Holder) {
 		}
 	}
 	if len(holder.Addresses) > 0 && holder.ID != c.followed { // a restore holds the lease too, and has none
-		if c.followed = holder.ID; holder.Lake != c.me.Lake {
+		c.followed = holder.ID
+		if holder.Lake != c.me.Lake {
 			c.config.Log.Warn("this relay's --lake is not the lead's; unless both name one place, records will wait in their streams while this one leads",
 				"here", cmp.Or(c.me.Lake, "none"), "lead", cmp.Or(holder.Lake, "none"))
 		}

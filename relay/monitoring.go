@@ -45,7 +45,8 @@ func (r *services) mountMonitoring() {
 func (r *Relay) describe() fleet.Relay {
 	self := fleet.Relay{Name: r.name(), Alive: true, Version: r.config.Version, Started: r.started, Addresses: r.addresses.Direct, Tunnels: r.addresses.Tunnel}
 	all := r.services.Load()
-	if self.Lead = all != nil; r.node != nil {
+	self.Lead = all != nil
+	if r.node != nil {
 		self.Links = r.node.Links()
 	} else if all != nil {
 		self.Links = all.hub.Count()
@@ -61,7 +62,8 @@ func (r *services) relays() []fleet.Relay {
 	}
 	relays := r.roster.Relays()
 	for i := range relays {
-		if relays[i].Lead = false; relays[i].Name == self.Name && relays[i].Started.Equal(self.Started) {
+		relays[i].Lead = false
+		if relays[i].Name == self.Name && relays[i].Started.Equal(self.Started) {
 			relays[i] = self
 		}
 	}
@@ -101,7 +103,8 @@ func (r *services) collect(out chan<- prometheus.Metric) {
 	statuses, transports, clones := map[fleet.BotStatus]int{}, map[transport.Kind]int{}, 0
 	for _, bot := range r.registry.All() {
 		view := &bot.State().View
-		if statuses[view.Status]++; view.Clone {
+		statuses[view.Status]++
+		if view.Clone {
 			clones++
 		}
 	}

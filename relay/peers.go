@@ -33,7 +33,8 @@ func (r *Relay) beforePassing(w http.ResponseWriter, request *http.Request, lead
 		asked := cluster.Wrap(request.Context(), request)
 		asked.Method = http.MethodHead
 		if response, err := lead.RoundTrip(asked); err == nil {
-			if _ = response.Body.Close(); response.StatusCode == http.StatusOK {
+			_ = response.Body.Close()
+			if response.StatusCode == http.StatusOK {
 				r.metrics().ServeHTTP(w, request)
 				return true
 			}
@@ -54,7 +55,8 @@ func (r *Relay) handInvites(request *http.Request, lead http.RoundTripper) {
 		}
 		put, _ := http.NewRequestWithContext(request.Context(), http.MethodPut, transport.Origin+invitesPath+entry.Name(), bytes.NewReader(invite))
 		if response, err := lead.RoundTrip(put); err == nil {
-			if _ = response.Body.Close(); response.StatusCode == http.StatusNoContent {
+			_ = response.Body.Close()
+			if response.StatusCode == http.StatusNoContent {
 				_ = os.Remove(path)
 			}
 		}

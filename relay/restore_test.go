@@ -127,7 +127,8 @@ func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
 	expect("1:1 2:2 3:3 4:4 4:40 5:5 5:50 6:6")
 	delivered(8)
 	for record, err := range f.Read(ctx, "app", client.ReadOptions{After: 6, Follow: true}) {
-		if tf.Check(t, err); record.Seq != 4 {
+		tf.Check(t, err)
+		if record.Seq != 4 {
 			t.Errorf("a reader who was ahead goes on with %d", record.Seq)
 		}
 		break
@@ -139,7 +140,8 @@ func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
 	}
 	var heard []string
 	for e, err := range f.Follow(ctx, events[len(events)-1].ID) {
-		if tf.Check(t, err); e.Type != fleet.EventFollowing {
+		tf.Check(t, err)
+		if e.Type != fleet.EventFollowing {
 			heard = append(heard, e.Type)
 		}
 		if len(heard) == 2 {
@@ -296,7 +298,8 @@ func TestARestoreThatIsCutShortIsNeverServedAndCanBeRepeated(t *testing.T) {
 
 	f.Config.Data = filepath.Join(t.TempDir(), "new")
 	_, err = relay.Restore(ctx, bytes.NewReader(saved[:len(saved)-1]), f.Config)
-	if refusal(t, err, "cut short or damaged"); !errors.Is(os.Remove(f.Config.Data), os.ErrNotExist) {
+	refusal(t, err, "cut short or damaged")
+	if !errors.Is(os.Remove(f.Config.Data), os.ErrNotExist) {
 		t.Error("a damaged file left a folder")
 	}
 	_, err = relay.Restore(ctx, &failing{Reader: bytes.NewReader(saved), fail: sync.OnceFunc(func() {
@@ -349,7 +352,8 @@ func TestAFleetMovesToAClusterAndBackWithNoNewEnrolment(t *testing.T) {
 	publishNumbers(f, 2)
 	check("1:1 2:2")
 	_, err = f.FlushLake(ctx, "")
-	if refusal(t, err, "--lake s3://"); !errors.Is(os.Remove(filepath.Join(f.Config.Data, "lake")), os.ErrNotExist) {
+	refusal(t, err, "--lake s3://")
+	if !errors.Is(os.Remove(filepath.Join(f.Config.Data, "lake")), os.ErrNotExist) {
 		t.Error("a cluster's relay made a lake in its own folder")
 	}
 	f.Config.Lake = t.TempDir()

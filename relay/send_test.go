@@ -178,7 +178,8 @@ func TestAStalledReaderDelaysNobodyElse(t *testing.T) {
 			}
 		}
 		request.Stdout = out
-		if wantCounts(t, f.Must(request), "1 ok"); out.written != 20000000 {
+		wantCounts(t, f.Must(request), "1 ok")
+		if out.written != 20000000 {
 			t.Fatalf("got %d bytes", out.written)
 		}
 	})
@@ -234,7 +235,8 @@ func TestThePolicyRefusesByDefaultAndFollowsEdits(t *testing.T) {
 	f := tf.Start(t)
 	bot := f.AddBot(tf.BotSpec{Name: "a"})
 	run := f.Must(tf.Shell("a", "true"))
-	if wantCounts(t, run, "1 refused"); !strings.Contains(run.Results[0].Error, "exec: true") {
+	wantCounts(t, run, "1 refused")
+	if !strings.Contains(run.Results[0].Error, "exec: true") {
 		t.Fatalf("the refusal does not name the line to add: %s", run.Results[0].Error)
 	}
 	bot.SetPolicy("commands:\n  hello: {run: [echo, hello], read_only: true}\n")
@@ -292,7 +294,8 @@ func TestABatchHoldsAcrossARelayRestart(t *testing.T) {
 	tf.Check(t, err)
 	wantCounts(t, run, "2 running, 3 queued")
 	tf.Write(t, g.open, "")
-	if wantCounts(t, wait(t, f, id), "5 ok"); g.runs() != 5 {
+	wantCounts(t, wait(t, f, id), "5 ok")
+	if g.runs() != 5 {
 		t.Fatalf("it ran %d times", g.runs())
 	}
 }
@@ -306,7 +309,8 @@ func TestFailuresHaltARunAndRetryTakesItUp(t *testing.T) {
 	request := tf.Shell("all", `[ ! -s "$1" ] || [ -e "$2" ]; ok=$?; echo x >>"$1"; exit $ok`, g.ran, g.open)
 	request.Batch, request.MaxFailures = "1", new(1)
 	run := f.Must(request)
-	if wantCounts(t, run, "1 ok, 2 failed, 2 cancelled"); g.runs() != 3 {
+	wantCounts(t, run, "1 ok, 2 failed, 2 cancelled")
+	if g.runs() != 3 {
 		t.Fatalf("it ran %d times", g.runs())
 	}
 	tf.Write(t, g.open, "")
@@ -359,7 +363,8 @@ func TestOldRunsAreDroppedButUnfinishedOnesNever(t *testing.T) {
 	_, err := f.Run(t.Context(), oldest)
 	wantProblem(t, err, http.StatusNotFound, "no run")
 	bots[1].Start()
-	if wantCounts(t, wait(t, f, queued), "2 ok"); g.runs() != 2 {
+	wantCounts(t, wait(t, f, queued), "2 ok")
+	if g.runs() != 2 {
 		t.Fatalf("it ran %d times", g.runs())
 	}
 }
@@ -385,7 +390,8 @@ func TestABotWithTooManyUnfinishedRunsRefusesMoreAndOthersDoNot(t *testing.T) {
 
 	queued.Target = "all"
 	run := f.Must(queued)
-	if wantCounts(t, run, "1 ok, 1 refused"); !strings.Contains(run.Results[0].Error, "10000 unfinished runs, which is the limit") {
+	wantCounts(t, run, "1 ok, 1 refused")
+	if !strings.Contains(run.Results[0].Error, "10000 unfinished runs, which is the limit") {
 		t.Errorf("the refusal is %q", run.Results[0].Error)
 	}
 }

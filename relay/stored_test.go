@@ -177,7 +177,8 @@ func TestBackupsThatEarlierVersionsWroteAreRestored(t *testing.T) {
 		supervised := bot.UnderShell()
 		supervised.Start()
 		got(f.ResumeRollout(t.Context(), restored.Rollouts[0]))
-		if f.AwaitUpgrade(restored.Rollouts[0], "shop", fleet.UpgradeDone, ""); strings.Contains(supervised.ShellLog(), "downloading") {
+		f.AwaitUpgrade(restored.Rollouts[0], "shop", fleet.UpgradeDone, "")
+		if strings.Contains(supervised.ShellLog(), "downloading") {
 			t.Error("the shell did not know that it had upgraded")
 		}
 	})

@@ -54,7 +54,8 @@ func (p *part) say(subject, before, now string) {
 	if now == before {
 		return
 	}
-	if p.host.Warn(subject, now); now != "" {
+	p.host.Warn(subject, now)
+	if now != "" {
 		p.host.Log.Warn(now)
 	} else {
 		p.host.Log.Info("its spool has room again")

@@ -78,7 +78,8 @@ func (r *relay) task(ctx context.Context) (task *job.Task, err error) {
 	decoder := json.NewDecoder(io.LimitReader(body, maxTask))
 	decoder.DisallowUnknownFields()
 	task = &job.Task{}
-	if err = decoder.Decode(task); err != nil && !errors.Is(err, errCut) {
+	err = decoder.Decode(task)
+	if err != nil && !errors.Is(err, errCut) {
 		err = fleet.Denied("this bot does not understand all of the step (%v)", err).WithHint("upgrade it")
 	}
 	return task, err
@@ -126,7 +127,8 @@ func (r *relay) writeRows(ctx context.Context) (objects.Draft, error) {
 		defer close(u.ended)
 		defer from.Close()
 		var body io.ReadCloser
-		if body, u.err = r.do(ctx, http.MethodPost, job.RowsPath, from); u.err == nil {
+		body, u.err = r.do(ctx, http.MethodPost, job.RowsPath, from)
+		if u.err == nil {
 			_ = body.Close()
 		}
 	}()
@@ -136,7 +138,8 @@ func (r *relay) writeRows(ctx context.Context) (objects.Draft, error) {
 func (u *upload) Write(p []byte) (int, error) {
 	n, err := u.body.Write(p)
 	if err != nil {
-		if <-u.ended; u.err != nil {
+		<-u.ended
+		if u.err != nil {
 			err = u.err
 		}
 	}

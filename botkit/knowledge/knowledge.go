@@ -86,7 +86,8 @@ func (k *keeper) sync(ctx context.Context, link *host.Link, data []byte) (done b
 	done, room := true, int64(fleet.MaxKnowledgeHeld)
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		want, held := wanted[name], rule.Held{SHA256: k.held[name].SHA256}
-		switch room -= max(want.Size, 0); {
+		room -= max(want.Size, 0)
+		switch {
 		case fleet.CheckKnowledgeName(name) != nil || !release.IsDigest(want.SHA256):
 			continue
 		case held.SHA256 == want.SHA256:
@@ -110,7 +111,8 @@ func (k *keeper) sync(ctx context.Context, link *host.Link, data []byte) (done b
 }
 
 func (k *keeper) tell(name string) {
-	if k.Log.Info("its knowledge changed", "name", name); k.changed != nil {
+	k.Log.Info("its knowledge changed", "name", name)
+	if k.changed != nil {
 		k.changed(name)
 	}
 }

@@ -90,7 +90,8 @@ func (r *reader) command(key, spec *yaml.Node) *Command {
 	}
 	known := r.description(&c.Action)
 	known["run"] = func(n *yaml.Node) {
-		if n = r.Visit(n); n != nil && n.Kind != yaml.SequenceNode {
+		n = r.Visit(n)
+		if n != nil && n.Kind != yaml.SequenceNode {
 			r.Fail(n, fleet.Invalid("run must be a list, since no shell splits it into words").WithHint("write it like [systemctl, restart, app]"))
 		}
 		if n != nil {
@@ -152,7 +153,8 @@ func (c *Command) check() error {
 			for _, found := range placeholder.FindAllString(text, -1) {
 				arg := strings.Trim(found, "{}")
 				_, declared := c.patterns[arg]
-				switch used[arg] = true; {
+				used[arg] = true
+				switch {
 				case declared && i == 0:
 					return fleet.Invalid("the program of %s cannot come from an argument", name).WithHint("write a command for each program")
 				case !declared && (found == v.String() || strings.HasSuffix(v.String(), "="+found)):

@@ -32,7 +32,8 @@ func TestAPasswordInAVariableMayHoldAnySign(t *testing.T) {
 	if shown := fmt.Sprintf("%v %+v %#v", p, c, c); strings.Contains(shown, "5433") {
 		t.Errorf("printing shows %s", shown)
 	}
-	if c, _ = p.Connection("whole"); c.URL != "https://me:x@db/" || !c.Write || c.Headers["A"] != "Bearer db:5433" {
+	c, _ = p.Connection("whole")
+	if c.URL != "https://me:x@db/" || !c.Write || c.Headers["A"] != "Bearer db:5433" {
 		t.Errorf("got %s with %v", c.URL, c.Headers)
 	}
 }

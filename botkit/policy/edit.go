@@ -68,7 +68,8 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 		// Comments with no document to hang on are kept as text.
 		doc = &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
 		for line := range bytes.Lines(s.yaml.data) {
-			if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("#")) {
+			line = bytes.TrimSpace(line)
+			if bytes.HasPrefix(line, []byte("#")) {
 				out.WriteString(string(line) + "\n")
 			}
 		}
@@ -89,7 +90,8 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 	}
 	out.Write(encoded)
 	crlf := bytes.Contains(s.yaml.data, []byte("\r\n"))
-	if s.yaml.data = out.Bytes(); crlf {
+	s.yaml.data = out.Bytes()
+	if crlf {
 		s.yaml.data = bytes.ReplaceAll(s.yaml.data, []byte("\n"), []byte("\r\n"))
 	}
 	if _, err := s.parse(); err != nil {

@@ -17,7 +17,8 @@ type variables map[string]string
 func parseEnv(file string, data []byte) (variables, error) {
 	vars := variables{}
 	for i, line := range strings.Split(strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data)), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		line = strings.TrimSpace(line)
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		name, text, found := strings.Cut(strings.TrimPrefix(line, "export "), "=")

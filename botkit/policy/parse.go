@@ -44,7 +44,8 @@ func parse(file string, data []byte, dir string, vars variables) (*Policy, error
 			},
 			"commands": func(n *yaml.Node) {
 				r.Entries(n, "commands", func(_ string, key, spec *yaml.Node) {
-					if p.commands = append(p.commands, r.command(key, spec)); len(p.commands) > maxCommands {
+					p.commands = append(p.commands, r.command(key, spec))
+					if len(p.commands) > maxCommands {
 						r.Fail(key, fleet.Invalid("there are more than the limit of %d commands", maxCommands).WithHint("let one with args stand for several"))
 					}
 				})
@@ -71,7 +72,8 @@ func (r *reader) paths(n *yaml.Node, what string) (paths []yamlfile.Value) {
 		if strings.ContainsAny(v.String(), "*?") {
 			r.Fail(n, fleet.Invalid("%s takes folders and files, not the pattern %q", what, fleet.Clip(v.String(), 200)).WithHint("name the folder"))
 		}
-		if paths = append(paths, v); len(paths) > maxPaths {
+		paths = append(paths, v)
+		if len(paths) > maxPaths {
 			r.Fail(n, fleet.Invalid("%s has more than the limit of %d paths", what, maxPaths).WithHint("name their folders"))
 		}
 	})
@@ -118,7 +120,8 @@ func (r *reader) summary(n *yaml.Node) string {
 
 func (r *reader) addParam(a *fleet.Action, key *yaml.Node, p fleet.Param) {
 	p.Name = r.name(key)
-	if a.Params = append(a.Params, p); len(a.Params) > maxParams {
+	a.Params = append(a.Params, p)
+	if len(a.Params) > maxParams {
 		r.Fail(key, fleet.Invalid("%s has more than the limit of %d arguments", a.Name, maxParams).WithHint("remove some"))
 	}
 }

@@ -176,7 +176,8 @@ func TestAWalkSeesOnlyWhatIsAllowed(t *testing.T) {
 	root, err := p.Readable(top + "/open")
 	must(t, err)
 	walk(root)
-	if slices.Sort(read); !slices.Equal(read, []string{"/open/a=a", "/open/in/b=b", "/open/sub/b=b"}) {
+	slices.Sort(read)
+	if !slices.Equal(read, []string{"/open/a=a", "/open/in/b=b", "/open/sub/b=b"}) {
 		t.Errorf("read %q", read)
 	}
 }

@@ -42,7 +42,8 @@ func (r *reader) param(name string, n *yaml.Node) fleet.Param {
 	readType := func(n *yaml.Node) {
 		types := []string{"string", "int", "number", "bool", "strings", "json"}
 		text := r.Literal(n, "type")
-		if p.Type = fleet.ParamType(text); !slices.Contains(types, text) {
+		p.Type = fleet.ParamType(text)
+		if !slices.Contains(types, text) {
 			r.Fail(n, fleet.Invalid("%q is not a type", fleet.Clip(text, 80)).WithHint("use one of %s", strings.Join(types, ", ")))
 		}
 	}

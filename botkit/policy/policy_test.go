@@ -245,7 +245,8 @@ func TestEnvFileValuesAreTakenAsWritten(t *testing.T) {
 	}
 	for _, line := range []string{"hunter2", "B=\"hunter2", "B=hunter2 # why", "A=hunter2", "B=hunter2\xff"} {
 		_, err := load(t, "", "A=1\n"+line)
-		if wantError(t, err, "bot.env:2: "); strings.Contains(fmt.Sprint(err), "hunter2") {
+		wantError(t, err, "bot.env:2: ")
+		if strings.Contains(fmt.Sprint(err), "hunter2") {
 			t.Error(err)
 		}
 	}
@@ -371,7 +372,8 @@ func TestFlagsEditThePolicyAndKeepItsComments(t *testing.T) {
 		if len(got.read) != n+2 || got.read[n].Text() != "/data" || got.read[n+1].Text() != odd {
 			t.Fatalf("%q became %q", text, saved)
 		}
-		if want.exec, want.read = true, append(want.read, got.read[n:]...); !reflect.DeepEqual(got, want) {
+		want.exec, want.read = true, append(want.read, got.read[n:]...)
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%q became %q", text, saved)
 		}
 		for _, kept := range []string{"# one", "# two", "# three", "# for now", "# The till's policy.", "\r\n"} {

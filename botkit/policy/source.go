@@ -63,7 +63,8 @@ func (s *Source) Current() (*Policy, error) {
 	yamlChanged, envChanged := s.yaml.refresh(), s.env.refresh()
 	if yamlChanged || envChanged || s.policy == nil {
 		var p *Policy
-		if p, s.err = s.parse(); s.err == nil {
+		p, s.err = s.parse()
+		if s.err == nil {
 			s.policy = p
 		}
 	}
@@ -105,7 +106,8 @@ func (w *watched) refresh() (changed bool) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		// A file written just now could be written again with the same time and size.
 		settled := err == nil && time.Since(info.ModTime()).Abs() > timeGrain
-		if w.data, w.err = readText(w.path); w.err == nil && settled {
+		w.data, w.err = readText(w.path)
+		if w.err == nil && settled {
 			w.info = info
 		}
 	}

@@ -18,7 +18,8 @@ type window struct {
 
 func parseWindow(v yamlfile.Value) (*window, bool) {
 	minutes := func(text string) (int, bool) {
-		if text = strings.TrimSpace(text); text == "24:00" {
+		text = strings.TrimSpace(text)
+		if text == "24:00" {
 			return 24 * 60, true
 		}
 		t, err := time.Parse("15:04", text)

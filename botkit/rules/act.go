@@ -110,7 +110,8 @@ func (s *set) save(all bool) bool {
 		}
 	}
 	err := s.store.write(c)
-	if s.warn(err); err != nil {
+	s.warn(err)
+	if err != nil {
 		for _, r := range s.rules {
 			r.logged = stale // what was not stored is in no later change
 		}
@@ -119,7 +120,8 @@ func (s *set) save(all bool) bool {
 	for _, id := range c.ended {
 		s.host.Executor.Forget(id)
 	}
-	if s.launch(c.runs); len(c.letters) > 0 {
+	s.launch(c.runs)
+	if len(c.letters) > 0 {
 		nudge(s.posted)
 	}
 	s.unsaved, s.saved = change{}, time.Now()
@@ -137,7 +139,8 @@ func (s *set) launch(runs []*run) {
 			result := s.host.Executor.Local(&wire.Action{ID: next.ID, Name: next.Action, Args: args, Timeout: next.Timeout, By: "rule:" + next.Rule, Keep: keptOutput}, next.Restarts)
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.waiting--; result == nil {
+			s.waiting--
+			if result == nil {
 				return
 			}
 			if r := s.rules[next.Rule]; r != nil && r.engine != nil && result.Status != fleet.OK {

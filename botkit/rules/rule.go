@@ -112,7 +112,8 @@ func (s *set) fire(r *running, v flow.Event) {
 		return
 	}
 	next := &run{ID: id, Rule: r.name, Key: key, Action: r.spec.Do, Timeout: cmp.Or(r.spec.Timeout, rule.DefaultTimeout)}
-	if next.Args, r.err = r.arguments.For(record); r.err != nil {
+	next.Args, r.err = r.arguments.For(record)
+	if r.err != nil {
 		r.err = fmt.Errorf("its args failed: %w", r.err)
 	} else if s.waiting+len(s.unsaved.runs) >= maxWaiting {
 		r.err = fmt.Errorf("%d actions of rules have yet to end, which is the limit", maxWaiting)

@@ -173,7 +173,8 @@ func (s *set) keepTime(ctx context.Context) {
 				wait = min(wait, r.engine.Due())
 			}
 		}
-		if s.save(time.Since(s.saved) > saveEvery); time.Since(reported) > lookEvery/10 {
+		s.save(time.Since(s.saved) > saveEvery)
+		if time.Since(reported) > lookEvery/10 {
 			s.report()
 			reported = time.Now()
 		}
@@ -232,7 +233,8 @@ func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records
 	var place []byte
 	for i, data := range batch.Records {
 		place = binary.AppendUvarint(binary.AppendUvarint(append(place[:0], lane.Collector...), before+uint64(i)), xxhash.Sum64(data))
-		if seen[i] = xxhash.Sum64(place); i == 0 {
+		seen[i] = xxhash.Sum64(place)
+		if i == 0 {
 			replay = replay[max(slices.Index(replay, seen[0]), 0):]
 		}
 		if len(replay) > 0 && replay[0] == seen[i] {
@@ -240,7 +242,8 @@ func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records
 			continue
 		}
 		record := fleet.Record{Bot: s.host.Name, Time: s.now, Seq: seen[i], Data: data}
-		if replay = nil; i < len(batch.Times) && !batch.Times[i].IsZero() {
+		replay = nil
+		if i < len(batch.Times) && !batch.Times[i].IsZero() {
 			record.Time = batch.Times[i]
 		}
 		if settings != nil {
@@ -252,7 +255,8 @@ func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records
 		}
 		records = append(records, record)
 	}
-	if s.replay[lane.Collector] = replay; s.unsaved.seen == nil {
+	s.replay[lane.Collector] = replay
+	if s.unsaved.seen == nil {
 		s.unsaved.seen = map[string][]uint64{}
 	}
 	s.unsaved.seen[lane.Collector] = append(seen, replay...)

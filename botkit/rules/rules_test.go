@@ -40,7 +40,8 @@ func open(t *testing.T) *ward {
 	alarm := botkit.NewAction(botkit.Spec{Name: "alarm"}, func(ctx context.Context, _ *botkit.Call, b bed) (string, error) {
 		w.mu.Lock()
 		w.rings = append(w.rings, b.Bed)
-		if w.mu.Unlock(); b.Hang {
+		w.mu.Unlock()
+		if b.Hang {
 			<-ctx.Done()
 		}
 		return "rang", ctx.Err()
@@ -152,7 +153,8 @@ func TestRecordsThatACrashHasTheSourceGiveAgainFireNothingAgain(t *testing.T) {
 	w.read(`{"p":"z","bpm":120}`)
 	w.bot.Launch()
 	w.rang("a", "b", "z")
-	if w.StartRelay(); w.field("alerts", 3, "key") != "a b z" {
+	w.StartRelay()
+	if w.field("alerts", 3, "key") != "a b z" {
 		t.Errorf("the alerts are for %s", w.field("alerts", 3, "key"))
 	}
 }
@@ -201,7 +203,8 @@ func TestABotWhoseRulesStoreIsDamagedGoesOn(t *testing.T) {
 	tf.Write(t, filepath.Join(w.bot.Dir, rules.StoreFile), strings.Repeat("x", 50_000))
 	w.bot.Start()
 	w.read(`{"p":"b","bpm":120}`)
-	if w.rang("a", "b"); w.field("alerts", 2, "key") != "a b" {
+	w.rang("a", "b")
+	if w.field("alerts", 2, "key") != "a b" {
 		t.Errorf("the alerts are for %s", w.field("alerts", 2, "key"))
 	}
 }

@@ -83,7 +83,8 @@ func TestABackupTakenDuringWritesIsRestoredOntoAnEmptyDisk(t *testing.T) {
 	run("first", "lake", "adopt")
 	count := func(stream string) (n int64) {
 		for record, err := range admin.Search(t.Context(), stream, client.SearchOptions{}) {
-			if n++; err != nil || string(record.Data) != fmt.Sprintf(`{"n":%d}`, n) {
+			n++
+			if err != nil || string(record.Data) != fmt.Sprintf(`{"n":%d}`, n) {
 				t.Fatalf("record %d of %s is %s, %v", n, stream, record.Data, err)
 			}
 		}

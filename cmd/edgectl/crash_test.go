@@ -98,10 +98,12 @@ func TestNoRunIsLostOrRepeatedWhileEverythingIsKilled(t *testing.T) {
 	for due := int64(50); due < int64(len(runs)) && ctx.Err() == nil; due += 20 + random.Int64N(130) {
 		tf.Await(t, "runs to go on", func() bool { return ended.Load() >= due || ctx.Err() != nil })
 		victim, fault := 0, []string{"relay", "bot", "bot", "links"}[random.IntN(4)]
-		if faults[fault]++; fault == "links" {
+		faults[fault]++
+		if fault == "links" {
 			path.Cut()
 			// A cut QUIC link only goes silent, and everything waits until that is noticed. After the first, its bot dies too.
-			if victim = 1; faults[fault] == 1 {
+			victim = 1
+			if faults[fault] == 1 {
 				continue
 			}
 		} else if fault == "bot" {

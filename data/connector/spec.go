@@ -113,7 +113,8 @@ const (
 
 // UnmarshalText reads a start.
 func (s *Start) UnmarshalText(text []byte) error {
-	if *s = Start(text); *s != Beginning && *s != End {
+	*s = Start(text)
+	if *s != Beginning && *s != End {
 		return fleet.Invalid("start cannot be %q", fleet.Clip(string(text), 80)).WithHint("write beginning or end")
 	}
 	return nil

@@ -76,7 +76,8 @@ func (d *Decoder) header(data []byte, final bool) (int, []byte, error) {
 	}
 	var tie error
 	if delimiter == "" {
-		if delimiter, tie = findDelimiter(data, final || len(data) == Window); delimiter == "" {
+		delimiter, tie = findDelimiter(data, final || len(data) == Window)
+		if delimiter == "" {
 			return 0, nil, nil
 		}
 	}
@@ -87,11 +88,13 @@ func (d *Decoder) header(data []byte, final bool) (int, []byte, error) {
 	if n == 0 && !final {
 		return 0, nil, nil
 	}
-	if n += start; err == nil && blank(d.cells) {
+	n += start
+	if err == nil && blank(d.cells) {
 		return n, nil, nil
 	}
 	d.Delimiter = delimiter
-	switch err = cmp.Or(err, tie); {
+	err = cmp.Or(err, tie)
+	switch {
 	case err != nil:
 		return n, nil, err
 	case !utf8.Valid(data[:n]) || bytes.IndexByte(data[:n], 0) >= 0:
@@ -165,7 +168,8 @@ func (d *Decoder) row(data []byte, delimiter byte, final bool) (int, error) {
 		start := i
 		if i < len(data) && data[i] == '"' {
 			cell, n := cutQuoted(data[i:])
-			if i += n; n == 0 && !final && len(data) < Window {
+			i += n
+			if n == 0 && !final && len(data) < Window {
 				return 0, nil
 			}
 			if n == 0 || i < len(data) && data[i] != delimiter && !isEnd(data[i]) {
@@ -182,7 +186,8 @@ func (d *Decoder) row(data []byte, delimiter byte, final bool) (int, error) {
 		} else {
 			for ; i < len(data) && data[i] != delimiter && !isEnd(data[i]); i++ {
 			}
-			if d.cells = append(d.cells, nil); i > start {
+			d.cells = append(d.cells, nil)
+			if i > start {
 				d.cells[len(d.cells)-1] = data[start:i]
 			}
 		}
@@ -205,11 +210,13 @@ func cutQuoted(data []byte) (cell []byte, n int) {
 		if at < 0 {
 			return nil, 0
 		}
-		if n += at + 1; n == len(data) || data[n] != '"' {
+		n += at + 1
+		if n == len(data) || data[n] != '"' {
 			break
 		}
 	}
-	if cell = data[1 : n-1]; doubled {
+	cell = data[1 : n-1]
+	if doubled {
 		cell = bytes.ReplaceAll(cell, []byte(`""`), []byte(`"`))
 	}
 	return cell, n

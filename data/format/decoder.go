@@ -124,7 +124,8 @@ func lineEnd(data []byte) (end int) {
 	for piece := range slices.Chunk(data, 512) {
 		line, _, _ := bytes.Cut(piece, []byte("\n"))
 		line, _, _ = bytes.Cut(line, []byte("\r"))
-		if end += len(line); len(line) < len(piece) {
+		end += len(line)
+		if len(line) < len(piece) {
 			break
 		}
 	}
@@ -133,7 +134,8 @@ func lineEnd(data []byte) (end int) {
 
 // begin returns an open object, with room for about size bytes.
 func (d *Decoder) begin(size int) []byte {
-	if size = 2*size + 256; cap(d.arena) < size {
+	size = 2*size + 256
+	if cap(d.arena) < size {
 		d.arena = make([]byte, 0, max(size, min(16*size, arenaSize)))
 	}
 	return append(d.arena, '{')
@@ -142,7 +144,8 @@ func (d *Decoder) begin(size int) []byte {
 // finish closes the object that begin opened.
 func (d *Decoder) finish(object []byte) ([]byte, error) {
 	object = append(object, '}')
-	if d.arena = object[len(object):]; len(object) > fleet.MaxRecord {
+	d.arena = object[len(object):]
+	if len(object) > fleet.MaxRecord {
 		return nil, ErrLarge
 	}
 	return object[:len(object):len(object)], nil

@@ -14,7 +14,8 @@ var (
 
 func (d *Decoder) logfmt(data []byte, final bool) (int, []byte, error) {
 	line, n := cutLine(data, final)
-	if line = bytes.Trim(line, " \t\x00"); len(line) == 0 {
+	line = bytes.Trim(line, " \t\x00")
+	if len(line) == 0 {
 		return n, nil, nil
 	}
 	d.cells = d.cells[:0]
@@ -40,7 +41,8 @@ func (d *Decoder) logfmt(data []byte, final bool) (int, []byte, error) {
 	}
 	names := d.names[:len(d.cells)]
 	if !same {
-		if names = Distinct(slices.Clone(names)); !slices.Equal(names, d.names) {
+		names = Distinct(slices.Clone(names))
+		if !slices.Equal(names, d.names) {
 			d.names = d.names[:0]
 		}
 	}
@@ -61,7 +63,8 @@ func cutLogfmtValue(text []byte) (value, rest []byte, err error) {
 			end, escaped = end+1, true
 		}
 	}
-	if end++; end > len(text) || end < len(text) && text[end] != ' ' && text[end] != '\t' {
+	end++
+	if end > len(text) || end < len(text) && text[end] != ' ' && text[end] != '\t' {
 		return nil, nil, errQuote
 	}
 	value = text[1 : end-1]

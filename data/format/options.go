@@ -107,7 +107,8 @@ func (o Options) appendTyped(dst []byte, name string, text []byte) ([]byte, erro
 	} else if t == "" || t == String {
 		return AppendText(dst, text), nil
 	}
-	switch text = bytes.TrimSpace(text); {
+	text = bytes.TrimSpace(text)
+	switch {
 	case len(text) == 0:
 		return append(dst, "null"...), nil
 	case t == Boolean:

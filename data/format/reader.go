@@ -88,14 +88,17 @@ func (c *cutter) read(r io.Reader) {
 			data = append(make([]byte, 0, 2*len(data)+arenaSize), data...)
 		}
 		n, err := r.Read(data[len(data):cap(data)])
-		if final = errors.Is(err, io.EOF); err != nil && !final {
+		final = errors.Is(err, io.EOF)
+		if err != nil && !final {
 			c.yield(nil, err)
 			return
 		}
 		// Going over a long record again for each small read would take quadratic time.
-		if data = data[:len(data)+n]; final || len(data)-n < 4<<10 || len(data) == cap(data) {
+		data = data[:len(data)+n]
+		if final || len(data)-n < 4<<10 || len(data) == cap(data) {
 			var more bool
-			if data, more = c.cut(data, final); !more {
+			data, more = c.cut(data, final)
+			if !more {
 				return
 			}
 		}
@@ -112,7 +115,8 @@ func (c *cutter) cut(data []byte, final bool) (rest []byte, more bool) {
 			err = &RecordError{c.lines + 1, c.records + 1, err.Error(), string(bytes.TrimSpace(data[:n]))}
 		}
 		if record != nil || err != nil {
-			if c.records++; !c.yield(record, err) {
+			c.records++
+			if !c.yield(record, err) {
 				return nil, false
 			}
 		}

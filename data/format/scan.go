@@ -35,7 +35,8 @@ type scanner struct {
 // fail returns the index that no method can go on from.
 func (s *scanner) fail(at int, err error) int {
 	if s.err == nil {
-		if s.err = err; at >= len(s.data) {
+		s.err = err
+		if at >= len(s.data) {
 			s.err = errShort
 		} else if err == errSyntax { //nolint:errorlint // never wrapped
 			s.err = commonSlip(s.data[:at], s.data[at:])
@@ -97,19 +98,22 @@ func (s *scanner) container(i, depth int) int {
 	}
 	for {
 		if closer == '}' {
-			if i, c = s.next(i); c != '"' {
+			i, c = s.next(i)
+			if c != '"' {
 				return s.fail(i, errSyntax)
 			}
 			end := s.text(i)
 			if depth == 1 && s.err == nil && s.reserved == nil && (s.data[i+1] == '_' || s.data[i+1] == '\\') {
 				s.reserved = checkName(string(Unquote(s.data[i:end])))
 			}
-			if i, c = s.next(end); c != ':' {
+			i, c = s.next(end)
+			if c != ':' {
 				return s.fail(i, errSyntax)
 			}
 			i++
 		}
-		switch i, c = s.next(s.value(i, depth)); c {
+		i, c = s.next(s.value(i, depth))
+		switch c {
 		case ',':
 			i++
 		case closer:
@@ -187,7 +191,8 @@ func (s *scanner) number(i int) int {
 		i = s.digits(i + 1)
 	}
 	if s.at(i)|0x20 == 'e' {
-		if i++; s.at(i) == '+' || s.at(i) == '-' {
+		i++
+		if s.at(i) == '+' || s.at(i) == '-' {
 			i++
 		}
 		i = s.digits(i)

@@ -17,10 +17,12 @@ func (d *Decoder) text(data []byte, final bool) (int, []byte, error) {
 		return n, nil, nil
 	}
 	if d.first != nil {
-		if n = d.nextRecord(data, n, final); n == 0 {
+		n = d.nextRecord(data, n, final)
+		if n == 0 {
 			return 0, nil, nil
 		}
-		if message = bytes.TrimRight(data[:n], "\r\n"); bytes.IndexByte(message, '\r') >= 0 {
+		message = bytes.TrimRight(data[:n], "\r\n")
+		if bytes.IndexByte(message, '\r') >= 0 {
 			message = []byte(plainEnds.Replace(string(message)))
 		}
 	}

@@ -47,7 +47,8 @@ func (f Folder) Locate(name string) string { return filepath.Join(f.Root.Name(),
 func (f Folder) walk(ctx context.Context, folder, prefix string, each func(name string, entry fs.DirEntry) error) error {
 	return fs.WalkDir(f.Root.FS(), path.Clean(folder), func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && name != path.Clean(folder) && isDraft(entry.Name()) {
-			if err = each(name, entry); err == nil || errors.Is(err, fs.ErrNotExist) {
+			err = each(name, entry)
+			if err == nil || errors.Is(err, fs.ErrNotExist) {
 				return fs.SkipDir
 			}
 		} else if err == nil && entry.IsDir() && name != path.Clean(folder) && !strings.HasPrefix(name, prefix) {

@@ -79,10 +79,12 @@ func (b *Batch) Empty() bool {
 func (b *Batch) filter(edit func(i int, record []byte) []byte) {
 	kept := 0
 	for i, record := range b.Records {
-		if record = edit(i, record); record == nil {
+		record = edit(i, record)
+		if record == nil {
 			continue
 		}
-		if b.Records[kept] = record; len(b.Times) > 0 {
+		b.Records[kept] = record
+		if len(b.Times) > 0 {
 			b.Times[kept] = b.Times[i]
 		}
 		kept++

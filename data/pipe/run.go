@@ -77,7 +77,8 @@ type runner struct {
 func (r *runner) update(change func(*State)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if change(&r.state); r.Report != nil {
+	change(&r.state)
+	if r.Report != nil {
 		r.Report(r.state)
 	}
 }

@@ -156,10 +156,12 @@ func (v *Vector) Cursor() Cursor { return Cursor{vector: v} }
 // Next returns the next row's value. Its bytes are the vector's.
 func (c *Cursor) Next() Value {
 	v := c.vector
-	if c.row++; v.Valid[c.row-1] == 0 {
+	c.row++
+	if v.Valid[c.row-1] == 0 {
 		return Value{}
 	}
-	if c.value++; v.Type < String {
+	c.value++
+	if v.Type < String {
 		return Value{Valid: true, Number: v.Numbers[c.value-1]}
 	}
 	from := c.offset

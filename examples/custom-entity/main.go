@@ -58,7 +58,8 @@ func (s *state) apply(record fleet.Record) *trip {
 		t = &trip{ID: p.ID, Began: record.Time, FromKm: p.Km}
 		s.Trips[p.ID] = t
 	}
-	if t.Km, t.TopSpeed = p.Km-t.FromKm, max(t.TopSpeed, p.Speed); p.Speed > 0 {
+	t.Km, t.TopSpeed = p.Km-t.FromKm, max(t.TopSpeed, p.Speed)
+	if p.Speed > 0 {
 		return nil
 	}
 	delete(s.Trips, p.ID)
@@ -115,7 +116,8 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err = run(ctx, c, *path)
-	if stop(); err != nil && !errors.Is(err, context.Canceled) {
+	stop()
+	if err != nil && !errors.Is(err, context.Canceled) {
 		log.Fatal(err)
 	}
 }

@@ -142,7 +142,8 @@ func TestNoReadingIsLostWhileTheWorkersAndTheRelayAreKilled(t *testing.T) {
 		return strings.Count(patients, `"uri"`) == 6 && strings.Count(patients, `"readings":60}`) == 4
 	})
 	found, err := h.Entities(t.Context(), fleet.EntityQuery{Text: "marchetti"})
-	if tf.Check(t, err); len(found.Entities) != 1 || found.Entities[0].URI != "/patient/p-103" {
+	tf.Check(t, err)
+	if len(found.Entities) != 1 || found.Entities[0].URI != "/patient/p-103" {
 		t.Errorf("the search found %+v", found.Entities)
 	}
 	h.dashboard().Await("/ward/cardiology 3 members", "1 high-pulse", "Mei Tanaka")

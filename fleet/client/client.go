@@ -190,7 +190,8 @@ func (c *Client) connect(ctx context.Context) (conn *transport.Conn, fresh bool,
 	case <-ctx.Done():
 		return nil, false, ctx.Err()
 	}
-	if conn, err = c.connected(); conn != nil || err != nil {
+	conn, err = c.connected()
+	if conn != nil || err != nil {
 		return conn, false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)

@@ -53,7 +53,8 @@ func (b *botCopy) run(ctx context.Context, attempt func(context.Context, *botCop
 			// The other copy is most likely this one's last pipe, which is about to end.
 			again = fleet.Problemf(http.StatusServiceUnavailable, "%v", err)
 		}
-		if b.wait(err != nil); err == nil || !begun || !pace.again(ctx, again) {
+		b.wait(err != nil)
+		if err == nil || !begun || !pace.again(ctx, again) {
 			return b.conclude(ctx, err)
 		}
 	}
@@ -76,7 +77,8 @@ func (b *botCopy) conclude(ctx context.Context, err error) error {
 	default:
 		b.Status = fleet.Failed
 	}
-	if b.Error = fleet.Clip(err.Error(), fleet.MaxError); shutOut(err) {
+	b.Error = fleet.Clip(err.Error(), fleet.MaxError)
+	if shutOut(err) {
 		return err
 	}
 	return nil
@@ -142,7 +144,8 @@ func (b *botCopy) advance(name string, now fileProgress) {
 	b.request.Progress.Done.Add(now.done - was.done)
 	b.request.Progress.Total.Add(now.size - was.size)
 	// A sender runs ahead of what arrives, so only what the receiver kept counts as getting further.
-	if b.open[name] = now; now.kept > was.kept || was.size == 0 {
+	b.open[name] = now
+	if now.kept > was.kept || was.size == 0 {
 		b.moved = true
 	}
 	b.wait(false)
@@ -170,7 +173,8 @@ func (b *botCopy) placed(f *wire.Placed) {
 		b.advance(name, fileProgress{done: f.Size, size: f.Size})
 		delete(b.open, name)
 	}
-	if b.ask.After, b.moved = f.Names, true; f.Reason != "" && len(b.Notes) < fleet.MaxCopyNotes {
+	b.ask.After, b.moved = f.Names, true
+	if f.Reason != "" && len(b.Notes) < fleet.MaxCopyNotes {
 		b.Notes = append(b.Notes, fleet.Clip(name+": "+f.Reason, 500))
 	}
 }

@@ -39,9 +39,12 @@ func (c *Client) WaitJob(ctx context.Context, id fleet.RunID, progress func(*fle
 		run, err := get[*fleet.JobRun](ctx, c, named(jobRunsPath, id.String())+"?wait=1")
 		if pace.again(ctx, err) {
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, cmp.Or(ctx.Err(), err)
-		} else if pace.reset(); run.Status != fleet.Running {
+		}
+		pace.reset()
+		if run.Status != fleet.Running {
 			return run, nil
 		} else if progress != nil {
 			progress(run)

@@ -60,7 +60,8 @@ func (l *liveOutput) start(id fleet.RunID) {
 		// The bot may be queued for a day, so only a break after output began uses up patience.
 		for pace := (pacer{}); ; {
 			before := l.chunks
-			if l.err = l.read(ctx, id); l.chunks != before {
+			l.err = l.read(ctx, id)
+			if l.chunks != before {
 				pace.reset()
 			}
 			if l.chunks == 0 && identity.Retryable(l.err) && pace.wait(ctx) {
@@ -144,7 +145,8 @@ func (l *liveOutput) finish(ctx context.Context, result *fleet.Result, attempt u
 		kept := [2]string{result.Stdout, result.Stderr}[i]
 		if l.written[i] < int64(len(kept)) {
 			n, err := io.WriteString(l.writers[i], kept[l.written[i]:])
-			if l.written[i] += int64(n); err != nil {
+			l.written[i] += int64(n)
+			if err != nil {
 				return err
 			}
 		}

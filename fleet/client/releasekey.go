@@ -202,7 +202,8 @@ func (c *Client) signingKey(ctx context.Context, from KeyFile) (secret minisign.
 	case from.Path == "":
 		from.Path = k.File
 	}
-	if secret, err = from.read(); err == nil && !k.key.Equal(secret.Public()) {
+	secret, err = from.read()
+	if err == nil && !k.key.Equal(secret.Public()) {
 		err = fleet.Invalid("%s is key %016X, and the fleet's bots trust only %s", from.Path, secret.ID(), k.ID)
 	}
 	return secret, err

@@ -137,7 +137,8 @@ func (c *Client) readOnce(ctx context.Context, stream string, o ReadOptions, beg
 		return err
 	}
 	defer body.Close()
-	if begin(); o.Follow {
+	begin()
+	if o.Follow {
 		// An open call keeps the session pinging, which is what notices a relay that has gone.
 		if call, err := c.newCall(ctx); err == nil {
 			defer call.leave(false)

@@ -42,7 +42,8 @@ func (c *Client) Tail(ctx context.Context, request fleet.TailRequest) iter.Seq2[
 				return
 			}
 			for text := range bytes.Lines(lines.Text) {
-				if line.Line = string(bytes.TrimSuffix(text, []byte("\n"))); !yield(line, nil) {
+				line.Line = string(bytes.TrimSuffix(text, []byte("\n")))
+				if !yield(line, nil) {
 					return
 				}
 			}
@@ -68,7 +69,8 @@ func (c *Client) TailLines(ctx context.Context, request fleet.TailRequest) iter.
 		var room []byte
 		for item := range t.out {
 			if item.err == nil {
-				if item.Text, item.err = item.block.Unpack(&room); item.err != nil {
+				item.Text, item.err = item.block.Unpack(&room)
+				if item.err != nil {
 					item.err = &BotError{item.Bot, item.err}
 				}
 			}
@@ -132,7 +134,8 @@ func (t *tail) run(ctx context.Context) error {
 	for ended := 0; ended < len(t.bots); {
 		select {
 		case err := <-t.ended:
-			if ended++; err != nil {
+			ended++
+			if err != nil {
 				return err
 			}
 		case <-changed:

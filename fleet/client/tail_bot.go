@@ -78,7 +78,8 @@ func (b *botTail) read(ctx context.Context, pace *pacer) error {
 		defer close(frames)
 		for reader := wire.NewReader(stream, wire.TailKinds, wire.MaxFrame); ; {
 			var frame wire.Frame
-			if frame, broke = reader.Next(); broke != nil {
+			frame, broke = reader.Next()
+			if broke != nil {
 				return
 			}
 			frames <- frame
@@ -96,7 +97,8 @@ func (b *botTail) read(ctx context.Context, pace *pacer) error {
 			return &f.Problem
 		case *wire.Lines:
 			pace.reset()
-			if b.deliver(ctx, f); f.Last {
+			b.deliver(ctx, f)
+			if f.Last {
 				return nil
 			}
 			used.Chunks++

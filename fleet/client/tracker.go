@@ -116,7 +116,8 @@ func (t *tracker) ask(ctx context.Context) error {
 		}
 		frames, broken := call.take()
 		for _, frame := range frames {
-			if answered, err = t.handle(frame); answered {
+			answered, err = t.handle(frame)
+			if answered {
 				return err
 			}
 		}
@@ -182,7 +183,8 @@ func (t *tracker) rejoin(f *wire.Accepted) {
 	}
 	for i, bot := range f.Bots {
 		at, found := slices.BinarySearchFunc(t.run.Results, bot, func(r fleet.Result, bot string) int { return strings.Compare(r.Bot, bot) })
-		if t.slots[i] = at; !found {
+		t.slots[i] = at
+		if !found {
 			t.slots[i] = -1
 		}
 	}

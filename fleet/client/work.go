@@ -142,7 +142,8 @@ func (w *worker) leaveIfIdle() {
 }
 
 func (w *worker) report(frame wire.Frame) {
-	if w.unsaved = append(w.unsaved, frame); w.out != nil {
+	w.unsaved = append(w.unsaved, frame)
+	if w.out != nil {
 		w.out.Send(frame)
 	}
 }
@@ -180,7 +181,8 @@ func (w *worker) link() (joined bool, err error) {
 		case *wire.Task:
 			w.start(f)
 		case *wire.Saved:
-			if w.settle(f.Count); !joined {
+			w.settle(f.Count)
+			if !joined {
 				joined, w.joined = true, true
 				w.options.OnLink(nil)
 			}

@@ -85,7 +85,8 @@ func (d *Dataset) Check() error {
 	if d.Format == "jsonl" {
 		d.Format = format.JSON
 	}
-	switch d.Format = cmp.Or(d.Format, FormatOf(d.Path)); {
+	d.Format = cmp.Or(d.Format, FormatOf(d.Path))
+	switch {
 	case !slices.Contains([]format.Format{Parquet, format.CSV, format.JSON}, d.Format):
 		return bad("format", "a path needs a format of parquet, csv or json", "add one, as in `format: parquet`")
 	case d.OneFile() && d.Format != FormatOf(d.Path):

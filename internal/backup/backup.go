@@ -61,7 +61,8 @@ func Read(r io.Reader, load func(io.Reader) error) (*fleet.Backup, error) {
 		return nil, err
 	}
 	about := new(fleet.Backup)
-	if line, err = in.ReadSlice('\n'); err != nil && !errors.Is(err, bufio.ErrBufferFull) && !errors.Is(err, io.EOF) {
+	line, err = in.ReadSlice('\n')
+	if err != nil && !errors.Is(err, bufio.ErrBufferFull) && !errors.Is(err, io.EOF) {
 		return nil, err
 	} else if err != nil || json.Unmarshal(line, about) != nil {
 		return nil, errDamaged

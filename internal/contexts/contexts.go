@@ -80,7 +80,8 @@ func (f Folder) Load(name string) (found string, p *identity.Profile, err error)
 		name = f.Current()
 	}
 	if fleet.CheckName(name) == nil {
-		if p, err = identity.LoadProfile(f.Path(name)); !errors.Is(err, fs.ErrNotExist) {
+		p, err = identity.LoadProfile(f.Path(name))
+		if !errors.Is(err, fs.ErrNotExist) {
 			return name, p, err
 		}
 	}

@@ -82,7 +82,8 @@ func Open(root *os.Root, name string) (*File, error) {
 
 // Write adds to the file.
 func (p *File) Write(data []byte) (int, error) {
-	if p.unsynced += len(data); p.unsynced >= syncEvery && p.syncing.TryGo(p.Sync) {
+	p.unsynced += len(data)
+	if p.unsynced >= syncEvery && p.syncing.TryGo(p.Sync) {
 		p.unsynced = 0
 	}
 	return p.File.Write(data)

@@ -106,7 +106,8 @@ func (c *Command) prepare() (*exec.Cmd, error) {
 		return nil, &StartError{errors.New("no program is named")}
 	}
 	cmd := exec.Command(c.Argv[0], c.Argv[1:]...)
-	if cmd.Dir = c.Dir; c.Dir == "" {
+	cmd.Dir = c.Dir
+	if c.Dir == "" {
 		cmd.Dir = string(os.PathSeparator)
 	}
 	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(pair string) bool {

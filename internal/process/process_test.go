@@ -99,7 +99,8 @@ func TestAProgramGetsItsInputAndGivesItsOutputAndStatus(t *testing.T) {
 	if !bytes.Equal(stdout.Bytes(), c.Stdin) || stderr.String() != ",plain,added,/\n" || len(records(dir)) > 0 {
 		t.Errorf("got %d bytes, %q and the records %v", stdout.Len(), &stderr, records(dir))
 	}
-	if exit, _ = errors.AsType[*ExitError](Run(t.Context(), dir, sh("kill -9 $$"))); exit == nil || exit.Code != 137 {
+	exit, _ = errors.AsType[*ExitError](Run(t.Context(), dir, sh("kill -9 $$")))
+	if exit == nil || exit.Code != 137 {
 		t.Errorf("a signal gives %v", exit)
 	}
 }
@@ -177,7 +178,8 @@ func TestADaemonLivesOnWithoutHoldingTheRun(t *testing.T) {
 		c.Stdin, c.Stdout, c.Stderr = make([]byte, 1<<20), &stdout, io.Discard
 		must(t, Run(t.Context(), dir, c))
 		pid := pids(t, &stdout, 1)[0]
-		if must(t, Sweep(dir)); !alive(pid) {
+		must(t, Sweep(dir))
+		if !alive(pid) {
 			t.Errorf("%s was ended", daemon)
 		}
 	}
@@ -238,7 +240,8 @@ func TestSweepEndsWhatACrashLeft(t *testing.T) {
 			if !alive(started[1]) {
 				t.Fatal("nothing was left to sweep")
 			}
-			if must(t, Sweep(dir)); alive(started[0]) || alive(started[1]) || len(records(dir)) > 0 {
+			must(t, Sweep(dir))
+			if alive(started[0]) || alive(started[1]) || len(records(dir)) > 0 {
 				t.Errorf("alive: %v, %v; records: %v", alive(started[0]), alive(started[1]), records(dir))
 			}
 		})

@@ -37,7 +37,8 @@ func TestAllThatWasWrittenBeforeTheExitArrivesHoweverLateItIsRead(t *testing.T) 
 		if _, err := p.inlet.Write(written); err != nil {
 			t.Fatal(err)
 		}
-		if p.drain(); !bytes.Equal(to.Bytes(), written) {
+		p.drain()
+		if !bytes.Equal(to.Bytes(), written) {
 			t.Fatalf("wrote %d bytes, and got %q", len(written), to.Bytes())
 		}
 	})

@@ -106,7 +106,8 @@ func (d *differ) reach(from, limit, direction, shift int) (length int) {
 func (d *differ) step(start, end, fresh, shift int) {
 	for last := false; !last; {
 		stop, literal := min(end, start+maxStretch), []byte(nil)
-		if last = stop == end; last {
+		last = stop == end
+		if last {
 			literal = d.next[end:fresh]
 		}
 		var head, gaps, changes []byte

@@ -57,7 +57,8 @@ func (d *Download) To(ctx context.Context, path string, mode os.FileMode) error 
 	if errors.Is(err, ErrMismatch) || d.Delta.Load() && statusOf(err) == http.StatusNotFound {
 		d.Delta.Store(false)
 		_, resumed := os.Stat(part)
-		if err = d.try(ctx, part, "", path, mode); errors.Is(err, ErrMismatch) && resumed == nil {
+		err = d.try(ctx, part, "", path, mode)
+		if errors.Is(err, ErrMismatch) && resumed == nil {
 			err = d.try(ctx, part, "", path, mode) // a power cut may have spoilt the part that was kept
 		}
 	}
@@ -147,7 +148,8 @@ func (d *Download) unpack(part *os.File, delta bool, path string, mode os.FileMo
 		defer old.Close()
 		_ = Patch(out, old, part)
 	}
-	if _ = out.Flush(); written.err != nil {
+	_ = out.Flush()
+	if written.err != nil {
 		return written.err
 	}
 	if err := errors.Join(file.Sync(), file.Close()); err != nil {
@@ -168,7 +170,8 @@ type meter struct {
 }
 
 func (m *meter) Write(p []byte) (n int, err error) {
-	if m.room -= int64(len(p)); m.room < 0 {
+	m.room -= int64(len(p))
+	if m.room < 0 {
 		m.err = ErrMismatch
 	} else {
 		n, m.err = m.w.Write(p)
@@ -203,7 +206,8 @@ type whole struct {
 
 func (w *whole) Read(p []byte) (int, error) {
 	n, err := w.ReadCloser.Read(p)
-	if w.left -= int64(n); errors.Is(err, io.EOF) && w.left > 0 {
+	w.left -= int64(n)
+	if errors.Is(err, io.EOF) && w.left > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err

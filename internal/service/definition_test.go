@@ -70,7 +70,8 @@ func TestSystemdAcceptsEachUnit(t *testing.T) {
 			t.Fatal(err)
 		}
 		verify := exec.Command(analyze, "verify", "--man=no", "--recursive-errors=no", unit.path)
-		if verify.Env = []string{"HOME=" + dir, "XDG_RUNTIME_DIR=" + dir}; user {
+		verify.Env = []string{"HOME=" + dir, "XDG_RUNTIME_DIR=" + dir}
+		if user {
 			verify.Args = append(verify.Args, "--user")
 		}
 		if said, err := verify.CombinedOutput(); err != nil || strings.Contains(string(said), unit.Name) {

@@ -143,7 +143,8 @@ func TestEachCopyOfAnImageEnrolsAsItself(t *testing.T) {
 			t.Errorf("the token is still in %s", got)
 		}
 	}
-	if slices.Sort(names); names[0] != "till" || !strings.HasPrefix(names[1], "till-") || names[1] == names[2] {
+	slices.Sort(names)
+	if names[0] != "till" || !strings.HasPrefix(names[1], "till-") || names[1] == names[2] {
 		t.Fatalf("the names are %v", names)
 	}
 	for _, name := range names {

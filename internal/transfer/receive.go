@@ -66,7 +66,8 @@ func Receive[P Place[P]](p *Pipe, to Destination[P]) error {
 		placed.Path, placed.Inside = r.chosen(), *r.Inside
 		p.placed(placed)
 		// If the sender has gone, the next read says why.
-		if _ = p.write(placed); item.Type == wire.ItemEnd {
+		_ = p.write(placed)
+		if item.Type == wire.ItemEnd {
 			return nil
 		}
 	}
@@ -166,7 +167,8 @@ func (r *receiver[P]) inner(placed *wire.Placed) error {
 		return errOrder
 	}
 	r.leave(depth)
-	if r.last = placed.Names; placed.Type > wire.ItemFolder {
+	r.last = placed.Names
+	if placed.Type > wire.ItemFolder {
 		return nil
 	}
 	place, err := r.folders[depth-1].Child(placed.Names[depth-1])
@@ -235,7 +237,8 @@ func (r *receiver[P]) fill(f *partial.File, item *wire.Item) (none [sha256.Size]
 		if block, err = Expect[*wire.Block](r.Pipe); err != nil {
 			break
 		}
-		if data, err = block.Unpack(&r.room); err != nil || len(data) == 0 || int64(len(data)) > item.Size-at {
+		data, err = block.Unpack(&r.room)
+		if err != nil || len(data) == 0 || int64(len(data)) > item.Size-at {
 			return none, errOrder
 		}
 		digest.Write(data)

@@ -55,7 +55,8 @@ func (s *sender[P]) listen() error {
 			default:
 			}
 		case *wire.Placed:
-			if s.placed(f); f.Type == wire.ItemEnd {
+			s.placed(f)
+			if f.Type == wire.ItemEnd {
 				return nil
 			}
 		}
@@ -149,7 +150,8 @@ func (s *sender[P]) file(f *os.File, names []string) error {
 	if _, err := content.ReadFrom(io.LimitReader(f, 2*smallFile+1)); err != nil {
 		return s.unreadable(names, err)
 	}
-	if s.block = content.Bytes(); len(s.block) > 2*smallFile {
+	s.block = content.Bytes()
+	if len(s.block) > 2*smallFile {
 		return s.unreadable(names, errors.New("it holds far more than its size says"))
 	}
 	item.Size = int64(len(s.block))

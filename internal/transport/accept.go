@@ -121,7 +121,8 @@ func (s *serverStream) finish() {
 	_ = s.Close()
 	s.writer.Lock()
 	defer s.writer.Unlock()
-	if s.w = nil; s.h3 != nil {
+	s.w = nil
+	if s.h3 != nil {
 		s.h3.CancelRead(quic.StreamErrorCode(http3.ErrCodeNoError))
 		_ = s.h3.Close()
 	}

@@ -62,7 +62,8 @@ func (d *detour) take(ctx context.Context) *Conn {
 	defer cancel()
 	conn, err := d.dial(brief)
 	if err != nil {
-		if d.taken.Add(-1); ctx.Err() == nil {
+		d.taken.Add(-1)
+		if ctx.Err() == nil {
 			d.failed.Store(new(time.Now()))
 		}
 	}

@@ -109,7 +109,8 @@ func (d *Dialer) checkTransport(ctx context.Context, c *Check) {
 	conn, err := d.dialOne(ctx, kind, c.Address)
 	if err != nil {
 		c.Detail = explain(errors.Unwrap(err))
-		if c.Skipped = errors.Is(err, errProxiedUDP); !c.Skipped {
+		c.Skipped = errors.Is(err, errProxiedUDP)
+		if !c.Skipped {
 			c.Advice = advise(kind, c.Address, err)
 		}
 		return

@@ -71,7 +71,8 @@ func TestTheRememberedTransportIsTriedFirst(t *testing.T) {
 		// On a loaded machine another can overtake it, but not every time.
 		for range 10 {
 			conn := must(r.dialer(Auto).Dial(t.Context(), direct(r.Addr()), kind))
-			if _ = conn.Close(); conn.Kind() == kind {
+			_ = conn.Close()
+			if conn.Kind() == kind {
 				return
 			}
 		}

@@ -51,7 +51,8 @@ func TestABusyRelayIsNoReasonToTryTheTunnel(t *testing.T) {
 	// A starved relay can be slower to answer than the tunnel is to start, but not every time.
 	for range 10 {
 		knocks.Store(0)
-		if putOff(t, r.dialer(Auto), Addresses{Direct: []string{r.Addr()}, Tunnel: []string{tunnel.URL}}); knocks.Load() == 0 {
+		putOff(t, r.dialer(Auto), Addresses{Direct: []string{r.Addr()}, Tunnel: []string{tunnel.URL}})
+		if knocks.Load() == 0 {
 			return
 		}
 	}

@@ -36,13 +36,15 @@ func (c *gatherConn) Write(p []byte) (int, error) {
 		if len(p) < fullRecord {
 			return c.Conn.Write(p)
 		}
-		if c.held = gathered.Get().(*[]byte); c.timer == nil {
+		c.held = gathered.Get().(*[]byte)
+		if c.timer == nil {
 			c.timer = time.AfterFunc(gatherTime, c.expire)
 		} else {
 			c.timer.Reset(gatherTime)
 		}
 	}
-	if *c.held = append(*c.held, p...); len(p) < fullRecord || len(*c.held) >= gatherSize {
+	*c.held = append(*c.held, p...)
+	if len(p) < fullRecord || len(*c.held) >= gatherSize {
 		c.flush()
 	}
 	return len(p), c.err

@@ -136,7 +136,8 @@ func dial(t testing.TB, d *Dialer, to Addresses) *Conn {
 	var conn *Conn
 	err := persist(t, func() (err error) {
 		// Only a handshake that a starved machine made time out is tried again.
-		if conn, err = d.Dial(t.Context(), to, ""); err != nil && !isTimeout(err) {
+		conn, err = d.Dial(t.Context(), to, "")
+		if err != nil && !isTimeout(err) {
 			return backoff.Permanent(err)
 		}
 		return err

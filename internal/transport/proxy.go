@@ -103,7 +103,8 @@ func parseAuthorities(file []byte) (*x509.CertPool, error) {
 func (d *Dialer) proxyFor(scheme, address string) (*proxy, error) {
 	text, source := d.Proxy, ""
 	if text == "" {
-		if text, source = environmentProxy(scheme, address); text == "" {
+		text, source = environmentProxy(scheme, address)
+		if text == "" {
 			return nil, nil
 		}
 		source += ": "

@@ -44,7 +44,8 @@ func race(ctx context.Context, attempts []attempt) (*Conn, error) {
 					}
 				}
 			}(started, attempts[started])
-			if started++; started < len(attempts) {
+			started++
+			if started < len(attempts) {
 				next.Reset(attempts[started].after)
 			}
 		case o := <-outcomes:

@@ -48,7 +48,8 @@ func (l *Listener) Serve(ctx context.Context, config ServeConfig) error {
 		tunnel:          newTunnelServer(newUnauthenticated(l.limits)),
 	}
 
-	if s.tunnel.home = config.Home; config.Route != nil {
+	s.tunnel.home = config.Home
+	if config.Route != nil {
 		s.tunnel.handler = config.Route(s.tunnel.handler)
 	}
 

@@ -224,7 +224,8 @@ func (c *tunnelClient) receive(opened chan<- struct{}) error {
 	var have int64
 	var heard bool
 	take := func(data []byte) error {
-		if heard = true; opened != nil {
+		heard = true
+		if opened != nil {
 			close(opened)
 			opened = nil
 		}
@@ -313,7 +314,8 @@ func readChunks(body io.Reader, each func(data []byte) error) error {
 		if err := each(space[:n:n]); err != nil {
 			return err
 		}
-		if space = space[n:]; errors.Is(err, io.EOF) {
+		space = space[n:]
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
@@ -399,7 +401,8 @@ func (c *tunnelClient) sendAll(q tunnelQuery, data []byte) error {
 			q.at += int64(size)
 			c.acknowledge(q.at)
 		}
-		if data = data[size:]; len(data) == 0 {
+		data = data[size:]
+		if len(data) == 0 {
 			return nil
 		}
 	}

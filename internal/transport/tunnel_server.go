@@ -165,7 +165,8 @@ func (t *tunnelServer) find(q tunnelQuery, remote string) *session {
 	}
 	// The query's strings would keep the whole request line alive.
 	s = &session{tunnelStream: newTunnelStream(remote), id: strings.Clone(q.session), server: t}
-	if s.guest = t.unauthenticated.admit(Kind(strings.Clone(q.do)), remote, func() { _ = s.Close() }); s.guest == nil {
+	s.guest = t.unauthenticated.admit(Kind(strings.Clone(q.do)), remote, func() { _ = s.Close() })
+	if s.guest == nil {
 		t.mu.Unlock()
 		return nil
 	}

@@ -91,7 +91,8 @@ func (s *tunnelStream) Read(p []byte) (int, error) {
 		}
 	}
 	n := copy(p, s.unread[0])
-	if s.unread[0] = s.unread[0][n:]; len(s.unread[0]) == 0 {
+	s.unread[0] = s.unread[0][n:]
+	if len(s.unread[0]) == 0 {
 		s.unread[0] = nil
 		s.unread = s.unread[1:]
 	}
@@ -186,7 +187,8 @@ func (s *tunnelStream) acknowledge(offset int64) bool {
 	}
 	done := s.segmentAt(offset)
 	clear(s.unacked[:done])
-	if s.unacked = s.unacked[done:]; len(s.unacked) == 0 {
+	s.unacked = s.unacked[done:]
+	if len(s.unacked) == 0 {
 		s.unacked = nil
 	}
 	s.acked = offset

@@ -151,7 +151,8 @@ func (u *unauthenticated) remove(g *guest) bool {
 		return false
 	}
 	guests := u.sources[g.source]
-	if guests.Remove(g.place); guests.Len() == 0 {
+	guests.Remove(g.place)
+	if guests.Len() == 0 {
 		delete(u.sources, g.source)
 		heap.Remove(&u.crowds, guests.index)
 	} else {

@@ -182,7 +182,8 @@ func UnpackTimes(packed []byte, count int) ([]time.Time, error) {
 	for i := range times {
 		var step int64
 		Int(&c, &step)
-		if micro += step; micro != 0 {
+		micro += step
+		if micro != 0 {
 			times[i] = time.UnixMicro(micro).UTC()
 		}
 	}

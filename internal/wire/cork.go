@@ -37,7 +37,8 @@ func (c *Cork) launch(w *Writer) {
 		c.pacer.start(w)
 		return
 	}
-	if c.waiting = append(c.waiting, w); c.timer == nil {
+	c.waiting = append(c.waiting, w)
+	if c.timer == nil {
 		c.timer = time.AfterFunc(corkTime, c.pop)
 	} else if len(c.waiting) == 1 {
 		c.timer.Reset(corkTime)
@@ -70,7 +71,8 @@ func (h *hold) release(c *Cork, more bool) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if h.frames = 0; h.era == c.era {
+	h.frames = 0
+	if h.era == c.era {
 		c.holders--
 	}
 	if len(c.waiting) > 0 {

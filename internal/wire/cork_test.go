@@ -45,7 +45,8 @@ func TestAnswersToFramesThatArrivedTogetherLeaveTogetherUnlessTheReaderStalls(t 
 		time.Sleep(corkTime) // on the bubble's clock
 		synctest.Wait()
 		writer.Send(&Pong{})
-		if synctest.Wait(); len(out.count) != 3 {
+		synctest.Wait()
+		if len(out.count) != 3 {
 			t.Fatalf("after a reader stalled there were %d writes, not 3", len(out.count))
 		}
 	})

@@ -99,7 +99,8 @@ func (f *Block) Fields(c *Codec) {
 
 // BlockOf returns data as a block, which points into data or room.
 func BlockOf(data []byte, room *[]byte) Block {
-	if *room = s2.Encode((*room)[:cap(*room)], data); len(*room) < len(data)-len(data)/8 {
+	*room = s2.Encode((*room)[:cap(*room)], data)
+	if len(*room) < len(data)-len(data)/8 {
 		return Block{true, *room}
 	}
 	return Block{false, data}

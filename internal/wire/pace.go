@@ -28,7 +28,8 @@ type pacer struct {
 func (p *pacer) start(w *Writer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.started++; p.started > burst {
+	p.started++
+	if p.started > burst {
 		if now := time.Now(); now.Sub(p.began) > burstTime {
 			p.began, p.started = now, 0
 		}
@@ -51,7 +52,8 @@ func (p *pacer) pace() {
 		for _, w := range p.line[:due] {
 			go w.drain()
 		}
-		if p.line = p.line[due:]; len(p.line) == 0 {
+		p.line = p.line[due:]
+		if len(p.line) == 0 {
 			p.line, p.pacing, more = nil, false, false
 		}
 		p.mu.Unlock()

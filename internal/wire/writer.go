@@ -65,7 +65,8 @@ func (w *Writer) Send(f Frame) {
 	if w.err != nil {
 		return
 	}
-	if w.queued += cost(f); w.queued > maxQueued {
+	w.queued += cost(f)
+	if w.queued > maxQueued {
 		w.fail(ErrSlow)
 		return
 	}
@@ -151,7 +152,8 @@ func (w *Writer) drain() {
 func (w *Writer) gather() {
 	for range gatherTurns {
 		before := w.Queued()
-		if runtime.Gosched(); w.Queued() == before {
+		runtime.Gosched()
+		if w.Queued() == before {
 			return
 		}
 	}
@@ -192,7 +194,8 @@ func (w *Writer) write(s *scratch) (written int, err error) {
 		s.codec.frame(f)
 		if len(s.codec.buf) >= writeSize || i == len(s.frames)-1 {
 			_, err = w.stream.Write(s.codec.buf)
-			if s.codec.buf = s.codec.buf[:0]; err != nil {
+			s.codec.buf = s.codec.buf[:0]
+			if err != nil {
 				break
 			}
 		}

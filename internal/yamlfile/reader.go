@@ -74,7 +74,8 @@ func (r *Reader) syntaxError(data []byte, err error) error {
 	}
 	invalid.Cause += ": " + fleet.Clip(e.Message, 200)
 	lines := strings.Split(strings.TrimRight(string(data), "\r\n"), "\n")
-	if invalid.Line = e.Mark.Line; invalid.Line > len(lines) {
+	invalid.Line = e.Mark.Line
+	if invalid.Line > len(lines) {
 		invalid.Line = min(e.ContextMark.Line, len(lines)) // what was opened there is never closed
 	}
 	if invalid.Line > 0 {
@@ -103,7 +104,8 @@ func IsNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag(
 
 // Visit returns what n stands for, or nil if there is nothing to read.
 func (r *Reader) Visit(n *yaml.Node) *yaml.Node {
-	if r.nodes++; r.nodes > maxNodes {
+	r.nodes++
+	if r.nodes > maxNodes {
 		r.Fail(n, fleet.Invalid("the file has more than the limit of %d values", maxNodes).WithHint("shorten it"))
 	}
 	if n.Kind == yaml.AliasNode {
@@ -120,7 +122,8 @@ func (r *Reader) Visit(n *yaml.Node) *yaml.Node {
 
 // Entries calls each for the pairs of a mapping, which may be left empty.
 func (r *Reader) Entries(n *yaml.Node, what string, each func(name string, key, value *yaml.Node)) {
-	if n = r.Visit(n); n == nil || IsNull(n) {
+	n = r.Visit(n)
+	if n == nil || IsNull(n) {
 		return
 	}
 	if n.Kind != yaml.MappingNode {
@@ -166,7 +169,8 @@ func (r *Reader) Fields(n *yaml.Node, what string, known Keys) {
 
 // Items calls each for the items of a list. A single value is a list of one.
 func (r *Reader) Items(n *yaml.Node, each func(*yaml.Node)) {
-	switch n = r.Visit(n); {
+	n = r.Visit(n)
+	switch {
 	case n == nil || IsNull(n):
 	case n.Kind != yaml.SequenceNode:
 		each(n)
@@ -181,7 +185,8 @@ func (r *Reader) Items(n *yaml.Node, each func(*yaml.Node)) {
 
 // Literal returns a scalar as it is spelled, so that 0755, no and 1.10 stay what they are.
 func (r *Reader) Literal(n *yaml.Node, what string) string {
-	if n = r.Visit(n); n == nil {
+	n = r.Visit(n)
+	if n == nil {
 		return ""
 	}
 	if n.Kind != yaml.ScalarNode {

@@ -63,7 +63,8 @@ func Expand(written string, lookup func(name string) (string, error)) (Value, er
 				return v, err
 			}
 		}
-		if size += len(text); size > MaxSize {
+		size += len(text)
+		if size > MaxSize {
 			return v, fleet.Invalid("the variables in this value come to more than the limit of 1 MiB").WithHint("use fewer")
 		}
 		v.parts = append(v.parts, part{written[done:at[0]], false}, part{text, true})

@@ -120,7 +120,8 @@ func (sl *streamLake) count(ctx context.Context, view *fleet.LakeStream) error {
 	times := nothing
 	for i := 0; i < len(files) && err == nil; i++ {
 		var sum summary
-		if sum, err = sl.summarize(ctx, files[i]); sum.rows > 0 {
+		sum, err = sl.summarize(ctx, files[i])
+		if sum.rows > 0 {
 			view.Files, view.Rows, view.Bytes, times = view.Files+1, view.Rows+sum.rows, view.Bytes+sum.size, times.with(sum.times)
 			view.Oldest, view.Newest = new(time.UnixMicro(times.least).UTC()), new(time.UnixMicro(times.greatest).UTC())
 		}

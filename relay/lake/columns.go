@@ -72,7 +72,8 @@ func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
 	for errors.Is(err, objects.ErrReplaced) {
 		data, stored, err = objects.ReadVersion(ctx, sl.Files, name, 8<<20)
 	}
-	if c.stored = stored; errors.Is(err, fs.ErrNotExist) {
+	c.stored = stored
+	if errors.Is(err, fs.ErrNotExist) {
 		c.unsaved, c.All = true, []column{
 			{Column: table.Column{Name: fleet.FieldBot, Type: table.String}, Field: fleet.FieldBot},
 			{Column: table.Column{Name: fleet.FieldTime, Type: table.Timestamp}, Field: fleet.FieldTime},
@@ -86,7 +87,8 @@ func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
 		return nil, err
 	}
 	for i, col := range c.All {
-		if c.taken[strings.ToLower(col.Name)] = true; col.Name == fleet.RestColumn {
+		c.taken[strings.ToLower(col.Name)] = true
+		if col.Name == fleet.RestColumn {
 			c.rest = i
 		} else if i >= fixedColumns && col.Type <= table.JSON {
 			c.named(col.Field).columns[col.Type] = i
@@ -105,7 +107,8 @@ func (sl *streamLake) saveColumns(ctx context.Context, c *columns) error {
 		return err
 	}
 	saved, stored, err := objects.ReadVersion(ctx, sl.Files, name, int64(len(data))+1)
-	if c.unsaved, c.stored = false, stored; err == nil && !bytes.Equal(saved, data) {
+	c.unsaved, c.stored = false, stored
+	if err == nil && !bytes.Equal(saved, data) {
 		return objects.ErrReplaced
 	}
 	return err
@@ -155,7 +158,8 @@ func (c *columns) place(f *field, t table.Type, number int64) int {
 	case f.columns[t] == 0:
 		name := f.name
 		for n := 1; name == "" || c.taken[strings.ToLower(name)]; n++ {
-			if name = f.name + "__" + t.String(); n > 1 {
+			name = f.name + "__" + t.String()
+			if n > 1 {
 				name += "_" + strconv.Itoa(n)
 			}
 		}
@@ -211,7 +215,8 @@ func (r *rows) add(c *columns, record *fleet.Record) {
 			last.next = f
 		}
 		if f != nil {
-			if last = f; r.addValue(c, f, value) {
+			last = f
+			if r.addValue(c, f, value) {
 				continue
 			}
 		}

@@ -28,7 +28,8 @@ func BenchmarkWriteARecord(b *testing.B) {
 	}
 	var held rows
 	for i := 0; b.Loop(); i++ {
-		if held.add(c, &records[i%len(records)]); held.size >= groupSize {
+		held.add(c, &records[i%len(records)])
+		if held.size >= groupSize {
 			if err := parquet.NewWriter(io.Discard, c.plain()).Write(held.whole(c)); err != nil {
 				b.Fatal(err)
 			}

@@ -162,7 +162,8 @@ func (k *takeover) play(ctx context.Context, pauseAt, wakeAt int) (o outcome) {
 	}
 	paused, wake, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	step := func(confirmed bool) {
-		if pauseAt--; pauseAt == 0 {
+		pauseAt--
+		if pauseAt == 0 {
 			o.paused, o.confirmed = true, confirmed
 			close(paused)
 			<-wake
@@ -179,7 +180,8 @@ func (k *takeover) play(ctx context.Context, pauseAt, wakeAt int) (o outcome) {
 		oldLeads, nextLeads = nil, nil
 	}
 	resume := func() {
-		if wakeAt--; wakeAt == 0 {
+		wakeAt--
+		if wakeAt == 0 {
 			o.woken = true
 			close(wake)
 			<-done
@@ -201,11 +203,13 @@ func (k *takeover) play(ctx context.Context, pauseAt, wakeAt int) (o outcome) {
 	if err != nil {
 		err = next.flush(ctx)
 	}
-	if wakeAt = -1; !o.woken {
+	wakeAt = -1
+	if !o.woken {
 		close(wake)
 		<-done
 	}
-	if o.fault = k.judge(ctx, files); err != nil {
+	o.fault = k.judge(ctx, files)
+	if err != nil {
 		o.fault = err.Error()
 	}
 	return o
@@ -231,7 +235,8 @@ func (k *takeover) explore(t *testing.T) (faults []string) {
 	plays := 0
 	play := func(pauseAt, wakeAt int) outcome {
 		o := k.play(t.Context(), pauseAt, wakeAt)
-		if plays++; o.fault != "" {
+		plays++
+		if o.fault != "" {
 			faults = append(faults, fmt.Sprintf("paused at step %d, woken at %d: %s", pauseAt, wakeAt, o.fault))
 		}
 		return o
@@ -244,7 +249,8 @@ func (k *takeover) explore(t *testing.T) (faults []string) {
 		for wakeAt := 1; o.confirmed && play(pauseAt, wakeAt).woken; wakeAt++ {
 		}
 	}
-	if t.Logf("%d takeovers, %d faults", plays, len(faults)); plays < 10 {
+	t.Logf("%d takeovers, %d faults", plays, len(faults))
+	if plays < 10 {
 		t.Error("the old lead was hardly paused")
 	}
 	return faults
@@ -268,7 +274,8 @@ func TestALeadThatWakesAfterATakeoverSpoilsNoRowOrColumn(t *testing.T) {
 			t.Error(strings.Join(faults, "\n"))
 		}
 		faults := newTakeover(t, fresh, false).explore(t)
-		if t.Logf("with no fence:\n%s", strings.Join(faults, "\n")); len(faults) == 0 {
+		t.Logf("with no fence:\n%s", strings.Join(faults, "\n"))
+		if len(faults) == 0 {
 			t.Error("nothing goes wrong with no fence, so this proves nothing")
 		}
 	}

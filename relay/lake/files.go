@@ -106,7 +106,8 @@ func (sl *streamLake) open(ctx context.Context, name string) (*opened, error) {
 		}
 		f, err := parquet.Open(object, object.Size())
 		if err != nil {
-			if _ = object.Close(); errors.Is(err, objects.ErrReplaced) {
+			_ = object.Close()
+			if errors.Is(err, objects.ErrReplaced) {
 				continue
 			}
 			return nil, fmt.Errorf("read %s: %w", sl.Files.Locate(name), err)
@@ -188,7 +189,9 @@ func (sl *streamLake) expireFile(ctx context.Context, f file, cutoff time.Time) 
 		o, err := sl.open(ctx, f.Name)
 		if err != nil {
 			return err
-		} else if _ = o.Close(); o.times.greatest >= cutoff.UnixMicro() {
+		}
+		_ = o.Close()
+		if o.times.greatest >= cutoff.UnixMicro() {
 			return nil
 		}
 	}

@@ -225,7 +225,8 @@ func (sl *streamLake) flush(ctx context.Context) error {
 	sl.state.Lock()
 	defer sl.state.Unlock()
 	if err == nil {
-		if sl.waiting, sl.failure, sl.retry, sl.wait = began, nil, began, 0; expiring {
+		sl.waiting, sl.failure, sl.retry, sl.wait = began, nil, began, 0
+		if expiring {
 			sl.expired, sl.retain = began, retain
 		}
 		return nil

@@ -107,7 +107,8 @@ func TestAFieldThatChangesTypeLosesNoValueAndBreaksNoQuery(t *testing.T) {
 		`"v":20,"id":9007199254740993`, `"v":20.5,"id":0.5`, `"v":"hot","id":3`, `"v":9007199254740993`, `"v":true`, `"v":[1]`, `"v":1.00000000000000000001`, `"v":21`,
 	} {
 		records = append(records, fmt.Sprintf(`{"at":"2026-03-0%d",%s}`, i+1, fields))
-		if w.flush(records[i]); i == 2 {
+		w.flush(records[i])
+		if i == 2 {
 			w.RestartRelay()
 		}
 	}
@@ -205,7 +206,8 @@ func TestLakeRetainRemovesOldFilesAndSearchStillReadsTheStream(t *testing.T) {
 	theirs := tf.Write(t, filepath.Join(w.dir, "app", "date=2019-01-01", "notes.txt"), "mine")
 	w.MustApply("streams: {app: {time: at, lake_retain: 3d}}")
 	tf.Await(t, "the old day to go", func() bool { return len(w.files()) == 1 })
-	if w.finds(client.SearchOptions{}, records...); tf.Read(theirs) != "mine" {
+	w.finds(client.SearchOptions{}, records...)
+	if tf.Read(theirs) != "mine" {
 		t.Error("a file that the relay did not write was removed")
 	}
 }

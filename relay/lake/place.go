@@ -103,7 +103,8 @@ func (s *Service) findPlace(ctx context.Context, adopt bool) error {
 		return fleet.Conflict("%s", detail).
 			WithHint("give --lake the right place, or copy all of its files here; if they are lost, `edgectl lake adopt` goes on without them")
 	}
-	if there.Location = here; known == nil || *there != *known {
+	there.Location = here
+	if known == nil || *there != *known {
 		revision, err := p.table.Put(placeKey, there, p.revision)
 		if err != nil {
 			return err

@@ -36,7 +36,8 @@ func TestAWrongPlaceIsNotWrittenOrSearchedUntilItIsACopyOrAdopted(t *testing.T) 
 
 	copied := filepath.Join(t.TempDir(), "copy")
 	tf.Check(t, os.CopyFS(copied, os.DirFS(home)))
-	if move(copied); w.flush().Rows != 2 {
+	move(copied)
+	if w.flush().Rows != 2 {
 		t.Error("the copy was not taken for the lake")
 	}
 

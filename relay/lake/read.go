@@ -31,7 +31,8 @@ func (sc *scan) fromLake(seqs span, others bool) error {
 				continue
 			}
 			var sum summary
-			if sum, err = sc.lake.summarize(sc.ctx, f); err != nil || !sum.times.meets(sc.times) || !sum.seqs.meets(wanted) {
+			sum, err = sc.lake.summarize(sc.ctx, f)
+			if err != nil || !sum.times.meets(sc.times) || !sum.seqs.meets(wanted) {
 				continue
 			}
 			// Any column with one of the wanted records in it was stored before the files were listed.
@@ -110,7 +111,8 @@ func (sc *scan) choose(has []table.Column, known *columns) *layout {
 		} else if !sc.wants(field) {
 			continue
 		}
-		if l.all = append(l.all, len(l.columns)); sc.where != nil && (key == nil || sc.where.row.Uses(field)) {
+		l.all = append(l.all, len(l.columns))
+		if sc.where != nil && (key == nil || sc.where.row.Uses(field)) {
 			l.tested = append(l.tested, len(l.columns))
 		}
 		l.columns, l.keys = append(l.columns, c), append(l.keys, key)

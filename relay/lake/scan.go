@@ -133,7 +133,8 @@ func (sc *scan) catchUp(query streams.Query, last uint64) (reached uint64, err e
 		err = sc.fromStream(query, int64(last), func(record *fleet.Record) error {
 			held = append(held, *record)
 			held[len(held)-1].Data = slices.Clone(record.Data)
-			if size += len(record.Data) + 100; size >= heldSize {
+			size += len(record.Data) + 100
+			if size >= heldSize {
 				return errEnough
 			}
 			return nil
@@ -141,7 +142,8 @@ func (sc *scan) catchUp(query streams.Query, last uint64) (reached uint64, err e
 	}
 	sc.lake.committing.RUnlock()
 
-	switch reached = last; {
+	reached = last
+	switch {
 	case through > query.After:
 		reached = min(through, last)
 		return reached, sc.fromLake(span{int64(query.After) + 1, int64(reached)}, false)

@@ -98,7 +98,8 @@ type match struct {
 
 func (n *newest) add(record *fleet.Record, line []byte) error {
 	n.matches = append(n.matches, match{record.Time.UnixMicro(), record.Seq, slices.Clone(line)})
-	if n.size += len(line); len(n.matches) >= 2*n.limit || n.size > 2*fleet.MaxSearchKept {
+	n.size += len(line)
+	if len(n.matches) >= 2*n.limit || n.size > 2*fleet.MaxSearchKept {
 		return n.trim()
 	}
 	return nil

@@ -104,7 +104,8 @@ func TestAScanThatTheWriterOvertakesYieldsEachRecordOnce(t *testing.T) {
 	count := 0
 	for record, err := range w.Relay.Lake().Scan(t.Context(), "app", lake.Selection{Fields: []string{"n"}}) {
 		tf.Check(t, err)
-		if count++; string(record.Data) != fmt.Sprintf(`{"n":%d}`, count) {
+		count++
+		if string(record.Data) != fmt.Sprintf(`{"n":%d}`, count) {
 			t.Fatalf("record %d is %s", count, record.Data)
 		}
 		if count == each+1 {

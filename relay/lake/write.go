@@ -77,7 +77,8 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		if through = batch.Last; ctx.Err() != nil {
+		through = batch.Last
+		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if through >= last || p.large() {
 			if err := p.finish(); err != nil {
@@ -110,8 +111,10 @@ func (p *pass) discard() {
 func (p *pass) large() bool {
 	held, drafts := 0, 0
 	for _, d := range p.days {
-		if held += max(d.peak, d.size); d.draft != nil {
-			if drafts++; d.writer.Size() >= maxSize || d.writer.Groups() >= maxGroups {
+		held += max(d.peak, d.size)
+		if d.draft != nil {
+			drafts++
+			if d.writer.Size() >= maxSize || d.writer.Groups() >= maxGroups {
 				return true
 			}
 		}
@@ -131,7 +134,8 @@ func (p *pass) add(records []fleet.Record) (err error) {
 		if record.Seq <= d.written {
 			continue
 		}
-		if d.add(p.columns, record); d.size >= groupSize {
+		d.add(p.columns, record)
+		if d.size >= groupSize {
 			if err := p.writeGroup(d); err != nil {
 				return err
 			}
@@ -153,7 +157,8 @@ func (p *pass) daily(day day) (*daily, error) {
 	if err != nil {
 		return nil, err
 	}
-	if files = slices.DeleteFunc(files, func(f file) bool { return f.epoch != p.epoch.Name }); len(files) > 0 {
+	files = slices.DeleteFunc(files, func(f file) bool { return f.epoch != p.epoch.Name })
+	if len(files) > 0 {
 		d.newest = files[len(files)-1].Name
 		p.forget(d.newest) // an earlier lead may have replaced it since it was summarized
 		o, err := p.open(p.ctx, d.newest)
@@ -226,7 +231,8 @@ func (p *pass) begin(d *daily, group *table.Batch) (_ *table.Batch, err error) {
 	if d.draft, err = p.create(p.ctx, d.newest, version); err != nil {
 		return nil, err
 	}
-	if d.writer, d.version = parquet.NewWriter(d.draft, columns), p.columns.version; !grows {
+	d.writer, d.version = parquet.NewWriter(d.draft, columns), p.columns.version
+	if !grows {
 		return group, nil
 	}
 	for i, g := range old.Groups {

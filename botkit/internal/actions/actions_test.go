@@ -81,12 +81,14 @@ func (b *bot) call(ctx context.Context, name, args string) (r result) {
 		r.Args, err = a.Check(r.Args)
 	}
 	if err == nil && a.Admit != nil {
-		if err = a.Admit(r.Args); err != nil && !errors.As(err, new(*executor.RefusedError)) {
+		err = a.Admit(r.Args)
+		if err != nil && !errors.As(err, new(*executor.RefusedError)) {
 			b.t.Errorf("%v is not a refusal", err)
 		}
 	}
 	var output json.RawMessage
-	if r.admitted = err == nil; r.admitted {
+	r.admitted = err == nil
+	if r.admitted {
 		output, err = a.Run(ctx, &r.Call)
 	}
 	r.output, r.stdout, r.stderr, r.err = string(output), stdout.String(), stderr.String(), err

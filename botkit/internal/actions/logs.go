@@ -76,7 +76,8 @@ func copyLog(to io.Writer, dir string, lines int) error {
 			return err
 		}
 		tails = slices.Insert(tails, 0, tail)
-		if lines -= found; lines == 0 {
+		lines -= found
+		if lines == 0 {
 			break
 		}
 	}
@@ -98,7 +99,8 @@ func lastLines(f *os.File, want int) (tail io.Reader, found int, err error) {
 			return nil, 0, err
 		}
 		for i := bytes.LastIndexByte(block, '\n'); i >= 0; i = bytes.LastIndexByte(block[:i], '\n') {
-			if found++; found == want {
+			found++
+			if found == want {
 				from := start + int64(i) + 1
 				return io.NewSectionReader(f, from, size-from), found, nil
 			}

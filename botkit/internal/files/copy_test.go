@@ -47,7 +47,8 @@ func noise(size int) string {
 func tree(t *testing.T, dir string) map[string]string {
 	found := map[string]string{}
 	testfleet.Check(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
-		if found[path] = "folder"; err == nil && !entry.IsDir() {
+		found[path] = "folder"
+		if err == nil && !entry.IsDir() {
 			info, _ := entry.Info()
 			found[path] = fmt.Sprintf("%v %v %.4x", info.Mode(), info.ModTime().Unix(), sha256.Sum256([]byte(testfleet.Read(filepath.Join(dir, path)))))
 		}
@@ -96,7 +97,8 @@ func TestTheDestinationIsChosenAsCpChoosesIt(t *testing.T) {
 		testfleet.Check(t, os.Mkdir(pushed, 0o755))
 		mustCopy(t, f.CopyTo, dir+c[0], pushed+c[1])
 		mustCopy(t, f.CopyFrom, pulled+c[1], dir+c[0])
-		if sameTree(t, pushed, pulled); testfleet.Read(pushed+c[2]) != "text" || len(tree(t, pushed)) != strings.Count(c[2], "/")+1 {
+		sameTree(t, pushed, pulled)
+		if testfleet.Read(pushed+c[2]) != "text" || len(tree(t, pushed)) != strings.Count(c[2], "/")+1 {
 			t.Errorf("%q gave %v", c, tree(t, pushed))
 		}
 	}

@@ -152,7 +152,8 @@ func (t *tail) frameOf(b *follow.Batch) *wire.Lines {
 		if t.grep != nil && !t.grep.Match(line.Text) {
 			continue
 		}
-		if t.text = append(t.text, line.Text...); line.Cut {
+		t.text = append(t.text, line.Text...)
+		if line.Cut {
 			t.text = fmt.Appendf(t.text, "… [cut: the line has %d bytes]", line.End-line.Offset)
 		}
 		t.text = append(t.text, '\n')

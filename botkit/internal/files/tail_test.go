@@ -85,7 +85,8 @@ func (w *watcher) expect(want ...string) {
 func once(t *testing.T, c *client.Client, request fleet.TailRequest) (lines []string, err error) {
 	request.NoFollow = true
 	for line, failure := range c.Tail(t.Context(), request) {
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			lines = append(lines, line.Line)
 		}
 	}
@@ -146,7 +147,8 @@ func TestATailThatIsNotReadHoldsNothingUp(t *testing.T) {
 	log := testfleet.Write(t, filepath.Join(dir, "app.log"), text.String())
 	w := watch(t, f.Client, fleet.TailRequest{Target: "a", Path: log, Last: -1})
 	for i := range count {
-		if w.expect(fmt.Sprintf("a: %-1000d", i)); i == 0 && !f.Must(testfleet.Ping("a")).OK() {
+		w.expect(fmt.Sprintf("a: %-1000d", i))
+		if i == 0 && !f.Must(testfleet.Ping("a")).OK() {
 			t.Fatal("the ping failed")
 		} else if i == 1000 {
 			f.RestartRelay() // with frames under way
@@ -161,7 +163,8 @@ func TestTailFiltersOnTheBotAndShowsItsOwnLog(t *testing.T) {
 	testfleet.Write(t, filepath.Join(dir, "1.log"), "ERROR one\nfine\n")
 	testfleet.Write(t, filepath.Join(dir, "2.log"), "fine\nERROR two")
 	lines, err := once(t, f.Client, fleet.TailRequest{Target: "a", Path: filepath.Join(dir, "*.log"), Last: 10, Grep: "^ERR"})
-	if slices.Sort(lines); err != nil || !slices.Equal(lines, []string{"ERROR one", "ERROR two"}) {
+	slices.Sort(lines)
+	if err != nil || !slices.Equal(lines, []string{"ERROR one", "ERROR two"}) {
 		t.Errorf("got %q, %v", lines, err)
 	}
 	watch(t, f.Client, fleet.TailRequest{Target: "a", Last: 100}).until(func(item tailed) bool {
@@ -250,7 +253,8 @@ func TestRolesAndGrantsDecideWhoMayTailAndCopy(t *testing.T) {
 		_, err = user.CopyFrom(t.Context(), request)
 		note("from", err)
 		_, err = user.CopyTo(t.Context(), request)
-		if note("to", err); strings.Join(did, " ") != c.may {
+		note("to", err)
+		if strings.Join(did, " ") != c.may {
 			t.Errorf("%s did %q, want %q", c.grant.Name, did, c.may)
 		}
 	}

@@ -60,7 +60,8 @@ func (s *shell) start() *child {
 	if c.input, err = cmd.StdinPipe(); err == nil {
 		err = cmd.Start()
 	}
-	if c.process = cmd.Process; err == nil {
+	c.process = cmd.Process
+	if err == nil {
 		go c.watch(s.Patience)
 	}
 	go func() {
@@ -157,7 +158,8 @@ func (c *child) watch(patience time.Duration) {
 		case <-ticker.C:
 		}
 		c.mu.Lock()
-		if c.silence += supervision.Pulse; c.silence > patience {
+		c.silence += supervision.Pulse
+		if c.silence > patience {
 			c.hung = true
 			_ = c.process.Kill()
 		}

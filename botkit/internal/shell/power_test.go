@@ -65,7 +65,8 @@ func TestAfterAKillAtAnyStepOneWholeVersionComesBack(t *testing.T) {
 			await := cutAt(t, first, s, step.message)
 			own.AwaitStatus(s.Name, fleet.BotOnline)
 			id := own.Roll(fleet.RolloutRequest{Target: s.Name, Version: step.version})
-			if await(); step.betweenRenames {
+			await()
+			if step.betweenRenames {
 				tf.Check(t, os.Rename(executable, executable+".old"))
 			}
 
@@ -96,7 +97,8 @@ func TestAVersionUnderWhichTheMachineKeepsGoingDownIsRolledBack(t *testing.T) {
 	}
 	s.Launch()
 	f.AwaitUpgrade(id, name, fleet.UpgradeRolledBack, "went down 3 times")
-	if f.AwaitVersion(name, tf.FirstVersion); strings.Count(s.ShellLog(), "on probation") != 3 {
+	f.AwaitVersion(name, tf.FirstVersion)
+	if strings.Count(s.ShellLog(), "on probation") != 3 {
 		t.Error("it was tried a fourth time")
 	}
 }

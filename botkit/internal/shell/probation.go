@@ -106,16 +106,19 @@ func (s *shell) judge(ctx context.Context, c *child, t *trial) error {
 			c.crashed(ctx)
 			return errors.New(c.why)
 		case err := <-e.verdict:
-			if checked = true; err != nil {
+			checked = true
+			if err != nil {
 				return err
 			}
 		case <-ticker.C:
 			beat, _ := c.latest()
-			if without += time.Second; beat.Linked {
+			without += time.Second
+			if beat.Linked {
 				without = 0
 			}
 			// A bot that has never beaten is the watchdog's to explain.
-			if e.doubt.Store(without > s.Patience/3); without > s.Patience && beat.Format != 0 {
+			e.doubt.Store(without > s.Patience/3)
+			if without > s.Patience && beat.Format != 0 {
 				return unlinked{s.Patience, e.answered.Load() >= 2}
 			}
 			continue
@@ -127,7 +130,8 @@ func (s *shell) judge(ctx context.Context, c *child, t *trial) error {
 			linked = time.Now()
 		}
 		if !served && time.Since(linked) >= t.Order.Probation {
-			if served = true; !checked {
+			served = true
+			if !checked {
 				close(e.due)
 			}
 		}
@@ -157,7 +161,8 @@ func (e *examiner) run(ctx context.Context) {
 			brief, cancel := context.WithTimeout(ctx, e.Patience/3)
 			desired, err := e.relay.sync(brief, e.report)
 			cancel()
-			if told = err == nil; told && e.doubt.Load() {
+			told = err == nil
+			if told && e.doubt.Load() {
 				e.answered.Add(1)
 			} else {
 				e.answered.Store(0)

@@ -130,7 +130,8 @@ func TestABadReleaseIsRefusedAndTheBotRunsOn(t *testing.T) {
 	} {
 		present.Store(&c.edit)
 		f.AwaitUpgrade(f.Roll(to(c.version)), name, fleet.UpgradeRefused, c.reason)
-		if f.AwaitVersion(name, tf.FirstVersion); s.AwaitState(botkit.StateLinked).PID != pid {
+		f.AwaitVersion(name, tf.FirstVersion)
+		if s.AwaitState(botkit.StateLinked).PID != pid {
 			t.Fatalf("the bot was stopped for a release that %s", c.reason)
 		}
 	}

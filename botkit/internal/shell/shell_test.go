@@ -62,12 +62,14 @@ func TestABotThatExitsOrFreezesIsStartedAgain(t *testing.T) {
 		pid := s.AwaitState(botkit.StateLinked).PID
 		tf.Check(t, syscall.Kill(pid, signal))
 		tf.Await(t, "another process", func() bool { return s.AwaitState(botkit.StateLinked).PID != pid })
-		if f.AwaitVersion(name, tf.FirstVersion); !strings.Contains(s.ShellLog(), reason) {
+		f.AwaitVersion(name, tf.FirstVersion)
+		if !strings.Contains(s.ShellLog(), reason) {
 			t.Errorf("the log does not say %q", reason)
 		}
 	}
 	pid := s.AwaitState(botkit.StateLinked).PID
-	if s.Stop(); syscall.Kill(pid, 0) == nil {
+	s.Stop()
+	if syscall.Kill(pid, 0) == nil {
 		t.Error("the bot has outlived its shell")
 	}
 }

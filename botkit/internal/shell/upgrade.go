@@ -55,7 +55,8 @@ func (s *shell) converge(ctx context.Context) {
 		}
 		err := s.attend(ctx)
 		s.relay.close()
-		if wait = askUnlinked; err == nil {
+		wait = askUnlinked
+		if err == nil {
 			retries.Reset()
 		} else {
 			wait = retries.Next()
@@ -96,7 +97,8 @@ func (s *shell) attend(ctx context.Context) error {
 			s.log.Error("an upgrade was refused", "reason", err)
 			s.note()
 		default:
-			if report.State, report.Detail = fleet.UpgradeWaiting, err.Error(); report.Detail != before.Detail {
+			report.State, report.Detail = fleet.UpgradeWaiting, err.Error()
+			if report.Detail != before.Detail {
 				s.log.Warn("an upgrade must wait", "reason", err)
 			}
 			_, unsent := s.relay.sync(ctx, *report)
@@ -153,7 +155,8 @@ func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []f
 		return err
 	}
 	s.log.Info("swapped", "version", manifest.Version)
-	if s.probation(ctx); s.state.Report.State == fleet.UpgradeWaiting {
+	s.probation(ctx)
+	if s.state.Report.State == fleet.UpgradeWaiting {
 		select {
 		case <-s.wake: // the old version's own start is no news
 		default:

@@ -99,7 +99,8 @@ func TestAnUpgradeWaitsForARunningActionAndHoldsBackNewOnes(t *testing.T) {
 	tf.Write(t, gate, "")
 	f.AwaitUpgrade(id, name, fleet.UpgradeDone, "")
 	for _, run := range []*fleet.Run{long, next} {
-		if run, err = f.Wait(t.Context(), run.ID, client.Observer{}); err != nil || !run.OK() {
+		run, err = f.Wait(t.Context(), run.ID, client.Observer{})
+		if err != nil || !run.OK() {
 			t.Fatalf("%+v, %v", run, err)
 		}
 	}
@@ -118,7 +119,8 @@ func TestABadBuildIsRolledBackAndTheRolloutHaltsWithTheReason(t *testing.T) {
 	} {
 		t.Run(fault, func(t *testing.T) {
 			f, s := start(t)
-			if install(t, s); fault == "hang" || fault == "unlinked" {
+			install(t, s)
+			if fault == "hang" || fault == "unlinked" {
 				s.Config.Patience = impatient
 			}
 			s.Start()
@@ -204,7 +206,8 @@ func TestAGoodBuildIsNotBlamedForARelayThatIsDownOrBusy(t *testing.T) {
 			}
 			close(troubled)
 			tf.Await(t, "the old version to run again", func() bool { return strings.Contains(s.ShellLog(), `msg="rolled back"`) })
-			if relieve(); trouble == "429" && asked.Load() == 0 {
+			relieve()
+			if trouble == "429" && asked.Load() == 0 {
 				t.Error("nothing was answered with 429")
 			}
 			f.StartRelay()
@@ -249,7 +252,8 @@ func TestOnAFullDiskTheOldVersionRunsOnAndTheUpgradeResumes(t *testing.T) {
 	f.AwaitUpgrade(id, name, fleet.UpgradeWaiting, "no space left")
 	f.AwaitVersion(name, tf.FirstVersion)
 	tf.Check(t, os.Remove(filler))
-	if f.AwaitUpgrade(id, name, fleet.UpgradeDone, ""); !resumed.Load() {
+	f.AwaitUpgrade(id, name, fleet.UpgradeDone, "")
+	if !resumed.Load() {
 		t.Error("the download began again at its top")
 	}
 }
@@ -267,7 +271,8 @@ func TestTheOwnersHoldAndWindowAreKept(t *testing.T) {
 	}
 	window(3*time.Hour, 4*time.Hour)
 	f.AwaitUpgrade(id, name, fleet.UpgradeWaiting, "only during")
-	if s.AwaitState(botkit.StateLinked); strings.Contains(s.ShellLog(), "downloading") {
+	s.AwaitState(botkit.StateLinked)
+	if strings.Contains(s.ShellLog(), "downloading") {
 		t.Fatal("it did not wait")
 	}
 	window(-2*time.Hour, 2*time.Hour)

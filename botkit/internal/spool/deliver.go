@@ -39,7 +39,8 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 				resume = cursor{from, e.Before}
 				return false
 			}
-			if at = (cursor{to, e.Before + e.Count}); len(e.Frame) > 0 {
+			at = (cursor{to, e.Before + e.Count})
+			if len(e.Frame) > 0 {
 				parcels, store, size = append(parcels, Parcel{e.Frame, at}), e.Store, size-len(e.Frame)
 			}
 			return true
@@ -93,7 +94,8 @@ func (l *Lane) scan(bases []int64, from, to int64, each func(e *entry, from, to 
 				more = each(&e, base+start, base+offset)
 			}
 		}
-		if _ = f.Close(); err != nil && !errors.Is(err, io.EOF) {
+		_ = f.Close()
+		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 	}

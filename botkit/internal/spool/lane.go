@@ -132,7 +132,8 @@ func (l *Lane) findEnd() (unread int64, err error) {
 		if !errors.Is(err, io.EOF) {
 			return 0, err
 		}
-		if unread += size - whole; whole > 0 {
+		unread += size - whole
+		if whole > 0 {
 			l.end = base + whole
 			// What a killed process wrote may not be on disk yet, and must be before it is uploaded.
 			return unread, errors.Join(l.active.Truncate(whole), l.active.Sync())

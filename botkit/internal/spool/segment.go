@@ -61,7 +61,8 @@ func unseal(f io.ReaderAt, offset, limit int64, v wire.Value) (end int64, err er
 		}
 		data := make([]byte, size)
 		_, err := f.ReadAt(data, offset)
-		if offset += size; errors.Is(err, io.EOF) {
+		offset += size
+		if errors.Is(err, io.EOF) {
 			err = errDamaged
 		}
 		return data, err
@@ -87,7 +88,8 @@ func unseal(f io.ReaderAt, offset, limit int64, v wire.Value) (end int64, err er
 // nextWhole returns the first whole entry that starts at or after offset. It
 // returns io.EOF if there is none before limit.
 func nextWhole(f io.ReaderAt, offset, limit int64) (e entry, start, end int64, err error) {
-	if end, err = unseal(f, offset, limit, &e); !errors.Is(err, errDamaged) {
+	end, err = unseal(f, offset, limit, &e)
+	if !errors.Is(err, errDamaged) {
 		return e, offset, end, err
 	}
 	for window := make([]byte, min(max(limit-offset, 0), 64<<10)); offset+headSize <= limit; {
@@ -100,7 +102,8 @@ func nextWhole(f io.ReaderAt, offset, limit int64) (e entry, start, end int64, e
 		}
 		for i := range n - headSize + 1 {
 			if _, ok := bodySize(window[i:]); ok {
-				if end, err = unseal(f, offset+int64(i), limit, &e); !errors.Is(err, errDamaged) {
+				end, err = unseal(f, offset+int64(i), limit, &e)
+				if !errors.Is(err, errDamaged) {
 					return e, offset + int64(i), end, err
 				}
 			}

@@ -58,12 +58,14 @@ func drain(t fataler, l *Lane) (numbers []int, gaps []string) {
 	t.Helper()
 	for {
 		parcels, err := l.Next(5, 1<<20)
-		if check(t, err); len(parcels) == 0 {
+		check(t, err)
+		if len(parcels) == 0 {
 			return numbers, gaps
 		}
 		for _, p := range parcels {
 			b := batchOf(t, p)
-			if gaps = append(gaps, b.Gaps...); b.Count > 0 {
+			gaps = append(gaps, b.Gaps...)
+			if b.Count > 0 {
 				n, err := strconv.Atoi(strings.TrimSpace(string(b.Records)))
 				check(t, err)
 				numbers = append(numbers, n)
@@ -106,7 +108,8 @@ func TestBatchesLeaveInOrderAndThePositionSurvivesWhateverIsReopened(t *testing.
 				check(t, l.Append(context.Background(), nil, []byte(position)))
 			case 2:
 				parcels, err := l.Next(rapid.IntRange(1, 4).Draw(t, "count"), 1<<20)
-				if check(t, err); len(parcels) > 0 {
+				check(t, err)
+				if len(parcels) > 0 {
 					check(t, l.Delivered(parcels[len(parcels)-1]))
 				}
 				waiting = waiting[len(parcels):]
@@ -209,12 +212,14 @@ func TestALostCursorSendsBatchesAgainUnderTheirOwnNumbers(t *testing.T) {
 	defer s.Close()
 	add(t, l, 1, 10)
 	again, err := l.Next(5, 1<<20)
-	if check(t, err); len(again) != 1 || !slices.Equal(again[0].Frame, first[0].Frame) {
+	check(t, err)
+	if len(again) != 1 || !slices.Equal(again[0].Frame, first[0].Frame) {
 		t.Fatalf("got %d parcels, want only the first again, since the second has another numbering", len(again))
 	}
 	check(t, l.Delivered(again[0]))
 	second, err := l.Next(5, 1<<20)
-	if check(t, err); batchOf(t, second[0]).Store == batchOf(t, first[0]).Store {
+	check(t, err)
+	if batchOf(t, second[0]).Store == batchOf(t, first[0]).Store {
 		t.Fatal("a spool that was opened again goes on with the old numbering")
 	}
 }
@@ -236,10 +241,12 @@ func TestAFullSpoolHoldsTheWriterAndNotTheOtherLanes(t *testing.T) {
 	written := make(chan error)
 	go func() { written <- l.Append(t.Context(), nil, []byte("1")) }()
 	drain(t, l)
-	if check(t, <-written); string(l.Position()) != "1" {
+	check(t, <-written)
+	if string(l.Position()) != "1" {
 		t.Fatalf("the position is %q", l.Position())
 	}
-	if drain(t, l); l.State().Full {
+	drain(t, l)
+	if l.State().Full {
 		t.Fatal("an empty lane is full")
 	}
 }
@@ -267,7 +274,8 @@ func FuzzAnySegmentOpensAndDrains(f *testing.F) {
 		defer s.Close()
 		for range len(data) + 2 {
 			parcels, err := l.Next(1, 1)
-			if check(t, err); len(parcels) == 0 {
+			check(t, err)
+			if len(parcels) == 0 {
 				return
 			}
 			check(t, l.Delivered(parcels[0]))

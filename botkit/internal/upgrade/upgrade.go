@@ -115,7 +115,8 @@ func quiesce(ctx context.Context, e *executor.Executor, word string) (quiet <-ch
 	done, undo := make(chan string, 1), make(chan func(), 1)
 	go func() {
 		resume, err := e.Quiesce(ctx)
-		if undo <- resume; err == nil {
+		undo <- resume
+		if err == nil {
 			done <- word
 		}
 	}()

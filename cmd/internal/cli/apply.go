@@ -108,7 +108,8 @@ func (a *App) apply(ctx context.Context, c *client.Client, request fleet.ApplyRe
 	request.DryRun, request.Base = false, &plan.Base
 	stop := a.Screen.Progress(func() string { return "waiting to hear from the bots…" })
 	applied, err := c.Apply(ctx, request)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	err = show(a, applied, func() { a.showApplied(applied) })

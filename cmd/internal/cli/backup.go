@@ -106,7 +106,8 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 	config.Log = slog.New(slog.NewTextHandler(a.Screen.Err, nil))
 	stop := a.Screen.Progress(func() string { return "Restoring " + path })
 	restored, err := relay.Restore(ctx, file, config)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	where, serve := config.Data, "--data "+config.Data

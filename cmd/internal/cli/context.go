@@ -31,7 +31,8 @@ func (a *App) contextCommand() *cobra.Command {
 			}
 			return run(folder, args)
 		}}
-		if cmd.Example = exampleOf("context", use, "NAME", "staging"); args > 0 {
+		cmd.Example = exampleOf("context", use, "NAME", "staging")
+		if args > 0 {
 			cmd.ValidArgsFunction = first(a.completeContexts)
 		}
 		return cmd

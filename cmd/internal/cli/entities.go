@@ -50,7 +50,8 @@ A URI that ends in / or is a URI pattern stands for all of its entities.`,
 		Example: "  edgectl entities watch /vehicle/17\n  edgectl entities watch /vehicle/ --active stalled -o json",
 		Args:    takes(1, 1), ValidArgsFunction: first(a.completeEntities),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
-			if q.Prefix = args[0]; q == (fleet.EntityQuery{Prefix: q.Prefix}) && !strings.HasSuffix(q.Prefix, "/") && !strings.Contains(q.Prefix, "/:") {
+			q.Prefix = args[0]
+			if q == (fleet.EntityQuery{Prefix: q.Prefix}) && !strings.HasSuffix(q.Prefix, "/") && !strings.Contains(q.Prefix, "/:") {
 				return a.watchEntities(ctx, c.WatchEntity(ctx, q.Prefix))
 			}
 			return a.watchEntities(ctx, c.WatchEntities(ctx, byPattern(q)))
@@ -116,7 +117,8 @@ func (a *App) listEntities(ctx context.Context, c *client.Client, q fleet.Entity
 		if err != nil {
 			return err
 		}
-		if all, q.After = append(all, page.Entities...), page.Next; len(all) == 0 {
+		all, q.After = append(all, page.Entities...), page.Next
+		if len(all) == 0 {
 			break
 		}
 	}
@@ -222,7 +224,8 @@ func watched[T any](ctx context.Context, a *App, events iter.Seq2[T, error]) ite
 			} else if lost != nil {
 				a.Screen.Notef("The relay is back.")
 			}
-			if begun, lost = true, nil; !yield(event, err) || err != nil {
+			begun, lost = true, nil
+			if !yield(event, err) || err != nil {
 				return
 			}
 		}
@@ -234,7 +237,8 @@ func (a *App) watchEntities(ctx context.Context, events iter.Seq2[fleet.EntityEv
 	// shown is what has been printed. After a reset it is doubted, until the current state is in.
 	shown, doubted, begun := map[string]bool{}, map[string]bool{}, false
 	removed := func(uri string) {
-		if delete(shown, uri); a.json() {
+		delete(shown, uri)
+		if a.json() {
 			_ = a.Screen.Out.JSONLine(map[string]any{"uri": uri, "removed": true}) // the stream keeps the failure
 		} else {
 			a.Screen.Out.Linef("%s  %s  removed", time.Now().Format(time.TimeOnly), fleet.PrintableLine(uri))
@@ -251,7 +255,8 @@ func (a *App) watchEntities(ctx context.Context, events iter.Seq2[fleet.EntityEv
 			for _, uri := range slices.Sorted(maps.Keys(doubted)) {
 				removed(uri)
 			}
-			if clear(doubted); !begun && len(shown) == 0 {
+			clear(doubted)
+			if !begun && len(shown) == 0 {
 				a.Screen.Notef("Nothing is there yet. Watching; Ctrl-C stops.")
 			}
 			begun = true
@@ -259,7 +264,8 @@ func (a *App) watchEntities(ctx context.Context, events iter.Seq2[fleet.EntityEv
 			removed(event.URI)
 		case fleet.EntityState:
 			shown[e.URI] = true
-			if delete(doubted, e.URI); a.json() {
+			delete(doubted, e.URI)
+			if a.json() {
 				_ = a.Screen.Out.JSONLine(e) // the stream keeps the failure
 			} else {
 				words := append([]string{e.Time.Local().Format(time.TimeOnly), e.URI}, strings.ToUpper(strings.Join(e.Active(), " ")), e.Summary())

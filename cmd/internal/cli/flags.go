@@ -21,7 +21,8 @@ func (c *choice) Type() string   { return "word" }
 func (c *choice) String() string { return c.value }
 
 func (c *choice) Set(text string) error {
-	if c.value = strings.ToLower(text); !slices.Contains(c.among, c.value) {
+	c.value = strings.ToLower(text)
+	if !slices.Contains(c.among, c.value) {
 		return fleet.Invalid("%q is not one of %s", fleet.Clip(text, 80), strings.Join(c.among, ", "))
 	}
 	return nil

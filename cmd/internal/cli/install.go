@@ -95,7 +95,8 @@ func (a *App) uninstall(cmd *cobra.Command, i *installable, purge, yes bool) err
 	}
 	_, err = os.Stat(dir)
 	found := err == nil
-	if purge = purge && found; purge {
+	purge = purge && found
+	if purge {
 		if err := a.confirmPurge(cmd.Context(), dir, i.holds, yes); err != nil {
 			return err
 		}

@@ -70,7 +70,8 @@ func saveStartup(b *botkit.Bot, onFirstBoot bool) error {
 	} else if len(proxies) > 0 {
 		s.Environment = proxies
 	}
-	if s.FirstBoot = nil; onFirstBoot {
+	s.FirstBoot = nil
+	if onFirstBoot {
 		route := identity.Route{}.With(identity.Route{Transport: transport.Kind(b.Transport), Proxy: b.Proxy, ProxyCA: b.ProxyCA})
 		s.FirstBoot = &firstBoot{b.Token, strings.ToLower(b.Name), route}
 		if err := s.FirstBoot.check(); err != nil {
@@ -148,7 +149,8 @@ func (f *firstBoot) ownName() string {
 	prefix := f.NamePrefix
 	if prefix == "" {
 		host, _ := os.Hostname()
-		if prefix = strings.ToLower(host[:min(len(host), maxNamePrefix)]); fleet.CheckName(prefix) != nil {
+		prefix = strings.ToLower(host[:min(len(host), maxNamePrefix)])
+		if fleet.CheckName(prefix) != nil {
 			prefix = "bot"
 		}
 	}

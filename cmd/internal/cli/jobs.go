@@ -125,7 +125,8 @@ func (a *App) followJob(ctx context.Context, c *client.Client, run *fleet.JobRun
 			if step.Status != fleet.Running {
 				continue
 			}
-			if parts = append(parts, fmt.Sprintf("%s: %s rows", step.Name, humanize.Comma(step.Read))); step.Error != "" {
+			parts = append(parts, fmt.Sprintf("%s: %s rows", step.Name, humanize.Comma(step.Read)))
+			if step.Error != "" {
 				parts[len(parts)-1] += fmt.Sprintf(" (attempt %d; %s)", step.Attempts, fleet.PrintableLine(step.Error))
 			}
 		}

@@ -207,7 +207,8 @@ func (a *App) showKnowledge(ctx context.Context, c *client.Client, name string) 
 		names := map[fleet.KnowledgeHolder][]string{}
 		for _, h := range holders {
 			bot := h.Bot
-			if h.Bot = ""; names[h] == nil {
+			h.Bot = ""
+			if names[h] == nil {
 				standings = append(standings, h)
 			}
 			names[h] = append(names[h], bot)

@@ -37,7 +37,8 @@ func (a *App) train(ctx context.Context, c *client.Client, name string, force bo
 	began := time.Now()
 	stop := a.Screen.Progress(func() string { return fmt.Sprintf("Training %s, for %s", name, time.Since(began).Round(time.Second)) })
 	t, err := c.Train(ctx, name, force)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	err = show(a, t, func() {

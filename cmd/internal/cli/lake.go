@@ -151,7 +151,8 @@ func (a *App) search(ctx context.Context, c *client.Client, stream string, o cli
 	stop := a.Screen.Progress(func() string { return "Searching " + stream })
 	defer stop()
 	for record, err := range c.Search(ctx, stream, o) {
-		if found = true; err == nil && a.Screen.Out.Terminal() {
+		found = true
+		if err == nil && a.Screen.Out.Terminal() {
 			err = a.Screen.Out.JSONLine(record)
 		} else if err == nil {
 			_, err = out.Write(append(record.AppendJSON(out.AvailableBuffer()), '\n'))

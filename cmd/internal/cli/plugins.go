@@ -79,7 +79,8 @@ for each platform, and NAME.yaml, which describes its arguments.`,
 		stop := a.Screen.Progress(func() string { return "uploading " + phrase.Count(len(args)-1, "file") + "…" })
 		change.Target = args[0]
 		change.Push, names, err = c.SignPlugins(ctx, *key, args[1:]...)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		return a.changePlugins(ctx, c, change, "pushing", names)
@@ -111,7 +112,8 @@ func (a *App) changePlugins(ctx context.Context, c *client.Client, change fleet.
 	defer cancel()
 	stop := a.Screen.Progress(func() string { return "waiting for the bots…" })
 	plugins, err := c.WaitPlugins(waiting, change.Target, names...)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		a.Screen.Notef("The change stands. To see how it goes: edgectl plugins %s", change.Target)
 		if errors.Is(err, context.DeadlineExceeded) {
 			return exitError(ExitFailed)

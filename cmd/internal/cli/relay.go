@@ -56,7 +56,8 @@ func natsFlags(cmd *cobra.Command, nats *relay.NATS) {
 		_ = cmd.MarkFlagFilename(name)
 	}
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if nats.URL = cmp.Or(nats.URL, os.Getenv(natsVariable)); nats.URL != "" {
+		nats.URL = cmp.Or(nats.URL, os.Getenv(natsVariable))
+		if nats.URL != "" {
 			_, err := nats.Servers()
 			return err
 		} else if *nats != (relay.NATS{}) || cmd.Flags().Changed("peer-address") || cmd.Flags().Changed("nats") {

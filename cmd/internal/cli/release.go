@@ -67,7 +67,8 @@ platform it is for. Publish all of a version's platforms together: a published v
 		p.Files, p.Key = files, *key
 		stop := a.Screen.Progress(func() string { return "uploading " + phrase.Count(len(files), "file") + "…" })
 		r, err := c.PublishRelease(ctx, p)
-		if stop(); err != nil {
+		stop()
+		if err != nil {
 			return err
 		}
 		return show(a, r, func() {

@@ -146,7 +146,8 @@ func (a *App) waitRollout(ctx context.Context, c *client.Client, id string) erro
 			a.Screen.Notef("Wave %s.", waveOf(r))
 		}
 	})
-	if stop(); errors.Is(err, context.Canceled) {
+	stop()
+	if errors.Is(err, context.Canceled) {
 		a.Screen.Notef("The rollout goes on. To follow it: edgectl rollouts wait %s\nTo stop it: edgectl rollouts pause %[1]s", id)
 	}
 	if err != nil {
@@ -160,7 +161,8 @@ func (a *App) waitRollout(ctx context.Context, c *client.Client, id string) erro
 			}
 		}
 		a.listUpgrades(listed)
-		if a.summariseRollout(r); len(listed) < len(r.Bots) {
+		a.summariseRollout(r)
+		if len(listed) < len(r.Bots) {
 			a.Screen.Notef("For every bot: edgectl rollouts show %s", r.ID)
 		}
 	}); err != nil {

@@ -100,7 +100,8 @@ func (a *App) waitRun(ctx context.Context, c *client.Client, id fleet.RunID) err
 		observer = live.Observer()
 	}
 	run, err := c.Wait(ctx, id, observer)
-	if err = a.conclude(live, run, err); errors.Is(err, context.Canceled) {
+	err = a.conclude(live, run, err)
+	if errors.Is(err, context.Canceled) {
 		a.Screen.Notef("The run goes on. To end it: edgectl runs cancel %s", id)
 	}
 	return err

@@ -74,7 +74,8 @@ func streamRow(s *fleet.Stream) []string {
 	var records, size, rate, last, backlog string
 	if s.Last != nil {
 		records, size, last = strconv.FormatUint(s.Records, 10), phrase.Size(s.Bytes), phrase.Relative(*s.Last)
-		if rate, backlog = fmt.Sprintf("%.0f/s", s.Rate), "0"; s.Rate > 0 && s.Rate < 10 {
+		rate, backlog = fmt.Sprintf("%.0f/s", s.Rate), "0"
+		if s.Rate > 0 && s.Rate < 10 {
 			rate = fmt.Sprintf("%.1f/s", s.Rate)
 		}
 	}
@@ -139,11 +140,13 @@ func (a *App) readStream(ctx context.Context, c *client.Client, stream string, o
 		if err == nil && a.Screen.Out.Terminal() {
 			err = a.Screen.Out.JSONLine(record)
 		} else if err == nil {
-			if _, err = out.Write(append(record.AppendJSON(out.AvailableBuffer()), '\n')); o.Follow {
+			_, err = out.Write(append(record.AppendJSON(out.AvailableBuffer()), '\n'))
+			if o.Follow {
 				err = out.Flush()
 			}
 		}
-		if count++; err != nil || count == limit {
+		count++
+		if err != nil || count == limit {
 			return err
 		}
 	}

@@ -51,7 +51,8 @@ func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 		}
 		count := 0
 		for record, err := range format.Read(text, options) {
-			if count++; err != nil {
+			count++
+			if err != nil {
 				yield(nil, fleet.Invalid("%s, read as %s: %v", p.name, strings.ToUpper(string(options.Format)), err))
 				return
 			} else if err := p.checkTypes(record, count == 1 && options.Format == format.CSV); err != nil {
@@ -88,12 +89,14 @@ func (p *publication) checkTypes(record []byte, hasEveryColumn bool) error {
 }
 
 func (p *publication) options(text *bufio.Reader) (o format.Options, err error) {
-	if o = (format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip}); o.Format == "" {
+	o = (format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip})
+	if o.Format == "" {
 		if o.Format, err = p.recognise(text); err != nil {
 			return o, err
 		}
 	}
-	if o.Types = map[string]format.Type{}; o.Format == format.CSV || o.Format == format.Logfmt {
+	o.Types = map[string]format.Type{}
+	if o.Format == format.CSV || o.Format == format.Logfmt {
 		o.Types = p.spec.Types()
 	}
 	for name, kind := range p.types {
@@ -113,7 +116,8 @@ func (p *publication) recognise(text *bufio.Reader) (format.Format, error) {
 	}
 	for n := 1; ; n++ {
 		start, err := text.Peek(n)
-		switch start = bytes.TrimLeft(start, " \t\r\n"); {
+		start = bytes.TrimLeft(start, " \t\r\n")
+		switch {
 		case len(start) == 0 && err == nil:
 		case len(start) == 0 || start[0] == '{' || start[0] == '[':
 			return format.JSON, nil

@@ -141,7 +141,8 @@ func (p *publication) send(ctx context.Context, in io.Reader, repeatable bool) e
 	go func() { // so that Ctrl-C ends a read that cannot itself be interrupted
 		defer close(records)
 		for record, err := range p.records(in) {
-			if fault = err; err != nil {
+			fault = err
+			if err != nil {
 				return
 			}
 			select {
@@ -187,7 +188,8 @@ func (p *publication) sendPart(ctx context.Context, part []byte) error {
 		return nil
 	}
 	var key string
-	if p.parts++; p.id != "" {
+	p.parts++
+	if p.id != "" {
 		key = fmt.Sprintf("%s-%d", p.id, p.parts)
 	}
 	published, err := backoff.Retry(ctx, func() (*fleet.Published, error) {

@@ -39,7 +39,8 @@ func (a *App) request(ctx context.Context, c *client.Client, stream, file string
 	}
 	stop := a.Screen.Progress(func() string { return "Waiting for a worker's reply" })
 	reply, err := c.Ask(ctx, stream, []byte(record), o)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		return err
 	}
 	err = show(a, reply, func() {

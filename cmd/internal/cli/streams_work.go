@@ -42,7 +42,8 @@ is the reply to a request. $EDGECTL_SEQ and $EDGECTL_ATTEMPT say which record an
 Records wait while a group has no worker. After a crash a record may be run again.`,
 		Example: "  edgectl streams work orders --group billing --concurrency 4 -- ./bill.sh",
 		Args: func(cmd *cobra.Command, args []string) error {
-			if args, o.argv = splitAtDash(cmd, args); len(args) > 0 && len(o.argv) == 0 {
+			args, o.argv = splitAtDash(cmd, args)
+			if len(args) > 0 && len(o.argv) == 0 {
 				return misuse(cmd, "the command to run must follow --")
 			} else if len(args) == 1 && o.Group == "" {
 				return fleet.Invalid("--group is missing").WithHint("name the workers that share the records, as in --group billing")
@@ -130,7 +131,8 @@ type tailBuffer struct {
 }
 
 func (b *tailBuffer) Write(p []byte) (int, error) {
-	if b.data = append(b.data, p...); len(b.data) > 2*b.limit {
+	b.data = append(b.data, p...)
+	if len(b.data) > 2*b.limit {
 		b.data = append(b.data[:0], b.bytes()...)
 	}
 	return len(p), nil

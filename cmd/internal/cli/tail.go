@@ -33,7 +33,8 @@ Bots that come online are taken in. Ctrl-C stops.
 		Args:              takes(1, 2),
 		ValidArgsFunction: first(a.completeTarget),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
-			if request.Target = args[0]; len(args) > 1 {
+			request.Target = args[0]
+			if len(args) > 1 {
 				request.Path = args[1]
 			} else if at := parseSide(args[0]); at.target != "" && !strings.Contains(at.target, "=") {
 				request.Target, request.Path = at.target, at.path // as cp takes it
@@ -142,7 +143,8 @@ func (p *linePrinter) print(lines *client.Lines) error {
 		prefix = out.Nth(p.colours[lines.Bot], fleet.PrintableLine(fleet.Clip(prefix, 200))+" |") + " "
 		p.out = p.out[:0]
 		for line := range bytes.Lines(text) {
-			if p.out = append(append(p.out, prefix...), line...); len(p.out) >= 1<<20 {
+			p.out = append(append(p.out, prefix...), line...)
+			if len(p.out) >= 1<<20 {
 				_, _ = out.Write(p.out)
 				p.out = p.out[:0]
 			}

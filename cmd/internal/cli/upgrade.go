@@ -33,7 +33,8 @@ offline catch up when they return. To go back, upgrade to the older version.
 		Args:              takes(1, 1),
 		ValidArgsFunction: first(a.completeTarget),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
-			if request.Target = args[0]; request.Version == "" {
+			request.Target = args[0]
+			if request.Version == "" {
 				return fleet.Invalid("no version was given").WithHint("add --to VERSION; `edgectl release list` shows those that are published")
 			}
 			return a.upgrade(ctx, c, request, detach)
@@ -86,7 +87,8 @@ func (a *App) noteDoubtfulCheck(ctx context.Context, c *client.Client, request f
 		for _, action := range bot.Actions {
 			if action.Name != request.Check {
 				continue
-			} else if action.Refusal != "" {
+			}
+			if action.Refusal != "" {
 				fault = errors.New(action.Refusal)
 			} else if _, fault = action.Check(nil); fault == nil {
 				return

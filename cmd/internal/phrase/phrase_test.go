@@ -26,7 +26,8 @@ func TestAListOfNamesStandsForExactlyThoseBots(t *testing.T) {
 				from = splitNumber(from).next()
 			}
 		}
-		if slices.Sort(listed); !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
+		slices.Sort(listed)
+		if !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
 			t.Fatalf("%v is listed as %v", names, listed)
 		}
 	})

@@ -182,7 +182,8 @@ func wrap(text string, width int) string {
 		if r == ' ' {
 			space = i
 		}
-		if used += twwidth.WidthNoCache(string(r)); used > width && i > start {
+		used += twwidth.WidthNoCache(string(r))
+		if used > width && i > start {
 			end, next := i, i
 			if space > start {
 				end, next = space, space+1

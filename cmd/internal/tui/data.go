@@ -84,7 +84,8 @@ func fetchStreams(ctx context.Context, c *client.Client) ([]streamRow, error) {
 		if row == nil {
 			continue
 		}
-		if row.collectors, row.spooled = row.collectors+1, row.spooled+c.Backlog; c.State == fleet.CollectorRunning {
+		row.collectors, row.spooled = row.collectors+1, row.spooled+c.Backlog
+		if c.State == fleet.CollectorRunning {
 			row.running++
 		}
 		if c.Error == "" && c.State != fleet.CollectorOffline {
@@ -101,7 +102,8 @@ func fetchStreams(ctx context.Context, c *client.Client) ([]streamRow, error) {
 }
 
 func (v *dataView) update(rows []streamRow, err error) {
-	if v.err = err; err != nil {
+	v.err = err
+	if err != nil {
 		return
 	}
 	rates := map[string][]float64{}
@@ -250,10 +252,12 @@ func openRecords(name, stream string, o client.ReadOptions) opener {
 			}
 			return entries, nil
 		}, func(entries []entry, err error) {
-			if p.summary = faint.of(phrase.Count(len(entries), "record")); err != nil {
+			p.summary = faint.of(phrase.Count(len(entries), "record"))
+			if err != nil {
 				u.complain(err)
 			}
-			if p.add(entries...); !o.Dead {
+			p.add(entries...)
+			if !o.Dead {
 				p.top = len(entries)
 			}
 		})

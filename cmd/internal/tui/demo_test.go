@@ -66,7 +66,8 @@ func TestAllFourJobsWorkInTheDemoAndItLeavesNothing(t *testing.T) {
 	x.press("q")
 	x.exits(0)
 	left, err := os.ReadDir(temp)
-	if testfleet.Check(t, err); len(left) > 0 {
+	testfleet.Check(t, err)
+	if len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}
 	if running := processesNaming(t, temp); len(running) > 0 {

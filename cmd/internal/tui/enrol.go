@@ -22,7 +22,8 @@ func openEnrol(ctx context.Context, u *ui) view {
 	ttl := f.add("good for", "how long the token lasts; by default 1h", "")
 	f.submit = func() (err error) {
 		request := fleet.TokenRequest{Name: name.value(), TTL: ttl.value(), Labels: fleet.Labels{}}
-		if request.Uses, err = strconv.Atoi(cmp.Or(uses.value(), "1")); err != nil || request.Uses < 1 {
+		request.Uses, err = strconv.Atoi(cmp.Or(uses.value(), "1"))
+		if err != nil || request.Uses < 1 {
 			return fleet.Invalid("%q is not a number of machines", fleet.Clip(uses.value(), 40))
 		}
 		for _, pair := range strings.FieldsFunc(labels.value(), func(r rune) bool { return r == ',' }) {
@@ -94,7 +95,8 @@ func (v *tokenView) draw(width, height int) []line {
 	for rest := v.command(); rest != ""; {
 		n := min(len(rest), width-1)
 		text := rest[:n]
-		if rest = rest[n:]; rest != "" {
+		rest = rest[n:]
+		if rest != "" {
 			text += `\`
 		}
 		lines = append(lines, accent.of(text))

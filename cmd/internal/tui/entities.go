@@ -65,7 +65,8 @@ func (v *entitiesView) ask(q fleet.EntityQuery) {
 
 // update keeps the cursor on its entity.
 func (v *entitiesView) update(kinds []fleet.EntityKind, page *fleet.EntityPage, err error) {
-	if v.err = err; err != nil {
+	v.err = err
+	if err != nil {
 		return
 	}
 	if held := v.chosen(); held != nil {
@@ -121,7 +122,8 @@ func (v *entitiesView) keys() (keys []binding) {
 	}
 	rows := 0
 	if e := v.chosen(); e != nil {
-		if rows = len(v.page.Entities); e.MemberCount > 0 {
+		rows = len(v.page.Entities)
+		if e.MemberCount > 0 {
 			keys = append(keys, binding{"enter", "members", "see this group's members", func() { v.u.push(openMembers(e.URI)) }})
 		}
 		if next := v.page.Next; next != "" {

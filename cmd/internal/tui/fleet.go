@@ -63,7 +63,8 @@ func (v *fleetView) keys() (keys []binding) {
 		keys = append(keys,
 			binding{"enter", "open", "open this bot", func() { u.push(openBot(m.Name)) }},
 			binding{"space", "mark", "mark this bot; send, tail and upgrade act on the marked ones", func() {
-				if r.marked[m.Name] = !r.marked[m.Name]; !r.marked[m.Name] {
+				r.marked[m.Name] = !r.marked[m.Name]
+				if !r.marked[m.Name] {
 					delete(r.marked, m.Name)
 				}
 				v.move(1)
@@ -154,7 +155,8 @@ func (v *fleetView) layOut(width int) {
 			c.title += "▾"
 		}
 		// Sparklines follow the window, and the other columns keep their widths.
-		if c.title = strings.ToUpper(c.title); v.columns != nil && c.limit < width {
+		c.title = strings.ToUpper(c.title)
+		if v.columns != nil && c.limit < width {
 			c.width = v.columns[i].width
 		}
 	}

@@ -85,7 +85,8 @@ func TestTheCursorStaysOnItsBotAsRowsMove(t *testing.T) {
 	v.move(40)
 	held := v.current()
 	for range 10 {
-		if u.roster.apply(prepare(changes(random, 300, 500))); v.current() != held {
+		u.roster.apply(prepare(changes(random, 300, 500)))
+		if v.current() != held {
 			t.Fatalf("it went from %s to %s", held.Name, v.current().Name)
 		}
 	}

@@ -92,7 +92,8 @@ type prompt struct {
 }
 
 func (p *prompt) typed(msg tea.Msg) {
-	if p.input.typed(msg); p.change != nil {
+	p.input.typed(msg)
+	if p.change != nil {
 		p.change(p.String())
 	}
 }
@@ -100,7 +101,8 @@ func (p *prompt) typed(msg tea.Msg) {
 func (p *prompt) keys(u *ui) []binding {
 	end := func(then func(string), text string) func() {
 		return func() {
-			if u.prompt = nil; then != nil {
+			u.prompt = nil
+			if then != nil {
 				then(text)
 			}
 		}

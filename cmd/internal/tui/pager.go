@@ -27,7 +27,8 @@ type entry struct {
 
 func (p *pager) add(entries ...entry) {
 	for _, e := range entries {
-		if p.all = append(p.all, e); p.finds(e) {
+		p.all = append(p.all, e)
+		if p.finds(e) {
 			p.shown = append(p.shown, e)
 		}
 	}
@@ -85,7 +86,8 @@ func (p *pager) position() line {
 
 func (p *pager) draw(width, height int) (lines []line) {
 	p.height = height
-	if p.scroll(0); len(p.shown) == 0 && p.search != "" {
+	p.scroll(0)
+	if len(p.shown) == 0 && p.search != "" {
 		return message(faint, "No line holds that text.", width)
 	}
 	for _, e := range p.shown[p.top:min(p.top+height, len(p.shown))] {

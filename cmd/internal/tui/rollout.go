@@ -44,7 +44,8 @@ func openRollout(id string) opener {
 				return w, nil
 			},
 			func(w waved, err error) {
-				if v.err = err; err == nil {
+				v.err = err
+				if err == nil {
 					v.waved = w
 				}
 			})

@@ -28,7 +28,8 @@ func openRollouts(ctx context.Context, u *ui) view {
 		{title: "WAVE", limit: 7}, {title: "PROGRESS", limit: 12}, {title: "BOTS"},
 	}
 	watch(ctx, u, aboutRollouts, func() ([]fleet.Rollout, error) { return u.Client.Rollouts(ctx) }, func(rollouts []fleet.Rollout, err error) {
-		if v.err = err; err != nil {
+		v.err = err
+		if err != nil {
 			return
 		}
 		slices.Reverse(rollouts)

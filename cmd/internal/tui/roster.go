@@ -161,7 +161,8 @@ func sampled(samples, more []int) []int {
 }
 
 func (r *roster) tally(m *member, n int) {
-	if r.statuses[m.Status] += n; len(m.Warnings) > 0 {
+	r.statuses[m.Status] += n
+	if len(m.Warnings) > 0 {
 		r.warned += n
 	}
 }

@@ -54,7 +54,8 @@ func TestTheRosterStaysAsAFreshSortWouldHaveIt(t *testing.T) {
 						online++
 					}
 				}
-				if slices.SortFunc(want, r.compare); !slices.Equal(want, r.shown) || len(r.sorted) != len(told) || r.statuses[fleet.BotOnline] != online {
+				slices.SortFunc(want, r.compare)
+				if !slices.Equal(want, r.shown) || len(r.sorted) != len(told) || r.statuses[fleet.BotOnline] != online {
 					t.Fatalf("it shows %d of %d with %v, and should show %d of %d, in order", len(r.shown), len(r.sorted), r.statuses, len(want), len(told))
 				}
 			},

@@ -33,7 +33,8 @@ func newRuns(ctx context.Context, u *ui, bot string, limit int) *runsView {
 	watch(ctx, u, func(e *fleet.Event) bool { return e.Run != "" && (bot == "" || slices.Contains(e.Subjects(), bot)) },
 		func() ([]fleet.Run, error) { return u.Client.Runs(ctx, fleet.Filter{Bots: bot, Limit: limit}) },
 		func(runs []fleet.Run, err error) {
-			if v.err = err; err == nil {
+			v.err = err
+			if err == nil {
 				slices.Reverse(runs)
 				v.all, v.loaded = runs, true
 				v.setFilter(v.filter)

@@ -65,7 +65,8 @@ func (u *ui) askOffers(ctx context.Context, target string, then func([]offer, er
 				if o.willing == 0 {
 					o.Action = action
 				}
-				if o.ReadOnly = readOnly; action.Refusal == "" {
+				o.ReadOnly = readOnly
+				if action.Refusal == "" {
 					o.willing++
 				}
 				byName[action.Name] = o

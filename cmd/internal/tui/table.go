@@ -52,7 +52,8 @@ func (t *table) draw(n, width, height int, row func(i int) []line) []line {
 	}
 	lines := make([]line, len(rows))
 	for i, cells := range rows {
-		if lines[i] = t.set(cells); i > 0 && t.top+i-1 == t.cursor {
+		lines[i] = t.set(cells)
+		if i > 0 && t.top+i-1 == t.cursor {
 			lines[i] = selected.of(lines[i].fit(width).bare())
 		}
 	}

@@ -131,7 +131,8 @@ func (v *tailView) receive(e entry) {
 }
 
 func (v *tailView) keep(e entry) {
-	if v.add(e); len(v.all) > scrollback {
+	v.add(e)
+	if len(v.all) > scrollback {
 		v.dropOldest()
 	}
 }

@@ -123,7 +123,8 @@ func (x *terminal) see(patterns ...string) (groups []string) {
 	testfleet.Await(x.t, "the screen to show "+strings.Join(patterns, " and "), func() bool {
 		text := x.text()
 		for _, pattern := range patterns {
-			if groups = regexp.MustCompile(pattern).FindStringSubmatch(text); groups == nil {
+			groups = regexp.MustCompile(pattern).FindStringSubmatch(text)
+			if groups == nil {
 				return false
 			}
 		}
@@ -148,7 +149,8 @@ func (x *terminal) lacks(pattern string) {
 // exits waits for an exit code, and for the terminal to be as it was.
 func (x *terminal) exits(code int) {
 	x.t.Helper()
-	if _ = x.wait(); x.cmd.ProcessState.ExitCode() != code {
+	_ = x.wait()
+	if x.cmd.ProcessState.ExitCode() != code {
 		x.t.Fatalf("it ended with %v, not %d", x.cmd.ProcessState, code)
 	}
 	testfleet.Await(x.t, "the main screen and the cursor", func() bool {

@@ -86,7 +86,8 @@ func join(separator line, parts ...line) (joined line) {
 func flow(items []line, width int) (lines []line) {
 	used := width
 	for _, item := range items {
-		if used += 2 + item.width(); used > width {
+		used += 2 + item.width()
+		if used > width {
 			lines, used = append(lines, " "+item), 1+item.width()
 		} else {
 			lines[len(lines)-1] += "  " + item

@@ -232,7 +232,8 @@ func (u *ui) command(text string) {
 	}
 	var names []string
 	for _, p := range u.places() {
-		if names = append(names, p.name); strings.HasPrefix(p.name, text) {
+		names = append(names, p.name)
+		if strings.HasPrefix(p.name, text) {
 			u.visit(p)
 			return
 		}

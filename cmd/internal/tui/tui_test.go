@@ -265,7 +265,8 @@ func TestTheTerminalIsRestoredOnEveryExit(t *testing.T) {
 func TestWithoutATerminalItSaysWhatToUse(t *testing.T) {
 	f, _, _ := shops(t)
 	p := testfleet.Spawn(t, []string{"EDGECTL_CONFIG=" + string(f.Config.Operator)}, testfleet.Binary(t), "tui")
-	if _ = p.Wait(); p.ProcessState.ExitCode() != 2 || !strings.Contains(p.Printed(), "needs a terminal") {
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != 2 || !strings.Contains(p.Printed(), "needs a terminal") {
 		t.Fatalf("it ended with %v: %s", p.ProcessState, p.Printed())
 	}
 }

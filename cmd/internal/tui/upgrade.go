@@ -31,7 +31,8 @@ func openUpgrade(bots selection, finish func(opener)) opener {
 		watch(ctx, u, func(e *fleet.Event) bool { return e.Type == fleet.EventReleasePublished },
 			func() ([]fleet.Release, error) { return u.Client.Releases(ctx) },
 			func(releases []fleet.Release, err error) {
-				if v.err = err; err == nil {
+				v.err = err
+				if err == nil {
 					slices.Reverse(releases)
 					v.releases, v.loaded = releases, true
 				}
@@ -86,7 +87,8 @@ func openPlan(version string, bots selection, finish func(opener)) opener {
 				Target: bots.target, Version: version, Yes: true,
 				Waves: waves.value(), Probation: probation.value(), Soak: soak.value(), Check: check.value(),
 			}
-			if request.MaxFailures, err = strconv.Atoi(cmp.Or(failures.value(), "0")); err != nil || request.MaxFailures < 0 {
+			request.MaxFailures, err = strconv.Atoi(cmp.Or(failures.value(), "0"))
+			if err != nil || request.MaxFailures < 0 {
 				return fleet.Invalid("%q is not a number of failures", fleet.Clip(failures.value(), 40))
 			}
 			u.confirm(f.name+"?", "It restarts "+phrase.Names(bots.names, 40)+".", func() {

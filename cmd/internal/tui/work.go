@@ -67,7 +67,8 @@ func ask[T any](ctx context.Context, u *ui, request func() (T, error), then func
 func act[T any](ctx context.Context, u *ui, request func(context.Context) (T, error), then func(T)) {
 	u.acting++
 	ask(u.ctx, u, func() (T, error) { return request(u.ctx) }, func(answer T, err error) {
-		if u.acting--; err != nil {
+		u.acting--
+		if err != nil {
 			u.leaving = false
 			u.complain(err)
 		} else if u.leaving {
@@ -114,7 +115,8 @@ func (u *ui) follow() {
 	u.spawn(u.ctx, func(post func(news)) {
 		var last error
 		for pulse, err := range u.Client.Pulse(u.ctx) {
-			if last = err; err != nil {
+			last = err
+			if err != nil {
 				post(func() { u.lose(err) })
 				continue
 			}

@@ -76,7 +76,8 @@ func answer[T any](ask func(context.Context, url.Values) (T, error)) http.Handle
 		ctx, cancel := context.WithTimeout(r.Context(), patience)
 		defer cancel()
 		result, err := ask(ctx, r.URL.Query())
-		if w.Header().Set("Content-Type", "application/json"); err == nil {
+		w.Header().Set("Content-Type", "application/json")
+		if err == nil {
 			_ = json.NewEncoder(w).Encode(result) // the page has gone
 			return
 		}

@@ -77,7 +77,8 @@ func (v *visitor) want(status int, method, address, host string) string {
 	tf.Check(v.t, err)
 	defer response.Body.Close()
 	body, _ := io.ReadAll(response.Body)
-	if v.at = response.Request.URL.String(); response.StatusCode != status || !strings.HasPrefix(response.Header.Get("Content-Security-Policy"), "default-src 'none'") {
+	v.at = response.Request.URL.String()
+	if response.StatusCode != status || !strings.HasPrefix(response.Header.Get("Content-Security-Policy"), "default-src 'none'") {
 		v.t.Fatalf("%s %s gave %d with %v, want %d: %s", method, address, response.StatusCode, response.Header, status, body)
 	}
 	return string(body)
@@ -138,7 +139,8 @@ func watchBrowser(t *testing.T, b *testbrowser.Browser, origin string) {
 	seen := 0
 	watching.Go(func() {
 		for sent, err := range requests {
-			if seen++; err != nil {
+			seen++
+			if err != nil {
 				return
 			} else if !strings.HasPrefix(sent.Request.URL, origin) {
 				t.Errorf("the page asked for %s", sent.Request.URL)
@@ -156,7 +158,8 @@ func watchBrowser(t *testing.T, b *testbrowser.Browser, origin string) {
 	})
 	t.Cleanup(func() {
 		cancel()
-		if watching.Wait(); seen < 10 {
+		watching.Wait()
+		if seen < 10 {
 			t.Errorf("only %d requests were watched", seen)
 		}
 	})
@@ -183,7 +186,8 @@ func TestTheDashboardIsLiveAndShowsRecordsAsText(t *testing.T) {
 		t.Helper()
 		b.Do(chromedp.EmulateViewport(360, 700))
 		tf.Await(t, "the page to fit a phone", func() bool { return b.Holds("document.documentElement.scrollWidth <= 360") })
-		if b.Do(chromedp.EmulateViewport(1280, 900)); !b.Holds(`!document.querySelector("main img, td b") && document.title != "ran"`) {
+		b.Do(chromedp.EmulateViewport(1280, 900))
+		if !b.Holds(`!document.querySelector("main img, td b") && document.title != "ran"`) {
 			t.Error("a record became markup")
 		}
 	}
@@ -211,7 +215,8 @@ func TestTheDashboardIsLiveAndShowsRecordsAsText(t *testing.T) {
 	b.Await("Text is looked for")
 	b.Do(chromedp.SendKeys(chromedp.CSS(`input[name=text]`), "ONERROR\r"))
 	b.Await("/patient/<b>p2", "name "+markup, "serial 9007199254740993")
-	if inspect(); strings.Contains(b.Text(), "Ada") {
+	inspect()
+	if strings.Contains(b.Text(), "Ada") {
 		t.Errorf("the search shows %s", b.Text())
 	}
 	b.Do(chromedp.SendKeys(chromedp.CSS(`input[name=where]`), "bpm >\r"))

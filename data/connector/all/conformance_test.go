@@ -102,10 +102,12 @@ func conform(t *testing.T, fresh func(testing.TB) *system) {
 		c := s.collect(t)
 		s.send(0, 50)
 		expect(c, 50, false)
-		if c.stop(); !s.passive {
+		c.stop()
+		if !s.passive {
 			s.send(50, 100)
 		}
-		if c.start(); s.passive {
+		c.start()
+		if s.passive {
 			s.send(50, 100)
 		}
 		if got := expect(c, 100, !s.exact); len(got.gaps) > 0 {
@@ -145,7 +147,8 @@ func conform(t *testing.T, fresh func(testing.TB) *system) {
 		c := s.collector(t)
 		c.env = access.New(source, func(string) *connector.Connection { return s.connection })
 		_, err = c.open(t.Context(), nil)
-		if wantError(t, err, "its owner can add"); fleet.AsProblem(err).Status != http.StatusForbidden {
+		wantError(t, err, "its owner can add")
+		if fleet.AsProblem(err).Status != http.StatusForbidden {
 			t.Errorf("%v is no refusal", err)
 		}
 	})

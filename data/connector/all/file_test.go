@@ -48,7 +48,8 @@ func BenchmarkFile(b *testing.B) { measure(b, 100_000, fileSystem) }
 func followed(t *testing.T, spec object, text string) (*collector, string) {
 	path := filepath.Join(t.TempDir(), "app.log")
 	appendTo(t, path, text)
-	if spec["path"] = path; spec["quiet"] == nil {
+	spec["path"] = path
+	if spec["quiet"] == nil {
 		spec["quiet"] = "1h"
 	}
 	return collect(t, "file", connector.Machine{}, spec), path

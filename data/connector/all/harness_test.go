@@ -127,7 +127,8 @@ func (c *collector) Write(_ context.Context, b *pipe.Batch) error {
 	}
 	size := 0
 	for _, record := range b.Records {
-		if size += len(record) + 1; c.countOnly {
+		size += len(record) + 1
+		if c.countOnly {
 			continue
 		}
 		if checked, err := format.Check(record); err != nil || len(checked) != len(record) {
@@ -155,7 +156,8 @@ func (c *collector) Write(_ context.Context, b *pipe.Batch) error {
 func (c *collector) await(what string, holds func(stored) bool) (s stored) {
 	c.t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(2 * time.Millisecond) {
-		if c.with(func() { s = c.stored }); holds(s) {
+		c.with(func() { s = c.stored })
+		if holds(s) {
 			return s
 		}
 		if time.Now().After(deadline) {

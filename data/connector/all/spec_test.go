@@ -52,7 +52,8 @@ func TestAConnectionNeverShowsItsPassword(t *testing.T) {
 		"postgres://me:hunter2@a:5432,b:5432/erp": "several hosts",
 	} {
 		err := (&connector.Connection{URL: url}).Check()
-		if wantKeyError(t, err, "url", text); strings.Contains(err.Error(), "ter2") {
+		wantKeyError(t, err, "url", text)
+		if strings.Contains(err.Error(), "ter2") {
 			t.Errorf("%v shows it", err)
 		}
 	}

@@ -202,7 +202,8 @@ func (d *database) keepsPromises(t *testing.T, writes ...string) {
 		if want := fmt.Sprintf(`{"columns":["n","note","n_2"],"rows":[{"n":%d,"note":%q,"n_2":%[1]d}]}`, big, hostile); err != nil || got != want {
 			t.Errorf("got %s, %v", got, err)
 		}
-		if got, err = d.query(t, text, big-1); err != nil || !strings.Contains(got, `"rows":[]`) {
+		got, err = d.query(t, text, big-1)
+		if err != nil || !strings.Contains(got, `"rows":[]`) {
 			t.Errorf("got %s, %v", got, err)
 		}
 		tb.spoil()
@@ -254,7 +255,8 @@ func (d *database) resumesOn(t *testing.T, types map[string][3]string) {
 				d.exec(t, fmt.Sprintf("INSERT INTO %s VALUES (%s, %d)", name, value, []int{5, 6, 2, 1}[i]))
 				c.start()
 				got := c.awaitCount(i + 1)
-				if c.stop(); len(slices.Compact(slices.Sorted(slices.Values(got.records)))) != got.count {
+				c.stop()
+				if len(slices.Compact(slices.Sorted(slices.Values(got.records)))) != got.count {
 					t.Fatalf("got %v", got.records)
 				}
 			}

@@ -65,7 +65,8 @@ func (s *source) Close() error {
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	s.batch = pipe.Batch{Records: s.batch.Records[:0]}
-	if s.text = s.text[:0]; cap(s.text) > 4*pipe.BatchBytes {
+	s.text = s.text[:0]
+	if cap(s.text) > 4*pipe.BatchBytes {
 		s.text, s.batch.Records = nil, nil
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause, time.Duration(s.Quiet)) {
@@ -73,7 +74,8 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 			return nil, err
 		}
 		if warned := s.warning; s.review() != warned || s.moved {
-			if s.batch.Warning = s.warning; s.moved {
+			s.batch.Warning = s.warning
+			if s.moved {
 				s.batch.Position, s.moved = s.position(), false
 			}
 			return &s.batch, nil

@@ -199,7 +199,8 @@ func (l *listener) records(r *http.Request) (records [][]byte, err error) {
 		} else if err != nil {
 			return nil, err
 		}
-		if records, size = append(records, record), size+len(record); size > connector.MaxMessage || len(records) > connector.MaxMessageRecords {
+		records, size = append(records, record), size+len(record)
+		if size > connector.MaxMessage || len(records) > connector.MaxMessageRecords {
 			return nil, large
 		}
 	}

@@ -169,7 +169,8 @@ func within(base, u *url.URL) bool {
 		rest = strings.NewReplacer("%25", "%", "%2e", ".", "%2f", "/", "%5c", "/", "%3b", ";", `\`, "/").Replace(rest)
 	}
 	for segment := range strings.SplitSeq(rest, "/") {
-		if segment, _, _ = strings.Cut(segment, ";"); strings.HasPrefix(segment, "..") && strings.Trim(segment, ". \t\x00") == "" {
+		segment, _, _ = strings.Cut(segment, ";")
+		if strings.HasPrefix(segment, "..") && strings.Trim(segment, ". \t\x00") == "" {
 			return false
 		}
 	}

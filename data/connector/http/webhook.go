@@ -69,7 +69,8 @@ func (w *webhook) drain(ctx context.Context, lane []*connector.Message) error {
 		}
 		err := w.send(ctx, m)
 		if answered(err, http.StatusInternalServerError, http.StatusConflict) {
-			if m.Failures++; m.Failures >= suspect {
+			m.Failures++
+			if m.Failures >= suspect {
 				err = w.judge(ctx, m, lane[i+1:], err)
 			}
 		}

@@ -79,7 +79,8 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 		src.at.Cursor = parse(newest.Bytes()).cursor
 	}
 	named := s.Units
-	if src.patterns = unitPatterns(s.Units); src.patterns != nil {
+	src.patterns = unitPatterns(s.Units)
+	if src.patterns != nil {
 		named = nil
 	}
 	// Without --merge, some versions follow only the present boot.
@@ -141,7 +142,8 @@ func (s *source) scan(r *bufio.Reader) error {
 		if err != nil {
 			return err
 		}
-		if line = append(line, part[:min(len(part), maxEntry-len(line))]...); more {
+		line = append(line, part[:min(len(part), maxEntry-len(line))]...)
+		if more {
 			continue
 		}
 		if e := parse(line); s.picks(&e) && !s.inbox.Put(e) {
@@ -173,7 +175,8 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 
 func (s *source) add(b *pipe.Batch, e entry) {
 	again := s.again
-	if s.again = ""; again != "" && e.cursor == again {
+	s.again = ""
+	if again != "" && e.cursor == again {
 		return
 	} else if again != "" && s.at.Filter != nil && *s.at.Filter == s.filter {
 		b.Gaps = append(b.Gaps, "the journal no longer holds the last entry that was read, so later ones may have been removed unread")

@@ -129,7 +129,8 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	b := &pipe.Batch{Gaps: s.gaps}
 	for ; len(s.fetched) > 0 && !b.Full(); s.fetched = s.fetched[1:] {
 		r := s.fetched[0]
-		if s.at[r.Topic].Next[r.Partition] = r.Offset + 1; r.Attrs.IsControl() {
+		s.at[r.Topic].Next[r.Partition] = r.Offset + 1
+		if r.Attrs.IsControl() {
 			continue
 		}
 		tags := []format.Tag{{Name: "_topic", Value: []byte(r.Topic)}, {Name: "_key", Value: r.Key}}

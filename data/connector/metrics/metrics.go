@@ -56,7 +56,8 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	if err := await.Sleep(ctx, time.Until(s.due)); err != nil {
 		return nil, err
 	}
-	if s.due = s.due.Add(s.every); time.Until(s.due) < 0 {
+	s.due = s.due.Add(s.every)
+	if time.Until(s.due) < 0 {
 		s.due = time.Now().Add(s.every) // samples that were missed cannot be taken now
 	}
 	record, err := json.Marshal(s.sample(ctx))

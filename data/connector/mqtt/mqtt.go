@@ -128,7 +128,8 @@ func (s *source) subscribe(context.Context) error {
 func (s *source) change(added map[string]byte, removed []string) error {
 	if len(added) > 0 {
 		token := s.client.SubscribeMultiple(added, nil)
-		if token.Wait(); token.Error() != nil {
+		token.Wait()
+		if token.Error() != nil {
 			return token.Error()
 		}
 		for topic, granted := range token.(*paho.SubscribeToken).Result() {

@@ -130,7 +130,8 @@ func (e *export) begin(ctx context.Context, db *sql.DB, text string) error {
 	if err != nil {
 		return err
 	}
-	if e.closers = append(e.closers, tx.Rollback); e.Export != nil {
+	e.closers = append(e.closers, tx.Rollback)
+	if e.Export != nil {
 		e.columns, e.all, err = e.Export(ctx, conn, text)
 		return err
 	}
@@ -206,7 +207,8 @@ func (e *export) Each(ctx context.Context, yield func(*rows.Batch) error) error 
 	var later error
 	err := e.all(ctx, b, func() error {
 		// To weigh the batch at every row would cost as much as the row.
-		if b.Rows++; b.Rows < job.BatchRows && (b.Rows > 16 && b.Rows%16 != 0 || b.Size() < job.BatchSize) {
+		b.Rows++
+		if b.Rows < job.BatchRows && (b.Rows > 16 && b.Rows%16 != 0 || b.Size() < job.BatchSize) {
 			return nil
 		}
 		later = yield(b)
@@ -236,7 +238,8 @@ func (r *reader) addAll(_ context.Context, b *rows.Batch, added func() error) er
 			} else if r.dialect.Value != nil {
 				value = r.dialect.Value(r.types[i], value)
 			}
-			if text = appendPlain(text[:0], value); !AddText(v, text) {
+			text = appendPlain(text[:0], value)
+			if !AddText(v, text) {
 				return fleet.Invalid("a value of the column %q cannot be a %s without change", fleet.Clip(v.Name, 80), v.TypeName()).WithHint("cast it to text in a query")
 			}
 		}
@@ -275,7 +278,8 @@ func AddText(v *rows.Vector, text []byte) bool {
 		v.AddNumber(n)
 	case rows.Float:
 		var f float64
-		if f, err = strconv.ParseFloat(string(text), 64); len(text) > 15 && !bytes.ContainsAny(text, ".eE") && strconv.FormatFloat(f, 'f', 0, 64) != string(text) {
+		f, err = strconv.ParseFloat(string(text), 64)
+		if len(text) > 15 && !bytes.ContainsAny(text, ".eE") && strconv.FormatFloat(f, 'f', 0, 64) != string(text) {
 			return false
 		}
 		v.AddFloat(f)

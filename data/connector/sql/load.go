@@ -67,7 +67,8 @@ func (l *load) ensure(table string, columns []rows.Column, key []string) (has *r
 		}
 		return r, r.Close()
 	}
-	if has, err = look(); err == nil || len(columns) == 0 {
+	has, err = look()
+	if err == nil || len(columns) == 0 {
 		return has, false, nil
 	}
 	var parts, quoted []string
@@ -88,7 +89,8 @@ func (l *load) ensure(table string, columns []rows.Column, key []string) (has *r
 	}
 	_, refusal := l.db.ExecContext(l.ctx, "CREATE TABLE "+table+" ("+strings.Join(parts, ", ")+")")
 	// Another step may have made it meanwhile.
-	if has, err = look(); err != nil && refusal != nil {
+	has, err = look()
+	if err != nil && refusal != nil {
 		err = fleet.Conflict("the table %s cannot be read (%v) or made (%v)", table, l.withhold(err), l.withhold(refusal))
 	}
 	return has, refusal == nil, err
@@ -96,7 +98,8 @@ func (l *load) ensure(table string, columns []rows.Column, key []string) (has *r
 
 func (l *load) begin(t *job.Task, columns []rows.Column) (done bool, err error) {
 	has, made, err := l.ensure(l.row.Table, columns, t.Key)
-	if l.made = made && !t.Shares(); err != nil || has == nil {
+	l.made = made && !t.Shares()
+	if err != nil || has == nil {
 		return true, err
 	}
 	for _, c := range columns {
@@ -108,11 +111,13 @@ func (l *load) begin(t *job.Task, columns []rows.Column) (done bool, err error) 
 			return false, fleet.Invalid("the table has no column %q", fleet.Clip(c.Name, 80)).WithHint("add it, or leave it out with select")
 		}
 		l.spellings = append(l.spellings, l.spellingOf(&t.From, c.Type, has.types[i]))
-		if l.row.Columns = append(l.row.Columns, l.Quote(has.names[i])); slices.Contains(t.Key, c.Name) {
+		l.row.Columns = append(l.row.Columns, l.Quote(has.names[i]))
+		if slices.Contains(t.Key, c.Name) {
 			l.row.Key = append(l.row.Key, l.Quote(has.names[i]))
 		}
 	}
-	if l.full = max(1, min(maxInsertRows, maxInsertValues/max(1, len(columns)))); t.Mode == job.Upsert {
+	l.full = max(1, min(maxInsertRows, maxInsertValues/max(1, len(columns))))
+	if t.Mode == job.Upsert {
 		l.full = 1 // or two rows with one key could be in one statement
 	} else if t.Mode == job.Append {
 		if _, _, err := l.ensure(receiptTable, []rows.Column{{Name: "step", Type: rows.String}, {Name: "run", Type: rows.String}}, []string{"step"}); err != nil {
@@ -209,7 +214,8 @@ func (l *load) statement(count int) string {
 
 func (l *load) insert() (err error) {
 	arguments := l.arguments
-	if l.arguments, l.size = l.arguments[:0], 0; len(arguments) == 0 {
+	l.arguments, l.size = l.arguments[:0], 0
+	if len(arguments) == 0 {
 		return nil
 	}
 	if count := len(arguments) / len(l.row.Columns); count < l.full {

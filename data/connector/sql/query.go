@@ -172,7 +172,8 @@ func (q *query) rows(ctx context.Context, db querier) (json.RawMessage, error) {
 		if err := r.scan(); err != nil {
 			return nil, err
 		}
-		if out = r.appendObject(format.Separate(out)); len(out)+len("]}") > fleet.MaxOutput {
+		out = r.appendObject(format.Separate(out))
+		if len(out)+len("]}") > fleet.MaxOutput {
 			return nil, fmt.Errorf("the statement ran, but its rows come to more than the limit of %d MiB; ask for fewer, or use a collector", fleet.MaxOutput>>20)
 		}
 	}

@@ -184,7 +184,8 @@ func (t *tableSink) insert(m *connector.Message, texts map[string]string) (in si
 		if values[i] == nil && (strings.HasSuffix(t.types[i], "BINARY") || t.types[i] == "IMAGE") {
 			values[i] = []byte(nil) // SQL Server takes no null of another type for bytes
 		}
-		if in.arguments = append(in.arguments, values[i]); in.text == "" {
+		in.arguments = append(in.arguments, values[i])
+		if in.text == "" {
 			placeholder, _ := t.Bind(len(in.arguments), "", nil)
 			row.Columns, row.Values = append(row.Columns, t.Quote(t.columns[i])), append(row.Values, placeholder)
 		}
@@ -195,7 +196,8 @@ func (t *tableSink) insert(m *connector.Message, texts map[string]string) (in si
 	for _, i := range t.key {
 		row.Key = append(row.Key, t.Quote(t.columns[i]))
 	}
-	if in.text = row.Insert(); len(t.key) > 0 {
+	in.text = row.Insert()
+	if len(t.key) > 0 {
 		in.text = t.Upsert(row)
 	}
 	texts[string(filled)] = in.text

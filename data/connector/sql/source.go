@@ -111,7 +111,8 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 		if !b.Empty() || s.moved && s.top == nil {
 			b.Position, s.moved = s.position(), false
 		}
-		if b.Warning = s.warning; !b.Empty() || s.warning != warned {
+		b.Warning = s.warning
+		if !b.Empty() || s.warning != warned {
 			return b, nil
 		}
 	}
@@ -134,7 +135,8 @@ func (s *source) step(ctx context.Context, b *pipe.Batch) (err error) {
 		if err := s.table.describe(ctx, s.spec); err != nil {
 			return err
 		}
-		if s.top, err = s.table.last(ctx, "IS NOT NULL"); s.top == nil || err != nil {
+		s.top, err = s.table.last(ctx, "IS NOT NULL")
+		if s.top == nil || err != nil {
 			s.warn(false)
 			return err
 		}
@@ -163,7 +165,8 @@ func (s *source) rows(r *reader, b *pipe.Batch) (more bool, err error) {
 		if slices.Contains(at, nil) {
 			return false, errNullKey
 		}
-		if this, previous = at.appendTo(previous[:0]), this; bytes.Equal(this, previous) {
+		this, previous = at.appendTo(previous[:0]), this
+		if bytes.Equal(this, previous) {
 			return false, errTie
 		}
 		if b.Full() {
@@ -206,7 +209,8 @@ func (s *source) add(b *pipe.Batch, row []byte, sum uint64, hot bool) uint64 {
 
 // meet raises the floor to the row that this one pushes out of the overlap.
 func (s *source) meet(m metRow) {
-	if s.from, s.met = m.place, append(s.met, m); len(s.met) > s.Overlap {
+	s.from, s.met = m.place, append(s.met, m)
+	if len(s.met) > s.Overlap {
 		delete(s.seen, s.met[0].sum)
 		s.floor, s.met = s.met[0].place, s.met[1:]
 	}
@@ -226,7 +230,8 @@ func (s *source) finish() {
 }
 
 func (s *source) warn(behind bool) {
-	switch s.warning = ""; {
+	s.warning = ""
+	switch {
 	case behind:
 		s.warning = "every row is before the last one read; if the cursor has started again, rename the collector to read them"
 	case s.nulls:

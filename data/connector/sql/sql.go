@@ -94,7 +94,8 @@ func TLS(c *connector.Connection) (config *tls.Config, optional bool, err error)
 	if network, _ := c.Endpoint(); mode == "disable" || network == "unix" {
 		return nil, false, nil
 	}
-	switch config = c.TLS(); mode {
+	config = c.TLS()
+	switch mode {
 	case "verify-full":
 	case "", "prefer", "require":
 		config.InsecureSkipVerify, optional = c.CA == "", c.CA == "" && mode != "require"

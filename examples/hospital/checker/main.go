@@ -41,7 +41,8 @@ type vitals struct {
 func check(monitor string, reading []byte) ([]byte, error) {
 	var v vitals
 	err := json.Unmarshal(reading, &v)
-	switch v.admission = admitted[monitor]; {
+	v.admission = admitted[monitor]
+	switch {
 	case err != nil:
 		return nil, err
 	case v.Patient == "":

@@ -73,7 +73,8 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.slice.Store(slice); refusal != nil {
+	s.slice.Store(slice)
+	if refusal != nil {
 		s.slice.Store(&config.Slice{Revision: slice.Revision, Collectors: slice.Collectors})
 	}
 	before := s.running
@@ -126,7 +127,8 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	opened := sync.OnceFunc(func() { running.Go(func() { s.settle(ctx, c) }) })
 	p.Sink = tagged{s.Sink(name, spec.Stream), spec.Kind}
 	p.Report = func(state pipe.State) {
-		if s.heard(c, state); state.Open {
+		s.heard(c, state)
+		if state.Open {
 			opened()
 		}
 	}
@@ -156,7 +158,8 @@ func (s *Set) settle(ctx context.Context, c *collector) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.steady = true; c.status.State == fleet.CollectorStarting {
+	c.steady = true
+	if c.status.State == fleet.CollectorStarting {
 		s.become(c, fleet.CollectorRunning, c.status.Error)
 	}
 }
@@ -182,7 +185,8 @@ func (s *Set) heard(c *collector, state pipe.State) {
 }
 
 func (s *Set) become(c *collector, state fleet.CollectorState, why string) {
-	if why = fleet.Clip(why, MaxError); state == c.status.State && why == c.status.Error {
+	why = fleet.Clip(why, MaxError)
+	if state == c.status.State && why == c.status.Error {
 		return
 	}
 	switch {
@@ -191,7 +195,8 @@ func (s *Set) become(c *collector, state fleet.CollectorState, why string) {
 	case state == fleet.CollectorRunning:
 		s.Log.Info("collector running", "name", c.status.Name, "stream", c.status.Stream)
 	}
-	if c.status.State, c.status.Error = state, why; s.Changed != nil {
+	c.status.State, c.status.Error = state, why
+	if s.Changed != nil {
 		s.Changed()
 	}
 }

@@ -27,7 +27,8 @@ func entitySections() []section {
 		func(f *File) *map[string]Entry[flow.Spec] { return &f.Entities }, (*parser).entity)
 	read, differences := s.read, s.diff
 	s.read = func(p *parser, n *yaml.Node) {
-		if read(p, n); p.Err() == nil {
+		read(p, n)
+		if p.Err() == nil {
 			_, err := flow.New(p.file.EntitySpecs(), nil)
 			if fault, ok := errors.AsType[*flow.SpecError](err); ok {
 				p.Fail(descend(n, fault.Path), fault.Err)
@@ -95,7 +96,8 @@ func noteRebuilds(changes []fleet.Change, before, after *File) []fleet.Change {
 				continue
 			}
 			for _, kind := range kinds {
-				if built, streams = append(built, kind), append(streams, family[kind].From...); len(before.EntityStreams(kind)) > 0 {
+				built, streams = append(built, kind), append(streams, family[kind].From...)
+				if len(before.EntityStreams(kind)) > 0 {
 					verb = "rebuilds"
 				}
 			}
@@ -105,7 +107,8 @@ func noteRebuilds(changes []fleet.Change, before, after *File) []fleet.Change {
 		} else if len(built) == 0 {
 			c.Lines = append(c.Lines, "! keeps its entities, and rebuilds nothing")
 		}
-		if slices.Sort(streams); len(built) > 0 {
+		slices.Sort(streams)
+		if len(built) > 0 {
 			note := "! " + verb + " " + strings.Join(built, ", ") + " from the records still held in " + strings.Join(slices.Compact(streams), ", ")
 			if verb == "rebuilds" {
 				note += "; state from older ones is lost"
@@ -149,7 +152,8 @@ func (p *parser) entity(key, n *yaml.Node) (e Entry[flow.Spec]) {
 	p.Fields(n, "the entity "+key.Value, yamlfile.Keys{
 		"from": func(n *yaml.Node) {
 			p.Items(n, func(n *yaml.Node) {
-				if s.From = append(s.From, p.filled(n, "from")); n.Value != fleet.EventsStream {
+				s.From = append(s.From, p.filled(n, "from"))
+				if n.Value != fleet.EventsStream {
 					p.Fail(n, fleet.CheckStreamName(n.Value))
 				}
 			})
@@ -161,7 +165,8 @@ func (p *parser) entity(key, n *yaml.Node) (e Entry[flow.Spec]) {
 		"state":  func(n *yaml.Node) { s.State = p.expressions(n, "state") },
 		"latest": p.mergeInto(&s.Merge),
 		"limit": func(n *yaml.Node) {
-			if s.Limit, _ = strconv.Atoi(p.filled(n, "limit")); s.Limit < 1 {
+			s.Limit, _ = strconv.Atoi(p.filled(n, "limit"))
+			if s.Limit < 1 {
 				p.Fail(n, fleet.Invalid("limit must be a whole number from 1 to %d", fleet.MaxEntities))
 			}
 		},

@@ -45,7 +45,8 @@ func (p *parser) dataset(key, n *yaml.Node) (e Entry[job.Dataset]) {
 			}
 		},
 		"stream": func(n *yaml.Node) {
-			if d.Stream = p.filled(n, "stream"); d.Stream != fleet.EventsStream {
+			d.Stream = p.filled(n, "stream")
+			if d.Stream != fleet.EventsStream {
 				p.Fail(n, fleet.CheckStreamName(d.Stream))
 			}
 		},
@@ -55,7 +56,8 @@ func (p *parser) dataset(key, n *yaml.Node) (e Entry[job.Dataset]) {
 		},
 	})
 	err := d.Check()
-	if p.Fail(at(err, n, key), err); p.Err() == nil && d.Connection != "" {
+	p.Fail(at(err, n, key), err)
+	if p.Err() == nil && d.Connection != "" {
 		p.Fail(at(connector.BadKey("connection", nil), n, key), p.usable(d.Connection, connector.Kind{Name: "this dataset", Schemes: d.Schemes()}, false))
 	}
 	return e
@@ -67,7 +69,8 @@ func (p *parser) patienceKeys(s *job.Step) yamlfile.Keys {
 		"backoff": p.waitInto(&s.Backoff, "backoff"), "timeout": p.waitInto(&s.Timeout, "timeout"),
 		"retries": func(n *yaml.Node) {
 			var err error
-			if s.Retries, err = strconv.Atoi(p.filled(n, "retries")); err != nil || s.Retries < 0 || s.Retries > fleet.MaxRetries {
+			s.Retries, err = strconv.Atoi(p.filled(n, "retries"))
+			if err != nil || s.Retries < 0 || s.Retries > fleet.MaxRetries {
 				p.Fail(n, fleet.Invalid("retries is a number from 0 to %d", fleet.MaxRetries).WithHint("write it like `retries: 3`"))
 			}
 		},
@@ -114,7 +117,8 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 	keys["from"], keys["to"], keys["mode"] = dataset("from", &s.From), dataset("to", &s.To), p.textInto((*string)(&s.Mode), "mode")
 	keys["key"] = func(n *yaml.Node) { p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, p.filled(n, "key")) }) }
 	keys["bot"] = func(n *yaml.Node) {
-		if s.Bot = p.filled(n, "bot"); fleet.CheckName(s.Bot) != nil {
+		s.Bot = p.filled(n, "bot")
+		if fleet.CheckName(s.Bot) != nil {
 			p.Fail(n, fleet.Invalid("%q is not the name of one bot", fleet.Clip(s.Bot, 80)).WithHint("give each bot a step of its own"))
 		}
 	}

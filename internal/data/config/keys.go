@@ -26,7 +26,8 @@ func (p *parser) conditionInto(to *string) func(*yaml.Node) {
 func (p *parser) durationInto(to *time.Duration, what string) func(*yaml.Node) {
 	return func(n *yaml.Node) {
 		var err error
-		if *to, err = fleet.ParseDuration(p.filled(n, what)); err == nil && (*to < time.Millisecond || *to > flow.MaxDuration) {
+		*to, err = fleet.ParseDuration(p.filled(n, what))
+		if err == nil && (*to < time.Millisecond || *to > flow.MaxDuration) {
 			err = fleet.Invalid("%s must be from 1ms to %s", what, fleet.FormatDuration(flow.MaxDuration))
 		}
 		p.Fail(n, err)
@@ -35,7 +36,8 @@ func (p *parser) durationInto(to *time.Duration, what string) func(*yaml.Node) {
 
 func (p *parser) mergeInto(to *bool) func(*yaml.Node) {
 	return func(n *yaml.Node) {
-		if *to = p.filled(n, "latest") == "merge"; !*to && n.Value != "replace" {
+		*to = p.filled(n, "latest") == "merge"
+		if !*to && n.Value != "replace" {
 			p.Fail(n, fleet.Invalid("latest cannot be %q", fleet.Clip(n.Value, 80)).WithHint("write merge, or replace, which is the default"))
 		}
 	}
@@ -59,7 +61,8 @@ func (p *parser) expressions(n *yaml.Node, what string) map[string]string {
 func (p *parser) waitInto(to *time.Duration, what string) func(*yaml.Node) {
 	return func(n *yaml.Node) {
 		var err error
-		if *to, err = fleet.ParseDuration(p.filled(n, what)); err == nil && (*to <= 0 || *to > fleet.MaxWait) {
+		*to, err = fleet.ParseDuration(p.filled(n, what))
+		if err == nil && (*to <= 0 || *to > fleet.MaxWait) {
 			err = fleet.Invalid("%s must be more than zero, and at most a year", what).WithHint("write it like 30s, 2h or 7d")
 		}
 		p.Fail(n, err)

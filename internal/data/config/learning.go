@@ -33,7 +33,8 @@ func learningSections() []section {
 	rules := entries("rules", "rule", fleet.MaxRules, fleet.CheckRuleName, func(f *File) *map[string]Entry[rule.Spec] { return &f.Rules }, (*parser).rule)
 	read := rules.read
 	rules.read = func(p *parser, n *yaml.Node) {
-		if read(p, n); len(p.file.RuleSlice(sorted(p.file.Rules))) > wire.MaxDocument {
+		read(p, n)
+		if len(p.file.RuleSlice(sorted(p.file.Rules))) > wire.MaxDocument {
 			p.Fail(n, fleet.Invalid("the rules and the schemas of their streams come to more than the limit of 1 MiB").WithHint("shorten them"))
 		}
 	}
@@ -77,7 +78,8 @@ func (p *parser) model(key, n *yaml.Node) (e Entry[model.Spec]) {
 			if s.Kind != "" {
 				p.Fail(n, fleet.Invalid("%s is both %s and %s", what, s.Kind, kind).WithHint("make a model of each"))
 			}
-			if s.Kind = kind; kind == model.External {
+			s.Kind = kind
+			if kind == model.External {
 				if !p.Flag(n, kind, n.Value) {
 					s.Kind = ""
 				}
@@ -88,7 +90,8 @@ func (p *parser) model(key, n *yaml.Node) (e Entry[model.Spec]) {
 				"on": func(n *yaml.Node) { p.Items(n, func(n *yaml.Node) { s.On = append(s.On, p.filled(n, "on")) }) },
 			})
 			_, err := s.Reader(context.Background(), "")
-			if p.Fail(n, err); s.Of == "" {
+			p.Fail(n, err)
+			if s.Of == "" {
 				p.Fail(n, fleet.Invalid("%s needs `of`, the value to learn", what))
 			}
 		}
@@ -99,7 +102,8 @@ func (p *parser) model(key, n *yaml.Node) (e Entry[model.Spec]) {
 		"bots":  func(n *yaml.Node) { e.Bots = p.target(n) },
 		"where": p.conditionInto(&s.Where),
 		"min_rows": func(n *yaml.Node) {
-			if s.MinRows, _ = strconv.Atoi(p.filled(n, "min_rows")); s.MinRows < 1 {
+			s.MinRows, _ = strconv.Atoi(p.filled(n, "min_rows"))
+			if s.MinRows < 1 {
 				p.Fail(n, fleet.Invalid("min_rows must be a whole number above 0"))
 			}
 		},
@@ -136,7 +140,8 @@ func (p *parser) rule(key, n *yaml.Node) (e Entry[rule.Spec]) {
 			p.Fail(n, p.collected(n.Value))
 		})
 	}
-	switch p.Fields(n, what, keys); {
+	p.Fields(n, what, keys)
+	switch {
 	case e.Bots == "":
 		p.Fail(key, fleet.Invalid("%s has no bots to run on", what).WithHint("add `bots: TARGET`; on the relay, use an entity's pattern and a sink"))
 	case len(s.From) == 0:
@@ -149,7 +154,8 @@ func (p *parser) rule(key, n *yaml.Node) (e Entry[rule.Spec]) {
 		functions := p.ruleFunctions(s)
 		_, err := flow.New(s.Flow(), functions)
 		if fault, ok := errors.AsType[*flow.SpecError](err); ok {
-			if fault.Path = fault.Path[1:]; len(fault.Path) > 0 && fault.Path[0] == "patterns" {
+			fault.Path = fault.Path[1:]
+			if len(fault.Path) > 0 && fault.Path[0] == "patterns" {
 				fault.Path = []string{"when"}
 			}
 			p.Fail(descend(n, fault.Path), fault.Err)
@@ -176,7 +182,8 @@ func (p *parser) collected(name string) error {
 }
 
 func (p *parser) ruleArg(name string, n *yaml.Node) (a rule.Arg) {
-	if p.Fail(n, fleet.CheckActionName(name)); n.Kind == yaml.MappingNode || yamlfile.IsNull(n) {
+	p.Fail(n, fleet.CheckActionName(name))
+	if n.Kind == yaml.MappingNode || yamlfile.IsNull(n) {
 		p.Fail(n, fleet.Invalid("the argument %s must be a word, or a list of them", name).WithHint(`put an expression in braces and quotes, as in "{patient}"`))
 	}
 	a.List = n.Kind == yaml.SequenceNode
@@ -190,7 +197,8 @@ func (p *parser) ruleFunctions(s *rule.Spec) map[string]expr.Function {
 	for _, function := range []string{rule.Score, rule.Predict, rule.Knowledge} {
 		functions[function] = func(name string) (func(fleet.Record) any, error) {
 			m, isModel := p.file.Models[name]
-			switch s.Uses = append(s.Uses, name); {
+			s.Uses = append(s.Uses, name)
+			switch {
 			case function == rule.Knowledge:
 				return nil, fleet.CheckKnowledgeName(name)
 			case !isModel:

@@ -38,14 +38,16 @@ func maskURL(written string) string {
 		if web {
 			user = mask(user)
 		}
-		if out += user; hasPassword {
+		out += user
+		if hasPassword {
 			out += ":" + mask(password)
 		}
 		host = host[at:]
 	} else if strings.Contains(written, "@") && host != "" {
 		return out + masked // a password's / or ? may have been taken for the end of the host
 	}
-	if out += host; hasPath && web {
+	out += host
+	if hasPath && web {
 		out += "/" + mask(path)
 	} else if hasPath {
 		out += "/" + path

@@ -26,10 +26,12 @@ func (p *parser) flatten(n *yaml.Node, depth int) *yaml.Node {
 	if depth > maxDepth {
 		p.Fail(n, fleet.Invalid("this is nested more deeply than the limit of %d levels", maxDepth).WithHint("see that no alias refers to what holds it"))
 	}
-	if n = p.Visit(n); n == nil {
+	n = p.Visit(n)
+	if n == nil {
 		return flat
 	}
-	if p.size += len(n.Value); p.size > yamlfile.MaxSize {
+	p.size += len(n.Value)
+	if p.size > yamlfile.MaxSize {
 		p.Fail(flat, fleet.Invalid("with its aliases written out, the file is larger than the limit of 1 MiB").WithHint("shorten it"))
 	}
 	flat.Kind, flat.Tag, flat.Value, flat.Style = n.Kind, n.ShortTag(), n.Value, n.Style&yaml.FlowStyle
@@ -42,7 +44,8 @@ func (p *parser) flatten(n *yaml.Node, depth int) *yaml.Node {
 	case yaml.MappingNode:
 		given := map[string]bool{}
 		p.Entries(n, "this", func(name string, key, value *yaml.Node) {
-			if value = p.flatten(value, depth+1); key.ShortTag() != "!!merge" {
+			value = p.flatten(value, depth+1)
+			if key.ShortTag() != "!!merge" {
 				given[name], flat.Content = true, append(flat.Content, p.flatten(key, depth+1), value)
 				return
 			}

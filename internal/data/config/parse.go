@@ -83,7 +83,8 @@ func (p *parser) target(n *yaml.Node) string {
 // secret reads a value, and leaves in its place what may be shown.
 func (p *parser) secret(n *yaml.Node, what string, mask func(string) string) string {
 	written := p.Literal(n, what)
-	if n.Value, n.Tag = mask(written), "!!str"; n.Value == written && strings.Contains(written, masked) {
+	n.Value, n.Tag = mask(written), "!!str"
+	if n.Value == written && strings.Contains(written, masked) {
 		p.Fail(n, fleet.Invalid("%s holds %s, which is how `edgectl config` hides a secret", what, masked).WithHint("put the secret back, or a variable such as ${PASSWORD}"))
 	}
 	return written
@@ -127,7 +128,8 @@ func (p *parser) stream(key, n *yaml.Node) (e Entry[json.RawMessage]) {
 		"lake_retain": text("lake_retain", &spec.LakeRetain),
 		"quota":       text("quota", &spec.Quota),
 		"schema": func(n *yaml.Node) {
-			if spec.Schema, _ = p.schema(n).(map[string]any); spec.Schema == nil {
+			spec.Schema, _ = p.schema(n).(map[string]any)
+			if spec.Schema == nil {
 				p.Fail(n, fleet.Invalid("schema must be a JSON Schema, written in place").WithHint("as in `schema: {type: object, required: [id]}`"))
 			}
 		},
@@ -166,7 +168,8 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 			kind, source = k, n
 		}
 	}
-	switch p.Fields(n, what, keys); {
+	p.Fields(n, what, keys)
+	switch {
 	case c.Stream == "":
 		p.Fail(key, fleet.Invalid("%s names no stream", what).WithHint("add one, as in `stream: %s`", key.Value))
 	case source == nil:

@@ -50,7 +50,8 @@ func entries[T any](key, kind string, limit int, checkName func(string) error,
 			named := map[string]Entry[T]{}
 			*field(&p.file) = named
 			p.Entries(n, key, func(name string, at, value *yaml.Node) {
-				if p.Fail(at, checkName(name)); len(named) == limit {
+				p.Fail(at, checkName(name))
+				if len(named) == limit {
 					p.Fail(at, fleet.Invalid("there are more than the limit of %d %s", limit, key).WithHint("remove some"))
 				}
 				entry := read(p, at, value)

@@ -56,7 +56,8 @@ func sinkSections() []section {
 	sinks := entries("sinks", "sink", fleet.MaxSinks, fleet.CheckSinkName, func(f *File) *map[string]Entry[Sink] { return &f.Sinks }, (*parser).sink)
 	read := sinks.read
 	sinks.read = func(p *parser, n *yaml.Node) {
-		if read(p, n); p.Err() == nil {
+		read(p, n)
+		if p.Err() == nil {
 			err := p.file.sinkCycle()
 			p.Fail(at(err, n, n), err)
 		}
@@ -98,7 +99,8 @@ func (p *parser) sink(key, n *yaml.Node) (e Entry[Sink]) {
 	}
 	p.Fields(n, what, keys)
 	err := s.check(what)
-	if p.Fail(at(err, n, key), err); p.Err() != nil {
+	p.Fail(at(err, n, key), err)
+	if p.Err() != nil {
 		return e
 	}
 	if s.FromEntities() {
@@ -126,7 +128,8 @@ func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 	return yamlfile.Keys{
 		"connection": func(*yaml.Node) {},
 		"from": func(n *yaml.Node) {
-			if s.From = p.filled(n, "from"); !s.FromEntities() && s.From != fleet.EventsStream {
+			s.From = p.filled(n, "from")
+			if !s.FromEntities() && s.From != fleet.EventsStream {
 				p.Fail(n, fleet.CheckStreamName(s.From))
 			}
 		},
@@ -143,7 +146,8 @@ func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 		},
 		"where": p.conditionInto(&s.Where),
 		"key": func(n *yaml.Node) {
-			if p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, expression(n, "key")) }); len(s.Key) == 0 || len(s.Key) > fleet.MaxKeyParts {
+			p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, expression(n, "key")) })
+			if len(s.Key) == 0 || len(s.Key) > fleet.MaxKeyParts {
 				p.Fail(n, fleet.Invalid("key takes between 1 and %d fields", fleet.MaxKeyParts).WithHint("write it like id, or [shop, id]"))
 			}
 		},

@@ -226,7 +226,8 @@ func (d *draft) addValues(k *Kind, windows []window, at, newest int64) {
 
 func (g *Engine) commit(e *Entity, at int64) {
 	d, k, heard := &g.draft, e.Kind, at >= e.at
-	if k.records++; heard {
+	k.records++
+	if heard {
 		e.at, e.heard = at, g.now
 	} else {
 		k.late++
@@ -237,7 +238,8 @@ func (g *Engine) commit(e *Entity, at int64) {
 	for i, v := range d.newState {
 		e.state[i] = v.Kept(e.state[i])
 	}
-	if d.addValues(k, e.windows, at, e.at); d.changes {
+	d.addValues(k, e.windows, at, e.at)
+	if d.changes {
 		if cap(e.latest) < len(d.latest) || cap(e.latest) > 4*len(d.latest)+64 {
 			e.latest = bytes.Clone(d.latest)
 		} else {

@@ -66,7 +66,8 @@ func (g *Engine) clear(e *Entity, i int, at int64) {
 	if m.since == 0 && !m.active {
 		return
 	}
-	if m.since, g.moved = 0, true; m.active {
+	m.since, g.moved = 0, true
+	if m.active {
 		m.active = false
 		e.Kind.patterns[i].active--
 		g.tell(Cleared, e, i, at)
@@ -120,7 +121,8 @@ func (g *Engine) schedule(e *Entity) {
 	if due == never {
 		return
 	}
-	if due += e.heard - e.at + 1; due < e.queued {
+	due += e.heard - e.at + 1
+	if due < e.queued {
 		e.queued = due
 		heap.Push(&g.timers, timer{due, e})
 	}
@@ -154,8 +156,10 @@ func (g *Engine) Due() time.Duration {
 func (g *Engine) Tick(lag time.Duration, limit int) bool {
 	for ; limit > 0 && g.Due() <= -lag; limit-- {
 		t := g.timers[0]
-		if heap.Pop(&g.timers); t.due == t.entity.queued {
-			if t.entity.queued = never; g.reach(t.entity, g.clock(t.entity)-lag.Microseconds()) {
+		heap.Pop(&g.timers)
+		if t.due == t.entity.queued {
+			t.entity.queued = never
+			if g.reach(t.entity, g.clock(t.entity)-lag.Microseconds()) {
 				g.schedule(t.entity)
 			}
 		}
@@ -166,7 +170,8 @@ func (g *Engine) Tick(lag time.Duration, limit int) bool {
 // reach brings an entity to just before a time, and reports whether it is still there.
 func (g *Engine) reach(e *Entity, to int64) bool {
 	expiry, told := e.expiry(), g.told
-	if g.advance(e, min(to, expiry)); g.told != told {
+	g.advance(e, min(to, expiry))
+	if g.told != told {
 		g.tell(Changed, e, 0, min(to, expiry))
 	}
 	if expiry >= to {

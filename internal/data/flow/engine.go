@@ -123,7 +123,8 @@ func (g *Engine) Streams() []string { return sorted(g.byStream) }
 func (g *Engine) Len() int { return len(g.entities) }
 
 func (g *Engine) tell(what EventType, e *Entity, pattern int, at int64) {
-	if g.told++; !e.dirty && !e.gone {
+	g.told++
+	if !e.dirty && !e.gone {
 		e.dirty, g.dirty = true, append(g.dirty, e)
 	}
 	if g.Observe != nil {
@@ -155,7 +156,8 @@ func (g *Engine) admit(e *Entity) {
 func (g *Engine) forget(e *Entity) {
 	delete(g.entities, e.URI)
 	e.gone, e.queued, g.removed = true, never, append(g.removed, e.URI)
-	if e.Kind.entities--; len(g.ordered)+len(g.fresh) > 2*len(g.entities)+1000 {
+	e.Kind.entities--
+	if len(g.ordered)+len(g.fresh) > 2*len(g.entities)+1000 {
 		g.ordered, g.fresh = slices.DeleteFunc(g.ordered, (*Entity).Gone), slices.DeleteFunc(g.fresh, (*Entity).Gone)
 	}
 }

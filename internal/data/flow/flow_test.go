@@ -69,7 +69,8 @@ func TestARecordThatIsNotTakenLeavesNoTrace(t *testing.T) {
 		}
 	}
 	g.Apply("s", []fleet.Record{{Time: time.Now().Add(2 * time.Hour), Data: []byte(`{"id":1}`)}}, time.Now(), func(*fleet.Record, string, error) {})
-	if feed(g, `{"id":1,"skip":true}`); encoded(view(t, g, "/v/1")) != before || g.Len() != 2 || g.Kinds[1].Status().Dead != 10 {
+	feed(g, `{"id":1,"skip":true}`)
+	if encoded(view(t, g, "/v/1")) != before || g.Len() != 2 || g.Kinds[1].Status().Dead != 10 {
 		t.Errorf("it is %s, among %d", encoded(view(t, g, "/v/1")), g.Len())
 	}
 	if e := view(t, g, fleet.CleanURI("v/a%2fb c")); e == nil || e.Key["id"] != "a/b c" {
@@ -85,7 +86,8 @@ func TestAGroupForgetsAMemberExactlyAndHasPatternsOfItsOwn(t *testing.T) {
 			Patterns: map[string]flow.Pattern{"heavy": {When: "aggregates.sum > 1 && member_count > 1"}},
 		},
 	})
-	if feed(g, `{"id":1,"g":1,"x":0.1}`, `{"id":2,"g":1,"x":1e90}`); !view(t, g, "/g/1").Patterns["heavy"] {
+	feed(g, `{"id":1,"g":1,"x":0.1}`, `{"id":2,"g":1,"x":1e90}`)
+	if !view(t, g, "/g/1").Patterns["heavy"] {
 		t.Error("the group is not heavy")
 	}
 	feed(g, `{"id":2,"g":2,"x":5}`, `{"id":2}`)
@@ -106,7 +108,8 @@ func TestEntitiesAreWalkedInOrderAsTheyComeAndGo(t *testing.T) {
 		g.Tick(0, 1e6)
 		last, count := "", 0
 		for e := range g.From("") {
-			if count++; e.URI <= last || g.Find(e.URI) != e {
+			count++
+			if e.URI <= last || g.Find(e.URI) != e {
 				t.Fatalf("%s came after %s", e.URI, last)
 			}
 			last = e.URI

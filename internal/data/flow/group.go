@@ -200,7 +200,8 @@ func (g *Engine) leave(e *Entity, i int, at int64, heard bool) {
 
 // regroup follows a change to a group's members. Its clock is that of the newest.
 func (g *Engine) regroup(group *Entity, at int64, heard bool) {
-	if heard = heard && at >= group.at; heard {
+	heard = heard && at >= group.at
+	if heard {
 		group.at, group.heard = at, g.now
 	}
 	at = max(at, group.at)

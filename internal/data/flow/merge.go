@@ -43,7 +43,8 @@ func (m *merger) merge(latest []byte, times []int64, record []byte, at int64) (m
 		changed = changed || newest.at == at
 		m.out, m.times = append(append(append(format.Separate(m.out), newest.key...), ':'), newest.value...), append(m.times, newest.at)
 	}
-	if m.out = append(m.out, '}'); len(m.out) > fleet.MaxRecord {
+	m.out = append(m.out, '}')
+	if len(m.out) > fleet.MaxRecord {
 		return nil, false, fmt.Errorf("the merged latest would be larger than the limit of %d KiB", fleet.MaxRecord>>10)
 	}
 	return m.out, changed, nil

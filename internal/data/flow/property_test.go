@@ -113,7 +113,8 @@ func recompute(all []reading, id, now int, merge bool) *plain {
 		pass(max(r.at, newest+r.came-heard))
 		late := p.kept != nil && r.at < newest
 		changed := !late
-		if p.kept = append(p.kept, r); !late {
+		p.kept = append(p.kept, r)
+		if !late {
 			newest, heard = r.at, r.came
 			set("silent", false, newest)
 		}
@@ -144,7 +145,8 @@ func recompute(all []reading, id, now int, merge bool) *plain {
 func statistics(xs []float64) map[string]float64 {
 	n := float64(len(xs))
 	s := map[string]float64{"count": n, "sum": 0}
-	if slices.Sort(xs); n == 0 {
+	slices.Sort(xs)
+	if n == 0 {
 		return s
 	}
 	for _, x := range xs {
@@ -234,7 +236,8 @@ func TestEntitiesAgreeWithAPlainRecomputationThroughRandomRestarts(t *testing.T)
 			c.Tick(0, math.MaxInt)
 			data, _ := json.Marshal(all[i])
 			c.Apply("s", []fleet.Record{{Time: time.Unix(int64(all[i].at), 0), Seq: uint64(i), Data: data}}, time.Now(), func(_ *fleet.Record, _ string, err error) { t.Fatal(err) })
-			switch i++; random.IntN(20) {
+			i++
+			switch random.IntN(20) {
 			case 0:
 				c.parts = nil
 				fallthrough
@@ -304,14 +307,16 @@ func (c *crashing) compare(t *testing.T, seed uint64, all []reading, now int, me
 			if got.Members[fmt.Sprint("/v/", m.ID)] == nil {
 				t.Fatalf("seed %d: %d is not in %s", seed, m.ID, got.URI)
 			} else if m.X != nil {
-				if xs = append(xs, *m.X); *m.X > 0 {
+				xs = append(xs, *m.X)
+				if *m.X > 0 {
 					high++
 				}
 			}
 		}
 		want := statistics(xs)
 		want["high"] = high
-		if sameFigures(t, fmt.Sprint("seed ", seed, ", ", got.URI), got.Aggregates, want); got.MemberCount != len(members[g]) {
+		sameFigures(t, fmt.Sprint("seed ", seed, ", ", got.URI), got.Aggregates, want)
+		if got.MemberCount != len(members[g]) {
 			t.Fatalf("seed %d: %s has %d members, and should have %d", seed, got.URI, got.MemberCount, len(members[g]))
 		}
 	}

@@ -121,7 +121,8 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 	rest := e.URI[1:]
 	for _, want := range k.pattern {
 		var part string
-		if part, rest, _ = strings.Cut(rest, "/"); want[0] == ':' {
+		part, rest, _ = strings.Cut(rest, "/")
+		if want[0] == ':' {
 			part, _ = url.PathUnescape(part) // we escaped it
 			dst = format.AppendText(appendName(dst, want[1:]), []byte(part))
 		}
@@ -134,7 +135,8 @@ func (e *Entity) AppendJSON(dst []byte, at time.Time, withMembers bool) []byte {
 	dst = append(dst, `},"windows":{`...)
 	for i := range e.windows {
 		w := &k.windows[i]
-		if dst = w.appendJSON(dst, w.name, w.summary(&e.windows[i], at.UnixMicro(), 0)); w.tumbling {
+		dst = w.appendJSON(dst, w.name, w.summary(&e.windows[i], at.UnixMicro(), 0))
+		if w.tumbling {
 			dst = w.appendJSON(dst, w.name+previous, w.summary(&e.windows[i], at.UnixMicro(), 1))
 		}
 	}

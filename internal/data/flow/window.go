@@ -63,7 +63,8 @@ func newWindowKind(name string, w Window) (windowKind, error) {
 	}
 	k.step = w.Over.Microseconds() / k.steps
 	if len(w.Stats) == 0 {
-		if w.Stats = []string{"count"}; w.Of != "" {
+		w.Stats = []string{"count"}
+		if w.Of != "" {
 			w.Stats = append(w.Stats, "min", "mean", "max")
 		}
 	}
@@ -117,7 +118,8 @@ func (b bin) value() float64 {
 func (k *windowKind) add(w *window, x float64, at, newest int64) {
 	i, end := len(w.panes)-1, len(w.bins)
 	if i < 0 || at != newest || uint64(at-w.panes[i].index*k.step) >= uint64(k.step) {
-		if i, end = k.paneAt(w, at/k.step, newest/k.step); i < 0 {
+		i, end = k.paneAt(w, at/k.step, newest/k.step)
+		if i < 0 {
 			return
 		}
 	}
@@ -187,7 +189,9 @@ func (k *windowKind) summary(w *window, at, back int64) (s summary) {
 	for _, p := range w.panes {
 		if p.index > last {
 			break
-		} else if to += int(p.bins); p.index <= last-k.steps {
+		}
+		to += int(p.bins)
+		if p.index <= last-k.steps {
 			from = to
 			continue
 		}
@@ -228,7 +232,8 @@ func (s *summary) get(which stat) expr.Value {
 	// The nearest rank. The small step down keeps 0.95 × 20 from rounding up past 19.
 	rank := math.Ceil(which.share * s.count * (1 - 1e-12))
 	for _, b := range s.bins {
-		if rank -= float64(b.count); rank <= 0 {
+		rank -= float64(b.count)
+		if rank <= 0 {
 			return expr.OfFloat(min(max(b.value(), s.min), s.max))
 		}
 	}

@@ -135,9 +135,11 @@ func lastLines(r io.ReaderAt, size int64, n int) (int64, error) {
 			return 0, err
 		}
 		for i := len(block); ; {
-			if i = bytes.LastIndex(block[:i], []byte(code)); i < 0 {
+			i = bytes.LastIndex(block[:i], []byte(code))
+			if i < 0 {
 				break
-			} else if int64(i)%unit != 0 {
+			}
+			if int64(i)%unit != 0 {
 				i++
 			} else if n--; n < 0 {
 				return start + int64(i) + unit, nil

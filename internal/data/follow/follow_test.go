@@ -101,7 +101,8 @@ func texts(b *follow.Batch) (lines []string) {
 }
 
 func (d *folder) take(b *follow.Batch) []string {
-	if d.must(b.Problem); b.Gap != nil {
+	d.must(b.Problem)
+	if b.Gap != nil {
 		d.gaps = append(d.gaps, *b.Gap)
 	}
 	return texts(b)
@@ -466,7 +467,8 @@ func TestManyFilesTakeFewHandles(t *testing.T) {
 	d.stop()
 	d.start()
 	d.add("399.log", "more\n")
-	if d.expect("more"); spy.open() > 256 {
+	d.expect("more")
+	if spy.open() > 256 {
 		t.Errorf("%d files are open", spy.open())
 	}
 }
@@ -552,7 +554,8 @@ func TestEveryLineIsReadOnceWhileALogIsWrittenAndRotated(t *testing.T) {
 		go func() {
 			defer close(done)
 			for i := range files * each {
-				if d.add("app.log", fmt.Sprintln(i)); i%each < each-1 {
+				d.add("app.log", fmt.Sprintln(i))
+				if i%each < each-1 {
 					continue
 				}
 				if name := fmt.Sprint("app.log-", 20260000+i); how == "rename" {

@@ -147,7 +147,8 @@ func (l *listing) folders(pattern string) (dirs []string) {
 	for _, parent := range l.folders(filepath.Dir(pattern)) {
 		l.failed(parent, l.each(parent, func(info fs.FileInfo) {
 			if path := filepath.Join(parent, info.Name()); match(filepath.Base(pattern), info.Name()) {
-				if info = l.resolve(path, info); info != nil && info.IsDir() {
+				info = l.resolve(path, info)
+				if info != nil && info.IsDir() {
 					dirs = append(dirs, path)
 				}
 			}
@@ -161,7 +162,8 @@ func (l *listing) resolve(path string, info fs.FileInfo) fs.FileInfo {
 		return info
 	}
 	info, err := l.f.o.FS.Stat(path)
-	if l.failed(path, err); err != nil {
+	l.failed(path, err)
+	if err != nil {
 		return nil
 	}
 	return info
@@ -185,7 +187,8 @@ func (l *listing) folder(dir, pattern string) {
 			e = &entry{path: path, log: path, info: info}
 			l.entries[path] = e
 		}
-		if e.matched, e.wanted = e.matched || matched, e.wanted || matched || rotated; rotated {
+		e.matched, e.wanted = e.matched || matched, e.wanted || matched || rotated
+		if rotated {
 			e.log = filepath.Join(dir, log)
 		}
 	}

@@ -109,7 +109,8 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 			if len(b.Lines) > 0 {
 				break
 			}
-			if n = len(raw) - at; b.rawAt+int64(len(raw)) < t.info.Size() {
+			n = len(raw) - at
+			if b.rawAt+int64(len(raw)) < t.info.Size() {
 				return f.longLine(t, b, code, at)
 			}
 			if !f.finished(t) {

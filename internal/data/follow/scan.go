@@ -50,7 +50,8 @@ type scan struct {
 
 func (t *file) own(e *entry) {
 	if name := t.name(); e.path != t.Path {
-		if t.Path, t.Name = e.path, name; name == e.path {
+		t.Path, t.Name = e.path, name
+		if name == e.path {
 			t.Name = ""
 		}
 	}
@@ -152,7 +153,8 @@ func (s *scan) rehome() (settled bool) {
 			if errors.Is(err, errChanged) {
 				return false
 			}
-			if t.stuck = err != nil && t.info == nil; e != nil {
+			t.stuck = err != nil && t.info == nil
+			if e != nil {
 				if e.owner != nil {
 					e.owner.orphan()
 				}
@@ -258,7 +260,8 @@ func (s *scan) adopt() (settled bool) {
 			continue
 		}
 		s.lastID++
-		if t.ID = s.lastID; !e.matched {
+		t.ID = s.lastID
+		if !e.matched {
 			t.Name = e.log
 		}
 		t.own(e)
@@ -305,7 +308,8 @@ func (s *scan) begin(t *file, e *entry, r *os.File) (err error) {
 	})
 	switch {
 	case isNew && e.path != e.log:
-		if t.Copy, err = s.isCopy(e, r); t.Copy {
+		t.Copy, err = s.isCopy(e, r)
+		if t.Copy {
 			from = t.Size
 		}
 	case isNew:

@@ -125,7 +125,8 @@ func (s *Shape) Reader(ctx context.Context, where string) (r *Reader, err error)
 	case !slices.Contains([]string{"", HourOfDay, HourOfWeek}, s.Season):
 		return nil, fleet.Invalid("per cannot be %q", fleet.Clip(s.Season, 80)).WithHint("write %s or %s", HourOfDay, HourOfWeek)
 	}
-	if r.zone, err = time.LoadLocation(s.Zone); err != nil || s.Zone == "Local" {
+	r.zone, err = time.LoadLocation(s.Zone)
+	if err != nil || s.Zone == "Local" {
 		return nil, fleet.Invalid("the time zone %q is not known", fleet.Clip(s.Zone, 80)).WithHint("write it like Europe/Berlin")
 	}
 	return r, r.compile(where)

@@ -146,7 +146,8 @@ func TestADecimalThatDoesNotFitIsRefused(t *testing.T) {
 	for _, text := range []string{"100", "1.234", "NaN", "", "1e1"} {
 		b := table.NewBatch(columns)
 		b.Vectors[0].AddBytes([]byte(text))
-		if b.Rows = 1; parquet.NewWriter(new(bytes.Buffer), columns).Write(b) == nil {
+		b.Rows = 1
+		if parquet.NewWriter(new(bytes.Buffer), columns).Write(b) == nil {
 			t.Errorf("%q was written", text)
 		}
 	}

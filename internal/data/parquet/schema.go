@@ -51,7 +51,8 @@ func element(c table.Column) format.SchemaElement {
 		annotate(format.ByteArray, &format.JsonType{}, deprecated.Json)
 	case table.Decimal:
 		annotate(format.Int64, &format.DecimalType{Precision: int32(c.Precision), Scale: int32(c.Scale)}, deprecated.Decimal)
-		if e.Precision, e.Scale = thrift.New(int32(c.Precision)), thrift.New(int32(c.Scale)); c.Precision > smallPrecision {
+		e.Precision, e.Scale = thrift.New(int32(c.Precision)), thrift.New(int32(c.Scale))
+		if c.Precision > smallPrecision {
 			e.Type, e.TypeLength = thrift.New(format.FixedLenByteArray), thrift.New[int32](wideSize)
 		}
 	}

@@ -123,7 +123,8 @@ func addDecimal(scale int) adder {
 			data, digits = append(data, '-'), digits[1:]
 		}
 		whole := len(digits) - scale
-		if data = append(data, digits[:max(whole, 0)]...); whole <= 0 {
+		data = append(data, digits[:max(whole, 0)]...)
+		if whole <= 0 {
 			data = append(data, '0')
 		}
 		if scale > 0 {
@@ -141,7 +142,8 @@ func addDecimal(scale int) adder {
 func unscaled(text []byte, c table.Column) (high, low uint64, err error) {
 	digits, negative := bytes.CutPrefix(text, []byte("-"))
 	whole, fraction, _ := bytes.Cut(digits, []byte("."))
-	if whole = bytes.TrimLeft(whole, "0"); len(fraction) > c.Scale {
+	whole = bytes.TrimLeft(whole, "0")
+	if len(fraction) > c.Scale {
 		fraction = bytes.TrimRight(fraction, "0")
 	}
 	if len(digits) == 0 || len(whole) > c.Precision-c.Scale || len(fraction) > c.Scale {

@@ -64,7 +64,8 @@ func (w *Writer) Copy(f *File, group int) error {
 	source := f.fetch(group, w.columns)
 	return w.group(f.Groups[group].Rows, func(i int) (meta format.ColumnMetaData, err error) {
 		if at, ok := f.index[w.columns[i].Name]; ok && f.Columns[at] == w.columns[i] {
-			if meta = f.chunk(group, at); meta.DictionaryPageOffset == 0 {
+			meta = f.chunk(group, at)
+			if meta.DictionaryPageOffset == 0 {
 				raw := make([]byte, meta.TotalCompressedSize)
 				_, err = source.ReadAt(raw, meta.DataPageOffset)
 				meta.DataPageOffset = w.size
@@ -190,7 +191,8 @@ func (e *encoder) decimals(v *table.Vector) error {
 	e.large = e.large[:0]
 	for _, size := range v.Sizes {
 		high, low, err := unscaled(data[:size], v.Column)
-		if data = data[size:]; err != nil {
+		data = data[size:]
+		if err != nil {
 			return err
 		} else if v.Precision > smallPrecision {
 			e.page = appendWide(e.page, high, low)

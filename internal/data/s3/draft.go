@@ -36,7 +36,8 @@ func (d *draft) Write(p []byte) (written int, err error) {
 	for len(p) > 0 && err == nil {
 		room := partSize*(1+len(d.parts)/partsPerStep) - len(d.held)
 		n := min(room, len(p))
-		if d.held, p, written = append(d.held, p[:n]...), p[n:], written+n; n == room {
+		d.held, p, written = append(d.held, p[:n]...), p[n:], written+n
+		if n == room {
 			err = d.sendPart()
 		}
 	}

@@ -46,7 +46,8 @@ func written(columns []table.Column, f format.Format) []table.Column {
 func jsonKey(name string) []byte { return append(format.AppendText(nil, []byte(name)), ':') }
 
 func newEncoder(out io.Writer, columns []table.Column, o format.Options) encoder {
-	if columns = written(columns, o.Format); o.Format == job.Parquet {
+	columns = written(columns, o.Format)
+	if o.Format == job.Parquet {
 		if len(columns) == 0 {
 			columns = noColumns
 		}
@@ -96,7 +97,8 @@ func (e *lineEncoder) write(b *table.Batch) error {
 			for i, value := range row {
 				e.text = b.Vectors[i].Type.AppendJSON(append(format.Separate(e.text), e.keys[i]...), value)
 			}
-			if e.text = append(e.text, '}', '\n'); e.limit > 0 && len(e.text)-start > e.limit {
+			e.text = append(e.text, '}', '\n')
+			if e.limit > 0 && len(e.text)-start > e.limit {
 				return format.ErrLarge
 			}
 		} else if len(row) > 0 {

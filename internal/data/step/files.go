@@ -33,7 +33,8 @@ func (r *Runner) files(c *connector.Connection, d *job.Dataset, write bool) (f *
 	if d.OneFile() {
 		dir = path.Dir(dir)
 	}
-	switch f = (&files{Dataset: d}); {
+	f = (&files{Dataset: d})
+	switch {
 	case c.Scheme() == "file":
 		f.store, err = r.folder(c, dir, write)
 	case r.Drivers.Bucket == nil:

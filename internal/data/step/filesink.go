@@ -66,7 +66,8 @@ func (s *fileSink) begin(columns []table.Column) (done bool, err error) {
 	_ = s.store.Tidy(s.ctx, s.name) // what is left does no harm
 	var had []string
 	if !s.task.Shares() {
-		if had, done, err = s.survey(); done || err != nil {
+		had, done, err = s.survey()
+		if done || err != nil {
 			return done, err
 		}
 	}
@@ -77,13 +78,15 @@ func (s *fileSink) begin(columns []table.Column) (done bool, err error) {
 			return false, err
 		}
 	}
-	if s.out, s.keys = table.NewBatch(written(columns, s.Format)), map[[16]byte]struct{}{}; len(columns) > 0 {
+	s.out, s.keys = table.NewBatch(written(columns, s.Format)), map[[16]byte]struct{}{}
+	if len(columns) > 0 {
 		for _, name := range s.task.Key {
 			i := slices.Index(names(columns), name)
 			if i < 0 {
 				i = slices.Index(names(columns), "_"+name)
 			}
-			if s.key = append(s.key, i); i < 0 {
+			s.key = append(s.key, i)
+			if i < 0 {
 				return false, noColumn("key", name, names(columns))
 			}
 		}
@@ -91,7 +94,8 @@ func (s *fileSink) begin(columns []table.Column) (done bool, err error) {
 	if s.draft, err = s.store.Create(s.ctx, s.name); err != nil {
 		return false, err
 	}
-	if s.encoder = newEncoder(s.draft, columns, s.Options); s.task.Mode == job.Append && s.old != nil {
+	s.encoder = newEncoder(s.draft, columns, s.Options)
+	if s.task.Mode == job.Append && s.old != nil {
 		err = s.old.Each(s.ctx, s.carry)
 	}
 	return false, err
@@ -194,7 +198,8 @@ func (s *fileSink) claim(has []table.Column, from []int, row []table.Value) (boo
 		text = binary.BigEndian.AppendUint32(text, uint32(len(text)))
 	}
 	sum, before := sha256.Sum256(text), len(s.keys)
-	if s.keys[[16]byte(sum[:])] = struct{}{}; len(s.keys) > fleet.MaxUpsertKeys {
+	s.keys[[16]byte(sum[:])] = struct{}{}
+	if len(s.keys) > fleet.MaxUpsertKeys {
 		return false, fleet.Invalid("an upsert into files takes up to %d rows", fleet.MaxUpsertKeys).WithHint("use a table")
 	}
 	return len(s.keys) > before, nil

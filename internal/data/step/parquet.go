@@ -65,7 +65,8 @@ type parquetEncoder struct {
 }
 
 func (e *parquetEncoder) write(b *table.Batch) error {
-	if e.filling.Append(b); e.filling.Size() < groupSize {
+	e.filling.Append(b)
+	if e.filling.Size() < groupSize {
 		return nil
 	} else if err := e.wait(); err != nil {
 		return err

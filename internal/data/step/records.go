@@ -138,7 +138,8 @@ func (r *Runner) streamSource(ctx context.Context) (job.Source, error) {
 func (s *recordSource) note(name []byte, kind seen) error {
 	i, known := s.index[string(name)]
 	if !known {
-		if i = len(s.kinds); i == fleet.MaxColumns {
+		i = len(s.kinds)
+		if i == fleet.MaxColumns {
 			return errTooWide
 		}
 		s.index[string(name)], s.columns, s.kinds = i, append(s.columns, table.Column{Name: string(name)}), append(s.kinds, 0)
@@ -182,7 +183,8 @@ func (s *recordSource) Each(ctx context.Context, yield func(*table.Batch) error)
 				return errChanged
 			}
 		}
-		if b.Rows, size = b.Rows+1, size+len(record); b.Rows < job.BatchRows && size < job.BatchSize {
+		b.Rows, size = b.Rows+1, size+len(record)
+		if b.Rows < job.BatchRows && size < job.BatchSize {
 			return nil
 		}
 		defer b.Reset()

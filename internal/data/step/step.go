@@ -125,7 +125,8 @@ func (r *Runner) move(ctx context.Context, from, to *connector.Connection) ([]ta
 	var later error // one that is not the source's
 	err = source.Each(ctx, func(b *table.Batch) error {
 		var shaped *table.Batch
-		if shaped, later = shape.apply(b, r.read.Load()); later == nil && shaped.Rows > 0 {
+		shaped, later = shape.apply(b, r.read.Load())
+		if later == nil && shaped.Rows > 0 {
 			later = failed("write", &r.To, sink.Write(shaped))
 			r.written.Add(int64(shaped.Rows))
 		}
@@ -133,7 +134,8 @@ func (r *Runner) move(ctx context.Context, from, to *connector.Connection) ([]ta
 		return cmp.Or(later, ctx.Err())
 	})
 	// SQLite cannot commit while the same file is being read.
-	if err = cmp.Or(later, failed("read", &r.From, errors.Join(err, source.Close()))); err == nil && r.Confirm != nil {
+	err = cmp.Or(later, failed("read", &r.From, errors.Join(err, source.Close())))
+	if err == nil && r.Confirm != nil {
 		err = r.Confirm(ctx)
 	}
 	if err != nil {
@@ -210,7 +212,8 @@ func (r *Runner) folder(c *connector.Connection, dir string, write bool) (f obje
 			return f, fleet.Denied("no dataset can be under %s, which is private to edgectl", at).WithHint("give it a path elsewhere")
 		}
 	}
-	if f.Root, err = r.Folder(c, dir, write); errors.Is(err, fs.ErrNotExist) {
+	f.Root, err = r.Folder(c, dir, write)
+	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("there is no folder %s", filepath.Join(c.Path(), dir))
 	} else if err != nil && strings.HasSuffix(err.Error(), "not a directory") { // os.Root has no error to compare with
 		err = fmt.Errorf("%s is not a folder; a path names one file only if it ends in .parquet, .csv, .json, .jsonl or .ndjson", filepath.Join(c.Path(), dir))

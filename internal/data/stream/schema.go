@@ -63,7 +63,8 @@ func (r *review) part(s *jsonschema.Schema, depth int) error {
 	if s == nil {
 		return nil
 	}
-	if r.parts++; r.parts > maxSchemaParts || depth > maxSchemaDepth {
+	r.parts++
+	if r.parts > maxSchemaParts || depth > maxSchemaDepth {
 		return fleet.Invalid("it refers to itself, or has more than %d parts", maxSchemaParts)
 	}
 	if err := checkKeywords(s, s == r.root); err != nil {

@@ -81,7 +81,8 @@ func (b *bot) connect(ctx context.Context) (conn *transport.Conn, err error) {
 		}
 		b.dialer.Patient, b.dialer.Socket = true, c.socket
 	}
-	if conn, err = b.profile.Dial(ctx, b.dialer); err != nil || b.profile.Name != "" {
+	conn, err = b.profile.Dial(ctx, b.dialer)
+	if err != nil || b.profile.Name != "" {
 		return conn, err
 	}
 	enrolled, err := post[wire.Enrolled](ctx, conn, wire.EnrollPath, wire.Enrollment{Secret: c.token.Secret[:], Name: b.name})

@@ -107,7 +107,8 @@ func (c *Crowd) Run(ctx context.Context) error {
 			stop(b.keep(running))
 		})
 	}
-	if bots.Wait(); ctx.Err() != nil {
+	bots.Wait()
+	if ctx.Err() != nil {
 		return nil
 	}
 	return context.Cause(running)
@@ -120,7 +121,8 @@ func (c *Crowd) Linked() int { return int(c.linked.Load()) }
 func (c *Crowd) Heartbeats() int { return int(c.heartbeats.Load()) }
 
 func (c *Crowd) welcomed(kind transport.Kind) {
-	if c.links.Add(1); c.Transport == "" && kind != transport.H3 {
+	c.links.Add(1)
+	if c.Transport == "" && kind != transport.H3 {
 		c.lesser.Add(1)
 	}
 	if c.linked.Add(1) == int64(c.Size) && c.Whole != nil {

@@ -70,7 +70,8 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 				var better *transport.Conn
 				defer func() { end(); l.tasks.Wait(); next = better }()
 				l.tasks.Go(func() {
-					if better = l.better(ctx, kind); better != nil {
+					better = l.better(ctx, kind)
+					if better != nil {
 						end()
 					}
 				})
@@ -138,7 +139,8 @@ func (l *link) handle(frame wire.Frame) {
 	case *wire.Ack:
 		delete(l.kept, f.ID)
 	case *wire.Document:
-		if l.hold(f.Name, f.Revision); f.Name == release.UpgradeDocument && len(f.Data) > 0 {
+		l.hold(f.Name, f.Revision)
+		if f.Name == release.UpgradeDocument && len(f.Data) > 0 {
 			l.tasks.Go(l.upgrade)
 		}
 	}
@@ -174,7 +176,8 @@ func (l *link) upgrade() {
 		if err != nil || desired.Order == nil {
 			return // the next link is sent the document again
 		}
-		if report.Rollout = desired.Order.Rollout; report.State != fleet.UpgradeInstalling {
+		report.Rollout = desired.Order.Rollout
+		if report.State != fleet.UpgradeInstalling {
 			continue
 		}
 		var manifest release.Manifest

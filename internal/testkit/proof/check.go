@@ -153,7 +153,8 @@ func (v Violations) checkBots(e *Evidence) {
 func Tally(history []Event) (events map[Kind]int, statuses map[fleet.Status]int, faults map[string]int) {
 	events, statuses, faults = map[Kind]int{}, map[fleet.Status]int{}, map[string]int{}
 	for _, e := range history {
-		switch events[e.Kind]++; e.Kind {
+		events[e.Kind]++
+		switch e.Kind {
 		case Told:
 			statuses[e.Status]++
 		case Fault:

@@ -179,12 +179,14 @@ func (w *world) readRuns(e *proof.Evidence) (open error) {
 		}
 		ctx, cancel := context.WithTimeout(w.t.Context(), attempt)
 		run, err := w.admin.Run(ctx, event.Run)
-		if cancel(); hasStatus(err, http.StatusNotFound) {
+		cancel()
+		if hasStatus(err, http.StatusNotFound) {
 			continue
 		} else if err != nil {
 			return err
 		}
-		if e.Runs[run.ID] = *run; !settled(run.ID) {
+		e.Runs[run.ID] = *run
+		if !settled(run.ID) {
 			open = fmt.Errorf("%s (%s) has %s", event.Tag, run.ID, run.Counts)
 		}
 	}

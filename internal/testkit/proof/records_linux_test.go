@@ -60,7 +60,8 @@ func (k *work) logger(bot string) func() {
 		defer file.Close()
 		_, err = file.Write(lines(batch))
 		tf.Check(k.t, err)
-		if k.history.Add(batch); r.IntN(150) == 0 {
+		k.history.Add(batch)
+		if r.IntN(150) == 0 {
 			tf.Check(k.t, os.Rename(path, fmt.Sprint(path, ".", batch.First)))
 		}
 	}

@@ -142,7 +142,8 @@ func (w *world) awaitRelay(m *machine) {
 
 // lead waits until some relay other than except leads, and returns it.
 func (w *world) lead(except *machine) (lead *machine) {
-	if lead = w.relays[0]; len(w.relays) == 1 {
+	lead = w.relays[0]
+	if len(w.relays) == 1 {
 		return lead
 	}
 	others, turn := without(w.relays, except), 0

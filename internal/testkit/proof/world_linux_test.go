@@ -63,8 +63,10 @@ func newWorld(t *testing.T, dir string, relays int) *world {
 	tf.Check(t, err)
 	w.startRouter()
 	t.Cleanup(w.end)
-	if w.lake = w.folderLake(); relays > 1 {
-		if w.startServers(); long() {
+	w.lake = w.folderLake()
+	if relays > 1 {
+		w.startServers()
+		if long() {
 			w.lake = w.s3Lake()
 		}
 	}

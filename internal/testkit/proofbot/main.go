@@ -65,7 +65,8 @@ func (w *witness) work(ctx context.Context, call *botkit.Call, task proof.Task) 
 	event := proof.Event{Kind: proof.Began, Tag: task.Tag, Run: call.ID, Bot: w.name, Life: w.life}
 	w.history.Add(event)
 	tag, err := perform(ctx, call, task)
-	if event.Kind, event.Status = proof.Ended, fleet.OK; err != nil && ctx.Err() != nil {
+	event.Kind, event.Status = proof.Ended, fleet.OK
+	if err != nil && ctx.Err() != nil {
 		event.Status = fleet.Cancelled
 	} else if err != nil {
 		event.Status = fleet.Failed

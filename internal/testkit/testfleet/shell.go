@@ -127,7 +127,8 @@ func (s *Supervised) ShellLog() string { return Read(filepath.Join(s.Dir, superv
 // Roll starts a rollout, with a brief probation unless it has another, and returns its id.
 func (f *Fleet) Roll(request fleet.RolloutRequest) string {
 	f.T.Helper()
-	if request.Yes = true; request.Probation == "" {
+	request.Yes = true
+	if request.Probation == "" {
 		request.Probation = "1ms"
 	}
 	r, err := f.Upgrade(f.T.Context(), request)

@@ -56,7 +56,8 @@ func NewForwarder(target string) (*Forwarder, error) {
 			return nil, err
 		}
 		if f.udp, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(f.Addr()))); err != nil {
-			if _ = f.tcp.Close(); try == 20 {
+			_ = f.tcp.Close()
+			if try == 20 {
 				return nil, fmt.Errorf("find a port for both TCP and UDP: %w", err)
 			}
 		}

@@ -100,7 +100,8 @@ func (b *BulkAPI) serve(w http.ResponseWriter, r *http.Request) {
 func (b *BulkAPI) store(name, id string, source []byte) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.seen++; b.busy > 0 && b.seen%b.busy == 0 {
+	b.seen++
+	if b.busy > 0 && b.seen%b.busy == 0 {
 		return bulkError(http.StatusTooManyRequests, "es_rejected_execution_exception", "rejected execution")
 	}
 	if b.indexes[name] == nil {
@@ -119,7 +120,8 @@ func (b *BulkAPI) store(name, id string, source []byte) string {
 		}
 	}
 	_, had := in.documents[id]
-	if in.documents[id] = string(source); had {
+	in.documents[id] = string(source)
+	if had {
 		return `"result":"updated","status":200`
 	}
 	return `"result":"created","status":201`

@@ -29,7 +29,8 @@ func Postgres(t testing.TB, options ...Option) *Process {
 	var secure []string
 	if p.CA != "" {
 		secure = []string{"-c", "ssl=on", "-c", "ssl_cert_file=" + p.path(certificateFile), "-c", "ssl_key_file=" + p.path(keyFile)}
-		if p.must(os.Chmod(p.path(keyFile), 0o600)); os.Geteuid() == 0 {
+		p.must(os.Chmod(p.path(keyFile), 0o600))
+		if os.Geteuid() == 0 {
 			p.must(os.Chown(p.path(keyFile), 65534, 65534))
 		}
 	}

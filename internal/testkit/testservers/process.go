@@ -101,7 +101,8 @@ func (p *Process) launch(command func() *exec.Cmd) {
 	p.command = command
 	for range 3 {
 		p.port = p.freePort()
-		if p.Address = "127.0.0.1:" + p.port; p.start() {
+		p.Address = "127.0.0.1:" + p.port
+		if p.start() {
 			return
 		}
 	}

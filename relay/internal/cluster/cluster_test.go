@@ -65,7 +65,8 @@ func TestAnyRelayServesAnyBotOrOperator(t *testing.T) {
 		_, err := operator.CopyTo(ctx, client.CopyRequest{Target: name, Local: local, Remote: remote})
 		tf.Check(t, err)
 		_, err = operator.CopyFrom(ctx, client.CopyRequest{Target: name, Local: back, Remote: remote})
-		if tf.Check(t, err); tf.Read(back) != string(content) {
+		tf.Check(t, err)
+		if tf.Read(back) != string(content) {
 			t.Fatalf("the copy through %s differs", name)
 		}
 
@@ -122,7 +123,8 @@ func TestAnyRelayServesAnyBotOrOperator(t *testing.T) {
 			_, err := operator.CopyTo(ctx, client.CopyRequest{Target: "far", Local: local, Remote: remote})
 			tf.Check(t, err)
 			_, err = operator.CopyFrom(ctx, client.CopyRequest{Target: "far", Local: back, Remote: remote})
-			if tf.Check(t, err); tf.Read(back) != string(content) {
+			tf.Check(t, err)
+			if tf.Read(back) != string(content) {
 				t.Errorf("the copy by %s differs", kind)
 			}
 		}
@@ -206,7 +208,8 @@ func get(w *world, m *member, path string, header http.Header) (status int, body
 		}
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)
-		if status, body = response.StatusCode, string(text); status == http.StatusServiceUnavailable {
+		status, body = response.StatusCode, string(text)
+		if status == http.StatusServiceUnavailable {
 			err = errors.New(body)
 		}
 		return status, err

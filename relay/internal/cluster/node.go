@@ -65,7 +65,8 @@ func (n *Node) become(set func(*role)) {
 	next.ctx, next.end = context.WithCancel(context.Background())
 	set(next)
 	if old := n.role.Swap(next); old != nil {
-		if old.end(); old.term != nil {
+		old.end()
+		if old.term != nil {
 			old.term.handlers.Lock()
 		}
 	}
@@ -205,7 +206,8 @@ func tie(life context.Context, w http.ResponseWriter, r *http.Request) (ctx cont
 		cancel()
 	})
 	return ctx, func() {
-		if cancel(); !untie() {
+		cancel()
+		if !untie() {
 			<-cut
 			panic(http.ErrAbortHandler)
 		}

@@ -80,7 +80,8 @@ func (r *Roster) Refresh(ctx context.Context) error {
 			_ = store.Forget(ctx, r.Cluster, a) // another relay may have been first
 			continue
 		}
-		if a.Value.Alive = quiet < silence; !a.Value.Alive {
+		a.Value.Alive = quiet < silence
+		if !a.Value.Alive {
 			a.Value.Links = 0
 		}
 		listed = append(listed, a.Value)
@@ -95,11 +96,13 @@ func (r *Roster) take(listed []announcement) {
 	was := r.alive
 	r.relays, r.alive = nil, map[string]*presence{}
 	for _, a := range listed {
-		if r.relays = append(r.relays, a.Relay); !a.Alive {
+		r.relays = append(r.relays, a.Relay)
+		if !a.Alive {
 			continue
 		}
 		p := was[a.Peer.Relay]
-		if delete(was, a.Peer.Relay); p == nil {
+		delete(was, a.Peer.Relay)
+		if p == nil {
 			p = &presence{holder: a.Peer}
 			p.ctx, p.end = context.WithCancel(context.Background())
 		}

@@ -98,7 +98,8 @@ func (f *family) checkpoint() {
 	// Writing all of it once the log holds twice as much keeps the cost of a change constant.
 	const overhead = 10
 	f.logged += f.engine.Unsaved() + overhead
-	if c.Whole = f.saved.IsZero() || f.logged > 2*f.engine.Len()+100*overhead; c.Whole {
+	c.Whole = f.saved.IsZero() || f.logged > 2*f.engine.Len()+100*overhead
+	if c.Whole {
 		f.logged = f.engine.Len()
 	}
 	c.parts, c.Logged, c.feeds = f.engine.Save(c.Whole), f.logged, map[string][][]byte{}
@@ -136,7 +137,8 @@ func (f *family) write(c *checkpoint, entries map[*Feed][]*entry) (err error) {
 		data = c.Data()
 		if err == nil && (len(data) >= checkpointEntry || kind == itemSummary) {
 			var seq uint64
-			if seq, err = f.log.Append(data); first == 0 {
+			seq, err = f.log.Append(data)
+			if first == 0 {
 				first = seq
 			}
 			data = data[:1]
@@ -160,7 +162,8 @@ func (f *family) write(c *checkpoint, entries map[*Feed][]*entry) (err error) {
 		}
 	}
 	about, _ := json.Marshal(c.summary) // it is plain data
-	if put(itemSummary, "", about); err != nil {
+	put(itemSummary, "", about)
+	if err != nil {
 		return err
 	}
 	if err := c.deliver(feeds); err != nil {
@@ -237,7 +240,8 @@ func (f *family) restore(ctx context.Context, feeds map[string]*Feed) error {
 		var part []byte
 		for _, packed := range parts {
 			var err error
-			if part, err = s2.Decode(part[:cap(part)], packed); !yield(part, err) {
+			part, err = s2.Decode(part[:cap(part)], packed)
+			if !yield(part, err) {
 				return
 			}
 		}

@@ -148,7 +148,8 @@ func tapsOf(file *config.File, specs map[string]flow.Spec) map[string]config.Tap
 func (s *Service) openFeeds(ctx context.Context, taps map[string]config.Tap) (feeds map[string]*Feed, err error) {
 	feeds = map[string]*Feed{}
 	for sink := range taps {
-		if feeds[sink] = s.feeds[sink]; feeds[sink] == nil {
+		feeds[sink] = s.feeds[sink]
+		if feeds[sink] == nil {
 			if feeds[sink], err = openFeed(ctx, s.Store, sink); err != nil {
 				return nil, err
 			}

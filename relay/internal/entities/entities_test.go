@@ -65,7 +65,8 @@ func uris(t *testing.T, c *client.Client, q fleet.EntityQuery) (all []string) {
 		for _, e := range page.Entities {
 			all = append(all, e.URI)
 		}
-		if q.After = page.Next; page.Next == "" {
+		q.After = page.Next
+		if page.Next == "" {
 			return all
 		}
 	}
@@ -92,7 +93,8 @@ func TestEachRecordCountsOnceAndEachEpisodeIsToldOnceThroughCrashes(t *testing.T
 			count[id], sum[id], speed[id] = count[id]+1, sum[id]+float64(now), now
 			lines = append(lines, fmt.Sprintf(`{"id":%d,"agency":"a","speed":%d,"at":%d}`, id, now, 1e9+round))
 		}
-		if publish(t, c, "buses", lines...); random.IntN(5) == 0 {
+		publish(t, c, "buses", lines...)
+		if random.IntN(5) == 0 {
 			relay.Kill()
 			relay = start()
 			c = tf.AwaitAdmin(t, config)
@@ -101,7 +103,8 @@ func TestEachRecordCountsOnceAndEachEpisodeIsToldOnceThroughCrashes(t *testing.T
 	var total, want int
 	for id := range 50 {
 		e := entity(t, c, fmt.Sprint("/bus/", id))
-		if total, want = total+speed[id], want+len(episodes[e.URI]); string(e.State["reports"]) != fmt.Sprint(count[id]) || *e.Windows["speed"]["sum"] != sum[id] {
+		total, want = total+speed[id], want+len(episodes[e.URI])
+		if string(e.State["reports"]) != fmt.Sprint(count[id]) || *e.Windows["speed"]["sum"] != sum[id] {
 			t.Errorf("%s has %s reports, and should have %d", e.URI, e.State["reports"], count[id])
 		}
 	}
@@ -231,7 +234,8 @@ func until(t *testing.T, next func() (fleet.EntityEvent, error, bool), done func
 		} else if err != nil {
 			continue
 		}
-		if seen = append(seen, strings.TrimSpace(string(event.Type)+" "+event.URI)); done(event) {
+		seen = append(seen, strings.TrimSpace(string(event.Type)+" "+event.URI))
+		if done(event) {
 			return seen
 		}
 	}
@@ -340,7 +344,8 @@ func TestANarrowedIdentitySeesOnlyEntitiesThatAreWhollyItsOwn(t *testing.T) {
 		c := f.Login(grant)
 		next, stop := iter.Pull2(c.WatchEntities(t.Context(), fleet.EntityQuery{}))
 		watched := until(t, next, is(fleet.EntityCurrent))
-		if stop(); fmt.Sprint(uris(t, c, fleet.EntityQuery{})) != want || len(watched) != 3 {
+		stop()
+		if fmt.Sprint(uris(t, c, fleet.EntityQuery{})) != want || len(watched) != 3 {
 			t.Errorf("%s sees %q", grant.Name, watched)
 		}
 		for _, uri := range []string{"/bus/2", "/bus/3", "/agency/a"} {

@@ -178,7 +178,8 @@ func (f *family) step(ctx context.Context) bool {
 	src, records := f.pick(ctx)
 	f.service.mu.Lock()
 	defer f.service.mu.Unlock()
-	if f.pass(); src != nil {
+	f.pass()
+	if src != nil {
 		f.apply(src, records)
 	}
 	if f.rebuilding && !slices.ContainsFunc(f.sources, func(s *source) bool { return s.at < s.history }) {
@@ -240,7 +241,8 @@ func (f *family) apply(src *source, records []fleet.Record) {
 	if len(f.letters) > 0 {
 		f.burials, f.letters = append(f.burials, src.BuryMany(records[0].Bot, f.letters)), nil
 	}
-	if src.batch.Records, f.moved = src.batch.Records[len(records):], true; len(src.batch.Records) > 0 {
+	src.batch.Records, f.moved = src.batch.Records[len(records):], true
+	if len(src.batch.Records) > 0 {
 		src.at = records[len(records)-1].Seq
 	} else {
 		src.at, src.batch = src.batch.Last, nil

@@ -39,7 +39,8 @@ func (f *family) letOut(v flow.Event) {
 			continue
 		}
 		if data == nil {
-			if data = appendChange(f.scratch[:0], v.Entity, v.Time(), eventNames[v.Type]); ofPattern {
+			data = appendChange(f.scratch[:0], v.Entity, v.Time(), eventNames[v.Type])
+			if ofPattern {
 				data = append(append(append(data[:len(data)-1], `,"pattern":"`...), o.on...), `","active":`...)
 				data = append(strconv.AppendBool(data, v.Type == flow.Started), '}')
 			}

@@ -29,7 +29,8 @@ type filter struct {
 }
 
 func (s *Service) newFilter(caller *gateway.Caller, q fleet.EntityQuery) *filter {
-	if q.Prefix = fleet.CleanURI(q.Prefix); q.Group != "" {
+	q.Prefix = fleet.CleanURI(q.Prefix)
+	if q.Group != "" {
 		q.Group = fleet.CleanURI(q.Group)
 	}
 	if prefix, _, _ := strings.Cut(q.Kind, ":"); strings.HasPrefix(prefix, q.Prefix) {
@@ -106,7 +107,8 @@ func (w *walk) step(visit func(*family, *flow.Entity) bool) {
 		}
 	}
 	for _, e := range next {
-		if w.from = e.URI + "\x00"; w.picks(e.Entity) && !visit(e.family, e.Entity) {
+		w.from = e.URI + "\x00"
+		if w.picks(e.Entity) && !visit(e.family, e.Entity) {
 			return
 		}
 	}
@@ -121,13 +123,15 @@ func (s *Service) list(ctx context.Context, caller *gateway.Caller, q fleet.Enti
 			return nil, err
 		}
 		w.step(func(f *family, e *flow.Entity) bool {
-			if full = count == q.Limit || len(page) > maxPage; !full {
+			full = count == q.Limit || len(page) > maxPage
+			if !full {
 				page, count, last = e.AppendJSON(format.Separate(page), f.clock(e), false), count+1, e.URI
 			}
 			return !full
 		})
 	}
-	if page = append(page, ']'); full {
+	page = append(page, ']')
+	if full {
 		page = format.AppendText(format.AppendKey(page, "next"), []byte(last))
 	}
 	return append(page, '}', '\n'), nil
@@ -162,7 +166,8 @@ func (s *Service) kindOf(caller *gateway.Caller, uri string) (*flow.Kind, error)
 		}
 	}
 	problem := fleet.NotFound("no URI pattern suits %s", strconv.Quote(fleet.Clip(uri, 200)))
-	if slices.Sort(names); len(names) == 0 {
+	slices.Sort(names)
+	if len(names) == 0 {
 		return nil, problem.WithHint("add one under `entities:` in the fleet file")
 	}
 	return nil, problem.WithHint("there are %s", fleet.Clip(strings.Join(names, ", "), 300))
@@ -204,7 +209,8 @@ func (s *Service) Kinds(caller *gateway.Caller) []fleet.EntityKind {
 				}
 				status = fleet.EntityKind{Kind: k.Name, Prefix: status.Prefix, From: status.From, Group: status.Group, Limit: status.Limit, Active: status.Active}
 			}
-			if status.Rebuilding = f.rebuilding; mayUse(caller, k) {
+			status.Rebuilding = f.rebuilding
+			if mayUse(caller, k) {
 				kinds = append(kinds, status)
 			}
 		}

@@ -47,7 +47,8 @@ type watcher struct {
 // changed is called with the lock held.
 func (s *Service) changed(e *flow.Entity, removed bool) {
 	s.version++
-	if e.Version = s.version; removed {
+	e.Version = s.version
+	if removed {
 		s.removal = s.version
 	}
 	if s.count == 0 {
@@ -71,7 +72,8 @@ func (w *watcher) note(e *flow.Entity, removed bool) {
 		nudge(w.wake)
 	}
 	// Only entities that come and go could make the set grow without end.
-	if w.dirty[e.URI] = struct{}{}; removed && len(w.dirty) > 2*fleet.DefaultEntities {
+	w.dirty[e.URI] = struct{}{}
+	if removed && len(w.dirty) > 2*fleet.DefaultEntities {
 		w.stale, w.dirty = true, map[string]struct{}{}
 	}
 }

@@ -105,7 +105,8 @@ func (v *view) cut(e fleet.Event) (fleet.Event, bool) {
 			bot = &fleet.Bot{Name: name}
 		}
 		if v.target == nil || v.target.Match(bot) {
-			if bots = append(bots, name); i < len(e.Statuses) {
+			bots = append(bots, name)
+			if i < len(e.Statuses) {
 				statuses = append(statuses, e.Statuses[i])
 			}
 		}

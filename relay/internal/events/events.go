@@ -241,7 +241,8 @@ func (j *journal) decode(entry store.Entry) iter.Seq2[place, fleet.Event] {
 			if json.Unmarshal(line, &e) != nil {
 				e = fleet.Event{Type: fleet.EventGap, Time: entry.Time, Detail: "this event is damaged"}
 			}
-			if e.ID = j.epochs.id(at); !yield(at, e) {
+			e.ID = j.epochs.id(at)
+			if !yield(at, e) {
 				return
 			}
 		}

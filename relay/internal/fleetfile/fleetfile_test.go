@@ -62,7 +62,8 @@ func TestOnlyAGoodFileThatDiffersMakesARevision(t *testing.T) {
 	config, err := f.Client.Config(t.Context(), 0)
 	tf.Check(t, err)
 	history, err := f.ConfigHistory(t.Context())
-	if tf.Check(t, err); !strings.Contains(config.Text, "10s") || len(history) != 3 || history[2].Summary != "back to revision 1: changed collector health" {
+	tf.Check(t, err)
+	if !strings.Contains(config.Text, "10s") || len(history) != 3 || history[2].Summary != "back to revision 1: changed collector health" {
 		t.Errorf("after a rollback: %+v, with %+v", config, history)
 	}
 }

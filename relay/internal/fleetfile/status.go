@@ -26,7 +26,8 @@ func (s *Service) heard(bot *registry.Bot, held documents.Held) {
 	now = spoolNews{fleet.Clip(now.Full, collecting.MaxError), fleet.Clip(now.Damage, collecting.MaxError)}
 	s.mu.Lock()
 	before := s.spools[bot.Name]
-	if s.spools[bot.Name] = now; now == (spoolNews{}) {
+	s.spools[bot.Name] = now
+	if now == (spoolNews{}) {
 		delete(s.spools, bot.Name)
 	}
 	s.mu.Unlock()
@@ -103,7 +104,8 @@ func (s *Service) statusOf(bot *registry.Bot) (statuses []fleet.Collector) {
 	for i := range statuses {
 		c := &statuses[i]
 		c.Bot, c.Revision, c.Error = bot.Name, report.Revision, fleet.Clip(c.Error, collecting.MaxError)
-		if c.State = fleet.CollectorState(fleet.Clip(string(c.State), 20)); !state.Online {
+		c.State = fleet.CollectorState(fleet.Clip(string(c.State), 20))
+		if !state.Online {
 			c.State = fleet.CollectorOffline
 		}
 	}

@@ -31,7 +31,8 @@ func TestEachModeWorksOnEachFormatOfFile(t *testing.T) {
 				w.run("ok ok")
 				// X is a null. Two files of one second come in any order.
 				lines := strings.SplitAfter(strings.ReplaceAll(tf.Read(w.path("check.csv")), ",\n", ",X\n"), "\n")
-				if slices.Sort(lines[1:]); strings.Join(lines, "") != c.want {
+				slices.Sort(lines[1:])
+				if strings.Join(lines, "") != c.want {
 					t.Fatalf("after %s %s it holds %q", c.mode, c.in, lines)
 				}
 			}

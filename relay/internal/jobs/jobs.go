@@ -137,7 +137,8 @@ func (s *Service) Apply(plan *config.Plan) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first := s.plan == nil
-	if s.plan = plan; first {
+	s.plan = plan
+	if first {
 		for name := range s.history {
 			if r := s.last(name); r.Status == fleet.Running {
 				s.launch(r)
@@ -179,7 +180,8 @@ func (s *Service) save(r *run) (err error) {
 func (s *Service) change(r *run, alter func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if alter(); s.save(r) != nil {
+	alter()
+	if s.save(r) != nil {
 		s.stop()
 	}
 }
@@ -207,7 +209,8 @@ func (s *Service) start(name, by string, id fleet.RunID, resume bool) (*run, err
 			continue
 		}
 		if at := slices.IndexFunc(last.Steps, func(had fleet.JobStep) bool { return had.Name == d.Name }); at >= 0 {
-			if r.Steps[i].Attempts = last.Steps[at].Attempts; last.Steps[at].Status == fleet.OK {
+			r.Steps[i].Attempts = last.Steps[at].Attempts
+			if last.Steps[at].Status == fleet.OK {
 				r.Steps[i], r.Definitions[i] = last.Steps[at], last.Definitions[at]
 			} else if last.Tries[at].Staged {
 				r.Steps[i].StepResult, r.Definitions[i], r.Tries[i].Staged = last.Steps[at].StepResult, last.Definitions[at], true
@@ -241,7 +244,8 @@ func (s *Service) start(name, by string, id fleet.RunID, resume bool) (*run, err
 // launch is called with the lock held.
 func (s *Service) launch(r *run) {
 	ctx, cancel := context.WithCancel(s.ctx)
-	if r.cancel, r.done = cancel, make(chan struct{}); r.CancelledBy != "" {
+	r.cancel, r.done = cancel, make(chan struct{})
+	if r.CancelledBy != "" {
 		cancel()
 	}
 	s.running.Go(func() {
@@ -262,7 +266,8 @@ func (s *Service) launch(r *run) {
 				(&turn{s, r, i, &r.Definitions[i]}).take(ctx, needs)
 			})
 		}
-		if steps.Wait(); s.ctx.Err() == nil {
+		steps.Wait()
+		if s.ctx.Err() == nil {
 			s.change(r, func() { s.finish(r) })
 		}
 	})

@@ -99,7 +99,8 @@ func (k *kept) create(ctx context.Context, name string) *keptDraft {
 
 func (d *keptDraft) Commit() error {
 	_ = d.Close() // a pipe's never fails
-	if d.stored.Wait(); d.err != nil {
+	d.stored.Wait()
+	if d.err != nil {
 		return d.err
 	}
 	d.err = errEnded

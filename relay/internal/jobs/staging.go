@@ -72,7 +72,8 @@ type bounded struct {
 }
 
 func (b *bounded) Write(p []byte) (int, error) {
-	if b.size += int64(len(p)); b.size > b.quota {
+	b.size += int64(len(p))
+	if b.size > b.quota {
 		return 0, fleet.Conflict("compressed, the rows take more than the quota of %s, which is %s", b.stream, humanize.IBytes(uint64(b.quota))).
 			WithHint("move fewer rows, or raise the quota")
 	}
@@ -158,9 +159,12 @@ func (t *turn) pour(ctx context.Context) error {
 		return nil
 	}
 	err = step.Lines(rows, func(line []byte) error {
-		if count++; count <= poured {
+		count++
+		if count <= poured {
 			return nil
-		} else if batch.Add(bytes.Clone(line)); !batch.Full() {
+		}
+		batch.Add(bytes.Clone(line))
+		if !batch.Full() {
 			return nil
 		}
 		// To cancel would leave half of the rows, so only a full stream, or the relay's stop, ends this.

@@ -41,9 +41,12 @@ func (t *turn) take(ctx context.Context, needs []int) {
 	status, err := fleet.Skipped, error(nil)
 	for !over && !unmet {
 		err = t.attempt(ctx)
-		if status = fleet.OK; err == nil {
+		status = fleet.OK
+		if err == nil {
 			break
-		} else if status = fleet.Cancelled; ctx.Err() != nil {
+		}
+		status = fleet.Cancelled
+		if ctx.Err() != nil {
 			break
 		}
 		status = fleet.Failed
@@ -61,14 +64,16 @@ func (t *turn) take(ctx context.Context, needs []int) {
 		return
 	}
 	t.change(t.run, func() {
-		if view.Status, view.Error, try.Open = status, "", false; status == fleet.Failed {
+		view.Status, view.Error, try.Open = status, "", false
+		if status == fleet.Failed {
 			view.Error = fleet.Clip(err.Error(), fleet.MaxError)
 		}
 		if status != fleet.OK && !try.Staged {
 			view.Rows = 0
 		}
 	})
-	if t.drop(fromStream); status == fleet.OK {
+	t.drop(fromStream)
+	if status == fleet.OK {
 		t.drop(toStream)
 	}
 }
@@ -153,7 +158,8 @@ func (t *turn) report(result fleet.StepResult) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	view, _ := t.state()
-	if view.Read, view.Rows = result.Read, result.Rows; result.Schema != nil {
+	view.Read, view.Rows = result.Read, result.Rows
+	if result.Schema != nil {
 		view.Schema = result.Schema[:min(len(result.Schema), fleet.MaxColumns)]
 	}
 }

@@ -56,7 +56,8 @@ func TestKnowledgeReachesItsBotsOnlyAndCatchesUpAndRollsBack(t *testing.T) {
 		large := make([]byte, 3<<20)
 		_, _ = rand.Read(large)
 		put(f, "map", string(large), "role=ward")
-		if put(f, "limits", `{"bpm":2}`, ""); put(f, "limits", `{"bpm":2}`, "").Version != 2 {
+		put(f, "limits", `{"bpm":2}`, "")
+		if put(f, "limits", `{"bpm":2}`, "").Version != 2 {
 			t.Error("the same value became another version")
 		}
 		holders(f, "limits", "[{a 2 current } {b 1 offline }]")
@@ -66,7 +67,8 @@ func TestKnowledgeReachesItsBotsOnlyAndCatchesUpAndRollsBack(t *testing.T) {
 		holds(t, b, "map", string(large))
 
 		k, err := f.RollBackKnowledge(t.Context(), "limits", 0)
-		if holds(t, a, "limits", `{"bpm":9007199254740993}`); err != nil || k.Version != 1 {
+		holds(t, a, "limits", `{"bpm":9007199254740993}`)
+		if err != nil || k.Version != 1 {
 			t.Errorf("got %+v, %v", k, err)
 		}
 		if _, err := f.RollBackKnowledge(t.Context(), "limits", 0); err == nil {
@@ -92,7 +94,8 @@ func TestAWatcherGetsEachVersionAndOnlyTheLastFewAreKept(t *testing.T) {
 	next, stop := iter.Pull2(f.WatchKnowledge(ctx, "n"))
 	defer stop()
 	for version := 1; version <= fleet.KeptVersions+2; version++ {
-		if put(f, "n", fmt.Sprintf("[%d,\n 0]", version), ""); version == 3 {
+		put(f, "n", fmt.Sprintf("[%d,\n 0]", version), "")
+		if version == 3 {
 			f.RestartRelay()
 		}
 		k, err, more := next()
@@ -142,7 +145,8 @@ func TestAModelIsTrainedOnItsScheduleAndWithheldIfWorse(t *testing.T) {
 	if k, _ := f.Knowledge(t.Context(), "use"); err != nil || !strings.Contains(training.Withheld, "clearly worse") || !bytes.Equal(k.Value, first) || k.Training.Rows != 300 {
 		t.Errorf("got %+v, %v", training, err)
 	}
-	if training, err = f.Train(t.Context(), "use", true); err != nil || training.Version != 2 || training.HeldOut != 160 {
+	training, err = f.Train(t.Context(), "use", true)
+	if err != nil || training.Version != 2 || training.HeldOut != 160 {
 		t.Errorf("got %+v, %v", training, err)
 	}
 	events, err := f.Audit(t.Context(), fleet.Filter{Limit: 100})

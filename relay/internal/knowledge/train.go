@@ -81,7 +81,8 @@ func (s *Service) train(ctx context.Context, name, by string, force bool) (*flee
 	var again bool
 	note := func(it *item) {
 		again = it.Training != nil && it.Training.Withheld != "" && by == scheduler
-		if it.Training, it.TrainedAs = report, string(encode(spec)); !slices.Contains(it.Streams, spec.From) {
+		it.Training, it.TrainedAs = report, string(encode(spec))
+		if !slices.Contains(it.Streams, spec.From) {
 			it.Streams = append(it.Streams, spec.From)
 		}
 		if report.Withheld == "" {

@@ -57,7 +57,8 @@ func newView(items map[string]store.Row[item], file *config.File) *view {
 
 func (v *view) with(name string, row store.Row[item]) *view {
 	items := maps.Clone(v.items)
-	if items[name] = row; row.Value == nil {
+	items[name] = row
+	if row.Value == nil {
 		delete(items, name)
 	}
 	return newView(items, v.file)
@@ -174,7 +175,8 @@ func (v *view) describe(name string, holders []fleet.KnowledgeHolder) *fleet.Kno
 		k.Bots, k.Kind = m.Bots, m.Spec.Kind
 	}
 	for _, kept := range it.Versions {
-		if k.Versions = append(k.Versions, kept.KnowledgeVersion); kept.Version == it.Current {
+		k.Versions = append(k.Versions, kept.KnowledgeVersion)
+		if kept.Version == it.Current {
 			k.KnowledgeVersion = kept.KnowledgeVersion
 		}
 	}

@@ -278,7 +278,8 @@ func (g *group) dispatch() {
 
 func (g *group) idleWorker() *worker {
 	for range g.workers {
-		if g.turn %= len(g.workers); g.workers[g.turn].running < g.workers[g.turn].capacity {
+		g.turn %= len(g.workers)
+		if g.workers[g.turn].running < g.workers[g.turn].capacity {
 			return g.workers[g.turn]
 		}
 		g.turn++
@@ -298,7 +299,8 @@ func (g *group) take() *task {
 	}
 	g.open[t.record.Seq], g.Taken = t, t.record.Seq
 	g.openBytes += len(t.record.Data)
-	if g.fresh.Records = g.fresh.Records[1:]; len(g.fresh.Records) == 0 {
+	g.fresh.Records = g.fresh.Records[1:]
+	if len(g.fresh.Records) == 0 {
 		g.fresh = nil
 		g.wakePump()
 	}

@@ -211,7 +211,8 @@ func TestARecordThatKeepsFailingIsADeadLetterAndIsReplayedToItsGroupAlone(t *tes
 	if g := q.awaitDone("picky", 3); g.Dead != 1 || g.LastError != "no stock, in attempt 3" {
 		t.Errorf("it is %+v", g)
 	}
-	if _ = picky.leave(); len(tries) != 3 || tries[1].Sub(tries[0]) < backoff || tries[2].Sub(tries[1]) < 2*backoff {
+	_ = picky.leave()
+	if len(tries) != 3 || tries[1].Sub(tries[0]) < backoff || tries[2].Sub(tries[1]) < 2*backoff {
 		t.Errorf("it was tried at %v", tries)
 	}
 	var letters []fleet.DeadLetter

@@ -48,7 +48,8 @@ func (r *replies) await(id string) (e *exchange, leave func()) {
 	return e, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if e.waiters--; e.waiters == 0 && e.reply == nil {
+		e.waiters--
+		if e.waiters == 0 && e.reply == nil {
 			delete(r.held, id)
 		}
 	}

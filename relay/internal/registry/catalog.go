@@ -53,7 +53,8 @@ func (cs *catalogs) intern(report *wire.Report) *Catalog {
 	c := cs.last.Load()
 	// Most bots offer the same, and comparing costs much less than hashing.
 	if c == nil || !reflect.DeepEqual(report.Actions, c.Actions) || !reflect.DeepEqual(report.Peers, c.source) {
-		if c = cs.find(report); len(c.Actions) > 0 {
+		c = cs.find(report)
+		if len(c.Actions) > 0 {
 			cs.last.Store(c)
 		}
 	}

@@ -57,7 +57,8 @@ func (r *Registry) enrollRound(waiting []*entrant) (later []*entrant) {
 			continue
 		}
 		var next *entry
-		if next, e.err = r.consider(e, spent); next == nil {
+		next, e.err = r.consider(e, spent)
+		if next == nil {
 			continue
 		} else if names[next.name] {
 			later = append(later, e)
@@ -72,14 +73,16 @@ func (r *Registry) enrollRound(waiting []*entrant) (later []*entrant) {
 
 	var failure error
 	for _, t := range spent {
-		if t.Claims = slices.DeleteFunc(slices.Clone(t.Claims), r.knows); failure == nil {
+		t.Claims = slices.DeleteFunc(slices.Clone(t.Claims), r.knows)
+		if failure == nil {
 			failure = r.saveToken(t)
 		}
 	}
 	var adding errgroup.Group
 	adding.SetLimit(concurrentWrites)
 	for e, next := range entries {
-		if e.answer.Name, e.err = next.name, failure; failure == nil {
+		e.answer.Name, e.err = next.name, failure
+		if failure == nil {
 			adding.Go(func() error {
 				e.event, e.err = next.add()
 				return nil

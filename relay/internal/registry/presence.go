@@ -96,7 +96,8 @@ func (p *presenceLog) write(bots []*Bot) {
 		if err != nil {
 			return // the relay stops
 		}
-		if p.lines += len(entry.Bots); first == 0 {
+		p.lines += len(entry.Bots)
+		if first == 0 {
 			first = seq
 		}
 	}

@@ -189,7 +189,8 @@ func (r *Registry) All() []*Bot {
 		at, _ := slices.BinarySearchFunc(rest, b, byName)
 		all, rest = append(append(all, rest[:at]...), b), rest[at:]
 	}
-	if all = append(all, rest...); len(all) > len(r.bots) {
+	all = append(all, rest...)
+	if len(all) > len(r.bots) {
 		all = slices.DeleteFunc(all, func(b *Bot) bool { return r.bots[b.Name] != b })
 	}
 	r.sorted, r.added, r.unsorted = all, nil, false
@@ -209,7 +210,8 @@ func (r *Registry) Match(text string, visible func(*Bot) bool) ([]*Bot, error) {
 	names, only := target.Names()
 	candidates := make([]*Bot, len(names))
 	for i, name := range names {
-		if candidates[i] = r.Bot(name); candidates[i] == nil || !visible(candidates[i]) {
+		candidates[i] = r.Bot(name)
+		if candidates[i] == nil || !visible(candidates[i]) {
 			return nil, r.noSuchBot(name, visible)
 		}
 	}

@@ -63,7 +63,8 @@ func (o *opened) together(secret []byte, bots ...string) (outcomes []string) {
 	}
 	o.enrollAll(batch)
 	for _, e := range batch {
-		if outcomes = append(outcomes, e.answer.Name); e.err != nil {
+		outcomes = append(outcomes, e.answer.Name)
+		if e.err != nil {
 			outcomes[len(outcomes)-1] = fmt.Sprint(fleet.AsProblem(e.err).Status)
 		}
 	}

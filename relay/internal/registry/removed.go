@@ -37,7 +37,8 @@ func (r *Registry) CheckFilter(caller *gateway.Caller, text string) error {
 	if err != nil {
 		return err
 	}
-	if _, err = r.Match(text, SeenBy(caller)); err == nil || caller.Bots != "" {
+	_, err = r.Match(text, SeenBy(caller))
+	if err == nil || caller.Bots != "" {
 		return err
 	}
 	r.mu.RLock()

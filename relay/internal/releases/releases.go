@@ -195,7 +195,8 @@ func (s *Service) publish(_ context.Context, caller *gateway.Caller, in *struct{
 		if err != nil {
 			return err
 		}
-		if published = c.find(m.Version); published != nil && published.Manifest.Text != in.Body.Text {
+		published = c.find(m.Version)
+		if published != nil && published.Manifest.Text != in.Body.Text {
 			return release.AlreadyPublished(published.Version)
 		} else if published != nil {
 			published.Manifest = in.Body // the key may have been replaced

@@ -54,7 +54,9 @@ func (s *Service) downloader(ordered func(*registry.Bot) *fleet.Release) func(ht
 		if from := r.URL.Query().Get("from"); from != "" {
 			if !release.IsDigest(from) {
 				return fleet.Invalid("from is not a SHA-256 digest")
-			} else if f = s.files.delta(ctx, s.files.get(from), f); f == nil {
+			}
+			f = s.files.delta(ctx, s.files.get(from), f)
+			if f == nil {
 				return fleet.NotFound("there is no delta from that file")
 			}
 		}

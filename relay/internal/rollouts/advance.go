@@ -79,10 +79,12 @@ func (s *Service) adopt(r *rollout) {
 // set moves a bot to a state, and halts the rollout if that is one failure too many.
 func (s *Service) set(m *member, state fleet.UpgradeState, detail string) {
 	r, before := m.rollout, m.State
-	if detail = fleet.Clip(detail, maxDetail); state == before && detail == m.Detail {
+	detail = fleet.Clip(detail, maxDetail)
+	if state == before && detail == m.Detail {
 		return
 	}
-	if r.Counts[before]--; r.Counts[before] == 0 {
+	r.Counts[before]--
+	if r.Counts[before] == 0 {
 		delete(r.Counts, before)
 	}
 	r.Counts[state]++
@@ -170,7 +172,8 @@ func (s *Service) advanceWave(r *rollout, now time.Time) (again bool) {
 	}
 	// A wave in which nobody has been able to try the version has shown nothing, so a bot of a later wave tries it.
 	if deferred > 0 && !slices.ContainsFunc(r.members, func(m *member) bool { return m.Wave == r.Wave && m.State == fleet.UpgradeDone }) {
-		if r.Blocked = standIn == nil || r.Canaries && r.Wave == 1; !r.Blocked {
+		r.Blocked = standIn == nil || r.Canaries && r.Wave == 1
+		if !r.Blocked {
 			standIn.Wave, r.dirtyPages[standIn.index/pageSize], r.progressed = r.Wave, true, true
 		}
 		return !r.Blocked

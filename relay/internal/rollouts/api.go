@@ -122,14 +122,16 @@ func (s *Service) concerns(caller *gateway.Caller, id string) bool {
 // view returns a rollout with only the bots that the caller sees, or nil if there are none.
 func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
 	view := r.Rollout
-	if view.Counts = maps.Clone(r.Counts); caller.Bots == "" && !withBots {
+	view.Counts = maps.Clone(r.Counts)
+	if caller.Bots == "" && !withBots {
 		return &view
 	}
 	view.Counts, view.Total = fleet.UpgradeCounts{}, 0
 	for _, m := range r.members {
 		if s.saw(caller, r, m) {
 			view.Counts[m.State]++
-			if view.Total++; withBots {
+			view.Total++
+			if withBots {
 				view.Bots = append(view.Bots, m.Upgrade)
 			}
 		}

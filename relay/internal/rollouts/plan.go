@@ -46,7 +46,8 @@ func waveEnds(waves string, count int) ([]int, error) {
 		} else if n <= last[percent] {
 			return nil, fleet.Invalid("the waves %s do not grow", fleet.Clip(waves, 80)).WithHint("each says how many bots have been reached by its end, as in 25%%,50%%,100%%")
 		}
-		if last[percent] = n; percent {
+		last[percent] = n
+		if percent {
 			n = math.Ceil(n * float64(count) / 100)
 		}
 		ends = append(ends, min(int(n), count))
@@ -62,7 +63,8 @@ func (s *Service) newHeader(caller *gateway.Caller, request *fleet.RolloutReques
 	if request.Check != "" {
 		err = fleet.CheckActionName(request.Check)
 	}
-	if h.ProbationTime = fleet.DefaultProbation; err == nil && request.Probation != "" {
+	h.ProbationTime = fleet.DefaultProbation
+	if err == nil && request.Probation != "" {
 		h.ProbationTime, err = fleet.ParseDuration(request.Probation)
 	}
 	if err == nil && request.Soak != "" {
@@ -129,7 +131,8 @@ func (s *Service) plan(r *rollout, request *fleet.RolloutRequest, bots, canaries
 		ranks[bot.Name] = rank
 		counts[rank]++
 		m := &member{Upgrade: fleet.Upgrade{Bot: bot.Name, From: bot.State().View.Version, State: fleet.UpgradeCurrent}}
-		if r.members = append(r.members, m); rank != rankCurrent {
+		r.members = append(r.members, m)
+		if rank != rankCurrent {
 			m.State, changed = fleet.UpgradePending, append(changed, bot.Name)
 		}
 	}
@@ -172,10 +175,11 @@ func (s *Service) start(caller *gateway.Caller, request *fleet.RolloutRequest) (
 		if canaries, err = s.Registry.Match(request.Canary, registry.SeenBy(caller)); err != nil {
 			return nil, err
 		}
-		if canaries = slices.DeleteFunc(canaries, func(canary *registry.Bot) bool {
+		canaries = slices.DeleteFunc(canaries, func(canary *registry.Bot) bool {
 			_, found := slices.BinarySearchFunc(bots, canary, func(a, b *registry.Bot) int { return cmp.Compare(a.Name, b.Name) })
 			return !found
-		}); len(canaries) == 0 {
+		})
+		if len(canaries) == 0 {
 			return nil, fleet.Invalid("no bot of the canary %q is in the target", fleet.Clip(request.Canary, 80))
 		}
 	}

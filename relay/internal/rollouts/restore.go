@@ -20,7 +20,8 @@ func Restored(ctx context.Context, s *store.Store) (held []string, err error) {
 		if !slices.ContainsFunc(r.members, func(m *member) bool { return !m.State.Ended() }) {
 			continue
 		}
-		if r.dirtyPages = map[int]bool{}; r.moving() {
+		r.dirtyPages = map[int]bool{}
+		if r.moving() {
 			r.State, r.dirty, held = fleet.RolloutPaused, true, append(held, r.ID)
 		}
 		for i, m := range r.members {

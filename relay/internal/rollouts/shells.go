@@ -33,7 +33,8 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 	s.mu.Lock()
 	if from := s.find(report.Rollout); from != nil && from.named[name] != nil {
 		m := from.named[name]
-		if s.reported(m, &report); report.State == fleet.UpgradeChecking && m.Wave <= from.Wave && from.Check != "" {
+		s.reported(m, &report)
+		if report.State == fleet.UpgradeChecking && m.Wave <= from.Wave && from.Check != "" {
 			c := s.examine(m)
 			desired.Checking, desired.CheckFailed = !c.done, c.failed
 		}
@@ -69,7 +70,8 @@ func (s *Service) reported(m *member, report *release.Report) {
 	if !slices.Contains(fleet.UpgradeStates, state) || slices.Contains(notItsToSay, state) {
 		return
 	}
-	if m.heard = time.Now(); report.Fetched > m.Fetched {
+	m.heard = time.Now()
+	if report.Fetched > m.Fetched {
 		m.moved = m.heard
 	}
 	if state != fleet.UpgradeChecking && m.check != nil && m.check.done {

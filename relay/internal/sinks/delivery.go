@@ -93,7 +93,8 @@ func (d *delivery) Position(context.Context) ([]byte, error) { return nil, nil }
 // Close lets go of the target.
 func (d *delivery) Close() error {
 	w := d.writer
-	if d.writer = nil; w == nil {
+	d.writer = nil
+	if w == nil {
 		return nil
 	}
 	return w.Close()
@@ -211,7 +212,8 @@ func (d *delivery) Write(ctx context.Context, _ *pipe.Batch) error {
 	offered := d.queue[:d.offered]
 	var failure error
 	if unsent := slices.DeleteFunc(slices.Clone(offered), (*parcel).Settled); len(unsent) > 0 {
-		if failure = d.dial(ctx); failure == nil {
+		failure = d.dial(ctx)
+		if failure == nil {
 			failure = d.Held()
 		}
 		if failure == nil {
@@ -230,7 +232,8 @@ func (d *delivery) Write(ctx context.Context, _ *pipe.Batch) error {
 	clear(d.queue[:gone])
 	d.queue = d.queue[gone:]
 	copy(d.queue, left)
-	if d.moved(); sent > 0 {
+	d.moved()
+	if sent > 0 {
 		d.sent(sent)
 	}
 	if failure != nil && burial == nil && sent > 0 {

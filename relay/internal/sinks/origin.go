@@ -118,7 +118,8 @@ func (g entityGraves) bury(refused []*parcel) error {
 		if len(g.streams) == 1 { // otherwise it would show one stream's readers the fields of another
 			text += " " + string(p.record.Data)
 		}
-		if b.Bury(p.Refusal, text); first < 0 {
+		b.Bury(p.Refusal, text)
+		if first < 0 {
 			g.Log.Warn("a sink gave up on an entity", "name", g.name, "uri", p.uri, "reason", p.Refusal)
 		}
 	}

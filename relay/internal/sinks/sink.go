@@ -94,7 +94,8 @@ func (k *sink) heard(state pipe.State) {
 	switch {
 	case state.Err != nil && !state.Open:
 		k.status.State, k.status.Error = fleet.SinkFailing, fleet.PrintableLine(fleet.Clip(state.Err.Error(), maxError))
-		if k.failures++; k.failures == persistent {
+		k.failures++
+		if k.failures == persistent {
 			k.Log.Warn("sink failing", "name", k.name, "error", k.status.Error)
 			k.Events.Note(fleet.Event{Type: fleet.EventSinkFailing, Detail: k.name + ": `edgectl sinks` says why"})
 		}

@@ -96,7 +96,8 @@ func TestAStreamGetsEachRecordOnceHoweverOftenItIsRead(t *testing.T) {
 	// A replay goes to the mended sink, and must not give the stream's other readers the record twice.
 	r.MustApply(`sinks: {out: {from: src, stream: copy, select: [n]}}`)
 	_, err := r.ReplayDead(t.Context(), "src")
-	if tf.Check(t, err); len(r.read("src", false)) != 4 {
+	tf.Check(t, err)
+	if len(r.read("src", false)) != 4 {
 		t.Fatalf("the stream has %s", r.read("src", false))
 	}
 	if last := r.AwaitRecords("copy", 4)[3]; string(last.Data) != `{"n":"text"}` {
@@ -114,7 +115,8 @@ func TestASinkStartsWhereItIsToldAndARemovedOneHoldsNothing(t *testing.T) {
 	r.drained("new")
 	equal(t, r.read("a", false), `{"n":1}`, `{"n":2}`)
 	equal(t, r.read("b", false), `{"n":2}`)
-	if r.apply("sinks: {}"); len(r.Relay.Streams().Readers("sink:")) != 0 {
+	r.apply("sinks: {}")
+	if len(r.Relay.Streams().Readers("sink:")) != 0 {
 		t.Error("a reader is left")
 	}
 }
@@ -124,7 +126,8 @@ func TestAViewerSeesOnlyTheSinksOfItsStreams(t *testing.T) {
 	r := start(t)
 	r.apply(`sinks: {mine: {from: a, stream: c}, theirs: {from: b, stream: c}}`)
 	sinks, err := r.Login(fleet.Grant{Name: "v", Role: fleet.RoleViewer, Streams: []string{"a"}}).Sinks(t.Context())
-	if tf.Check(t, err); len(sinks) != 1 || sinks[0].Name != "mine" {
+	tf.Check(t, err)
+	if len(sinks) != 1 || sinks[0].Name != "mine" {
 		t.Fatalf("it sees %+v", sinks)
 	}
 }

@@ -167,7 +167,8 @@ func conformSQL(t *testing.T, d *dialects.Dialect, server *testservers.Process, 
 		}}
 	}
 	fresh := func(t *testing.T) *target { return create(t, "_id varchar(200) PRIMARY KEY, k text") }
-	if conform(t, fresh); server.CA != "" {
+	conform(t, fresh)
+	if server.CA != "" {
 		overTLS(t, server, fresh)
 	}
 	t.Run("TheKeysOwnColumnsServeAsWell", func(t *testing.T) {
@@ -256,7 +257,8 @@ func TestAMongoDBReplicaSetLosesNothingWithItsPrimary(t *testing.T) {
 	}
 	r.publish("src", readings(600, 700, 3)...)
 	r.drained("out")
-	if wantNumbers(t, arrived(t, to, 700), 0, 700); killed != 1 {
+	wantNumbers(t, arrived(t, to, 700), 0, 700)
+	if killed != 1 {
 		t.Errorf("%d members were killed", killed)
 	}
 }

@@ -55,7 +55,8 @@ func (w *streamWriter) write(ctx context.Context, parcels []*parcel) error {
 			at.Through = p.record.Seq
 		}
 	}
-	if b.Position = connector.Position(&at); len(b.Records) > 0 {
+	b.Position = connector.Position(&at)
+	if len(b.Records) > 0 {
 		if err := w.Streams.Append(ctx, w.spec.Stream, prefix+w.name, &b); err != nil {
 			return err
 		}

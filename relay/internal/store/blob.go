@@ -63,7 +63,8 @@ func (b *Blobs) putAs(ctx context.Context, id string, r io.Reader) (blob Blob, e
 	blob.ID = id
 	for index := 0; err == nil; index++ {
 		var chunk []byte
-		if chunk, err = io.ReadAll(io.LimitReader(r, chunkSize)); err == nil && len(chunk) == 0 {
+		chunk, err = io.ReadAll(io.LimitReader(r, chunkSize))
+		if err == nil && len(chunk) == 0 {
 			return blob, nil
 		} else if err == nil {
 			_, err = b.publish(ctx, id+"."+strconv.Itoa(index), &nats.Msg{Data: chunk})

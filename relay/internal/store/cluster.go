@@ -47,7 +47,8 @@ type NATS struct {
 func (n *NATS) Servers() (string, error) {
 	var servers []string
 	for text := range strings.SplitSeq(n.URL, ",") {
-		if text = strings.TrimSpace(text); !strings.Contains(text, "://") {
+		text = strings.TrimSpace(text)
+		if !strings.Contains(text, "://") {
 			text = "nats://" + text
 		}
 		u, err := url.Parse(text)

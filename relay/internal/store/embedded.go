@@ -58,7 +58,8 @@ func start(dir string, log *slog.Logger, syncAlways bool) (*Store, error) {
 	}
 	srv.SetLogger(serverLog{log, s.fail}, false, false)
 	srv.Start()
-	if err = context.Cause(s.failed); err == nil && !srv.ReadyForConnections(diskPatience) {
+	err = context.Cause(s.failed)
+	if err == nil && !srv.ReadyForConnections(diskPatience) {
 		err = errors.New("it did not become ready")
 	}
 	if err == nil {

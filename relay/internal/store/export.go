@@ -109,10 +109,12 @@ func (s *Store) Export(ctx context.Context, w io.Writer) (err error) {
 			return err
 		}
 		p := &part{stream: st, keys: map[uint64]struct{}{}}
-		if e.parts[name] = p; st.kind == tableKind {
+		e.parts[name] = p
+		if st.kind == tableKind {
 			err = cmp.Or(e.begin(st.shape), e.readRows(ctx, p, e.add))
 		}
-		if p.through = st.last; err != nil {
+		p.through = st.last
+		if err != nil {
 			return err
 		}
 	}
@@ -173,7 +175,8 @@ func (e *exporter) cut(ctx context.Context) error {
 		if p == nil {
 			continue
 		}
-		if p.stream = st; st.kind == tableKind {
+		p.stream = st
+		if st.kind == tableKind {
 			err := e.readRows(ctx, p, func(m message) error {
 				p.late = append(p.late, m)
 				return nil
@@ -220,7 +223,8 @@ func (e *exporter) finishLog(ctx context.Context, p *part) error {
 				return err
 			}
 		}
-		if next++; m.Seq != next-1 {
+		next++
+		if m.Seq != next-1 {
 			return p.overtaken()
 		}
 		return e.add(m)

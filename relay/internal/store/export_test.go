@@ -111,7 +111,8 @@ func TestAnImportKeepsNumbersAndTimesOfLogsThatWereTrimmedOrNotOpened(t *testing
 		for range 3 {
 			must(log.Append([]byte(name)))
 		}
-		if check(t, log.Trim(ctx, trim)); name == "part" {
+		check(t, log.Trim(ctx, trim))
+		if name == "part" {
 			want = must(log.Get(ctx, 3))
 		}
 	}

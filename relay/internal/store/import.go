@@ -74,7 +74,8 @@ func Fill(dir string, log *slog.Logger, fill func(*Store) error) (err error) {
 	if err == nil {
 		err = context.Cause(s.failed)
 	}
-	if s.Close(); err != nil {
+	s.Close()
+	if err != nil {
 		return err
 	} else if err := filepath.WalkDir(work, syncPath); err != nil {
 		return err

@@ -37,7 +37,8 @@ func (st *stream) consume(ctx context.Context, first, last uint64, yield func(me
 		if next > first {
 			first, waited = next, 0
 		}
-		if waited += wait; ctx.Err() != nil || !errors.Is(err, errSilent) || waited > clusterPatience {
+		waited += wait
+		if ctx.Err() != nil || !errors.Is(err, errSilent) || waited > clusterPatience {
 			return err
 		}
 		wait = min(2*wait, 5*firstAttempt)

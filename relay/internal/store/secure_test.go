@@ -54,7 +54,8 @@ func TestAClusterIsReachedWithCredentialsAndTLSAndItsLimitIsKnown(t *testing.T) 
 	s := lead(t, c, "relay")
 	// A log may be allowed more than the account has, since that is not set aside.
 	must(must(s.Log(t.Context(), "log", Retention{Bytes: 8 << 30})).Append([]byte("entry")))
-	if c.measure(t.Context()); s.Room().Total != 100<<20 {
+	c.measure(t.Context())
+	if s.Room().Total != 100<<20 {
 		t.Errorf("three copies in 300 MiB leave %+v", s.Room())
 	}
 }

@@ -101,7 +101,8 @@ func (s *Store) Keep() (release func() error) {
 		defer s.kept.RUnlock()
 		s.mu.Lock()
 		var due []func() error
-		if s.keepers--; s.keepers == 0 {
+		s.keepers--
+		if s.keepers == 0 {
 			due, s.putOff = s.putOff, nil
 		}
 		s.mu.Unlock()

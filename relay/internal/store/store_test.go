@@ -90,7 +90,8 @@ func keepsWhatItIsGiven(t *testing.T, open func() *Store) {
 	defer s.Close()
 	log, next := must(s.Log(ctx, "log", Retention{})), 1
 	for entry, err := range log.All(ctx) {
-		if check(t, err); entry.Seq != uint64(next+1) || !bytes.Equal(entry.Data, entries[next]) {
+		check(t, err)
+		if entry.Seq != uint64(next+1) || !bytes.Equal(entry.Data, entries[next]) {
 			t.Fatalf("entry %d came back wrong", entry.Seq)
 		}
 		next++

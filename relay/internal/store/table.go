@@ -98,7 +98,8 @@ func (t *Table[T]) Put(key string, value *T, revision uint64) (uint64, error) {
 		if old, failure := t.find(m.key); failure != nil {
 			err = failure
 		} else if len(old.Data) == 0 && old.Header.Get(spillHeader) == "" || t.sweep.Load().covers(old.Sequence) {
-			if at, err = t.swap(m, old.Sequence); isConflict(err) {
+			at, err = t.swap(m, old.Sequence)
+			if isConflict(err) {
 				at, err = t.swap(m, 0) // it was cleared away meanwhile
 			}
 		}

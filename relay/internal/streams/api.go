@@ -119,7 +119,8 @@ func (s *Service) serveRead(w http.ResponseWriter, r *http.Request, in *readInpu
 		if out.Flush() != nil || http.NewResponseController(w).Flush() != nil || err != nil {
 			panic(http.ErrAbortHandler) // so that the caller does not take what it has for the whole
 		}
-		if begun = true; !in.Follow {
+		begun = true
+		if !in.Follow {
 			return nil
 		}
 		select {

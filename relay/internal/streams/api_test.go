@@ -117,7 +117,8 @@ func TestADevicesRecordsAreStoredUnchangedInEveryForm(t *testing.T) {
 	}
 	d.RestartRelay()
 	records := read(t, d.Open(string(d.Config.Operator)), "vitals", client.ReadOptions{})
-	if holds(t, records, want...); records[9].Bot != "device:monitor" || records[9].Seq != 10 {
+	holds(t, records, want...)
+	if records[9].Bot != "device:monitor" || records[9].Seq != 10 {
 		t.Errorf("the last is %+v", records[9])
 	}
 }
@@ -199,9 +200,12 @@ func TestAFollowerGetsEachRecordOnceAcrossARestart(t *testing.T) {
 		n := 1
 		for record, err := range f.Read(ctx, "s", client.ReadOptions{Follow: true}) {
 			tf.Check(t, err)
-			if holds(t, []fleet.Record{record}, fmt.Sprintf(`{"n":%d}`, n)); n == 4 {
+			holds(t, []fleet.Record{record}, fmt.Sprintf(`{"n":%d}`, n))
+			if n == 4 {
 				break
-			} else if n++; n == 3 {
+			}
+			n++
+			if n == 3 {
 				f.RestartRelay()
 			}
 			publish(n)
@@ -240,7 +244,8 @@ func TestEachIdentityReachesOnlyItsOwnStreamsAndBots(t *testing.T) {
 	byBot := newDevice(f, fleet.Grant{Name: "b", Role: fleet.RoleOperator, Bots: "east"})
 	for path, want := range map[string]string{"/host": `"east"`, "/host?bots=all": `"east"`, "/_events": `"east"`, "": `"records":0,"last_seq":0`} {
 		answer := byBot.call(http.MethodGet, "/v1/streams"+path, "")
-		if answers(t, answer, 200, want); strings.Contains(answer, "west") {
+		answers(t, answer, 200, want)
+		if strings.Contains(answer, "west") {
 			t.Errorf("%s gives %.300s", path, answer)
 		}
 	}
@@ -258,14 +263,16 @@ func TestEachEventIsInItsStreamOnceAcrossRestarts(t *testing.T) {
 	count := func() (n int) {
 		for _, record := range read(t, f.Open(string(f.Config.Operator)), fleet.EventsStream, client.ReadOptions{Bots: "shop"}) {
 			var e fleet.Event
-			if tf.Check(t, json.Unmarshal(record.Data, &e)); e.Type == "bot.offline" && e.Bot == "shop" {
+			tf.Check(t, json.Unmarshal(record.Data, &e))
+			if e.Type == "bot.offline" && e.Bot == "shop" {
 				n++
 			}
 		}
 		return n
 	}
 	tf.Await(t, "the event", func() bool { return count() > 0 })
-	if f.RestartRelay(); count() != 1 {
+	f.RestartRelay()
+	if count() != 1 {
 		t.Errorf("it is there %d times", count())
 	}
 }

@@ -33,7 +33,8 @@ func (in *intake) add(settings *stream.Settings, record []byte, at time.Time) er
 	if err != nil {
 		return err
 	}
-	if at = cmp.Or(own, at); !at.IsZero() {
+	at = cmp.Or(own, at)
+	if !at.IsZero() {
 		in.times = append(append(in.times, make([]time.Time, len(in.records)-len(in.times))...), at)
 	}
 	in.records = append(in.records, record)
@@ -62,7 +63,8 @@ func (in *intake) batches(packed []byte) []*batch {
 	for len(records) > 0 {
 		b := &batch{Bot: in.bot, Time: in.time, Oldest: in.time, Newest: in.time, Count: 1, Records: packed}
 		for size := len(records[0]) + 1; b.Count < len(records); b.Count++ {
-			if size += len(records[b.Count]) + 1; size > fleet.MaxBatch && packed == nil {
+			size += len(records[b.Count]) + 1
+			if size > fleet.MaxBatch && packed == nil {
 				break
 			}
 		}
@@ -81,7 +83,8 @@ func (in *intake) batches(packed []byte) []*batch {
 func (b *batch) setTimes(times []time.Time) {
 	b.Times = wire.PackTimes(times)
 	for i, t := range times {
-		if t = cmp.Or(t, b.Time); i == 0 || t.Before(b.Oldest) {
+		t = cmp.Or(t, b.Time)
+		if i == 0 || t.Before(b.Oldest) {
 			b.Oldest = t
 		}
 		if i == 0 || t.After(b.Newest) {

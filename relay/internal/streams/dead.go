@@ -38,7 +38,8 @@ func (in *intake) addDead(unread []wire.Dead) {
 	room := fleet.MaxBatch
 	for _, dead := range unread {
 		letter := fleet.DeadLetter{Reason: fleet.Clip(dead.Reason, fleet.MaxError), Text: fleet.Clip(dead.Text, fleet.MaxRecord), Collector: in.collector}
-		if room -= len(letter.Reason) + len(letter.Text); room < 0 {
+		room -= len(letter.Reason) + len(letter.Text)
+		if room < 0 {
 			letter.Reason, letter.Text = "its batch had too many dead letters for the reason and the text to be kept", ""
 		}
 		in.dead = append(in.dead, letter)

@@ -80,7 +80,8 @@ func Restored(ctx context.Context, s *store.Store, rewind string) error {
 		}
 	}
 	return store.Revise(ctx, s, readersTable, func(row *readerRow) (key string, changed bool) {
-		if changed = row.Name == rewind; changed {
+		changed = row.Name == rewind
+		if changed {
 			row.Through = min(row.Through, oldest[row.Stream])
 		}
 		return row.key(), changed

@@ -95,7 +95,8 @@ func (s *Service) openJournal(ctx context.Context, row store.Row[streamRow]) (*j
 
 // recover reads the ledger, from the last checkpoint on.
 func (j *journal) recover(ctx context.Context) (err error) {
-	if j.span.first, j.span.last, err = j.log.Bounds(ctx); err != nil || j.span.first > j.span.last {
+	j.span.first, j.span.last, err = j.log.Bounds(ctx)
+	if err != nil || j.span.first > j.span.last {
 		j.draft.Checkpoint = j.span.first
 		return err
 	}

@@ -36,7 +36,8 @@ func (j *journal) describe(view *fleet.Stream) {
 	defer j.mu.Unlock()
 	held, now := j.span, time.Now()
 	view.Records, view.LastSeq, view.Bytes, view.Gaps = held.records(), held.after.Records, held.bytes(), held.after.Gaps
-	if view.Rate = j.meter.rate(now); view.LastSeq > 0 {
+	view.Rate = j.meter.rate(now)
+	if view.LastSeq > 0 {
 		view.Last = new(held.after.Arrived.UTC())
 	}
 	if through < view.LastSeq {
@@ -53,7 +54,8 @@ func (j *journal) describe(view *fleet.Stream) {
 func (j *journal) describeDead(view *fleet.Stream) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if view.Dead = j.span.records(); j.evicted > 0 && view.Dead > 0 {
+	view.Dead = j.span.records()
+	if j.evicted > 0 && view.Dead > 0 {
 		view.Warnings = append(view.Warnings, fmt.Sprintf("%d older dead letters were dropped for room", j.evicted))
 	}
 }

@@ -113,7 +113,8 @@ func (s *Service) parse(stream, contentType string, body []byte) (*intake, error
 	options := format.Options{Format: format.JSON}
 	// Any other type is read as JSON, since curl and small devices seldom say.
 	if media, _, _ := mime.ParseMediaType(contentType); media == "text/csv" {
-		if options.Format = format.CSV; s.journal(stream) != nil {
+		options.Format = format.CSV
+		if s.journal(stream) != nil {
 			options.Types = s.journal(stream).spec().Types()
 		}
 	}
@@ -128,7 +129,8 @@ func (s *Service) parse(stream, contentType string, body []byte) (*intake, error
 		} else if err != nil {
 			return nil, fleet.Invalid("the body could not be read: %v", err)
 		}
-		if size += len(record); size > fleet.MaxBatch {
+		size += len(record)
+		if size > fleet.MaxBatch {
 			return nil, tooLarge(fmt.Sprintf("%d MiB as JSON", fleet.MaxBatch>>20))
 		} else if len(in.records) == fleet.MaxBatchRecords {
 			return nil, tooLarge(fmt.Sprintf("%d records", fleet.MaxBatchRecords))

@@ -75,7 +75,8 @@ func (j *journal) makeRoom(lowDisk *fleet.Problem) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.full = full; full == nil {
+	j.full = full
+	if full == nil {
 		return nil
 	}
 	if time.Since(j.announced) > announceEvery {

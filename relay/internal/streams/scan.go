@@ -131,7 +131,8 @@ func (sc *scan) rest(ctx context.Context, yield func(*fleet.Record) bool) (more 
 	c := &sc.cursor
 	if c.journal == nil {
 		_, added := sc.service.Names()
-		if c.journal = sc.service.journal(sc.name); c.journal == nil {
+		c.journal = sc.service.journal(sc.name)
+		if c.journal == nil {
 			return added, nil // it has had no dead letter
 		}
 		c.after = c.journal.resume(c.after)
@@ -142,7 +143,8 @@ func (sc *scan) rest(ctx context.Context, yield func(*fleet.Record) bool) (more 
 	}
 	for err == nil {
 		var b *batch
-		if b, err = c.next(ctx, held); b == nil {
+		b, err = c.next(ctx, held)
+		if b == nil {
 			break
 		}
 		var records []fleet.Record
@@ -151,7 +153,8 @@ func (sc *scan) rest(ctx context.Context, yield func(*fleet.Record) bool) (more 
 		}
 		for i := range records {
 			record := &records[i]
-			if record.Data = sc.cut(record.Data); record.Data != nil && sc.filter.Covers(record.Time) && !yield(record) {
+			record.Data = sc.cut(record.Data)
+			if record.Data != nil && sc.filter.Covers(record.Time) && !yield(record) {
 				return nil, nil
 			}
 		}

@@ -174,7 +174,8 @@ func TestStreamsLeaveTheLastOfTheDiskToEverythingElse(t *testing.T) {
 	pushedBack(t, a.add(), "the relay's disk")
 	tf.Check(t, a.Configure(map[string]stream.Spec{"s": {}, "new": {}}, nil))
 	a.reopen(0)
-	if tf.Check(t, a.add()); len(a.scan("s", streams.Query{})) != 2 {
+	tf.Check(t, a.add())
+	if len(a.scan("s", streams.Query{})) != 2 {
 		t.Errorf("it is %+v", a.List(admin))
 	}
 }
@@ -224,7 +225,8 @@ func TestAReplayTakesWhatNowPassesOnceAndKeepsTheRest(t *testing.T) {
 	replay := func(replayed, kept int) {
 		t.Helper()
 		result, err := f.ReplayDead(t.Context(), "vitals")
-		if tf.Check(t, err); result.Replayed != replayed || result.Kept != kept || len(read(t, f.Client, "vitals", client.ReadOptions{Dead: true})) != kept {
+		tf.Check(t, err)
+		if result.Replayed != replayed || result.Kept != kept || len(read(t, f.Client, "vitals", client.ReadOptions{Dead: true})) != kept {
 			t.Errorf("got %+v, want %d replayed and %d kept", result, replayed, kept)
 		}
 	}

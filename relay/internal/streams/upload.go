@@ -93,7 +93,8 @@ func (u *upload) receive(ctx context.Context, body *pacedBody, arrived time.Time
 		}
 		switch f := frame.(type) {
 		case *wire.Upload:
-			if u.skew = arrived.Sub(f.Clock); u.skew.Abs() < tolerance || f.Clock.IsZero() {
+			u.skew = arrived.Sub(f.Clock)
+			if u.skew.Abs() < tolerance || f.Clock.IsZero() {
 				u.skew = 0
 			}
 		case *wire.Batch:
@@ -179,7 +180,8 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 	for i := range count {
 		var line []byte
 		var at time.Time
-		if line, lines, _ = bytes.Cut(lines, []byte("\n")); times != nil && !times[i].IsZero() {
+		line, lines, _ = bytes.Cut(lines, []byte("\n"))
+		if times != nil && !times[i].IsZero() {
 			at = times[i].Add(shift)
 		}
 		if !in.sift(settings, line, at) {
@@ -209,7 +211,8 @@ func (u *upload) finish() (receipts []byte) {
 			err = it.letters.wait()
 		}
 		if err != nil {
-			if receipt.Outcome, receipt.Reason = wire.PushedBack, err.Error(); fleet.AsProblem(err).Status < http.StatusInternalServerError {
+			receipt.Outcome, receipt.Reason = wire.PushedBack, err.Error()
+			if fleet.AsProblem(err).Status < http.StatusInternalServerError {
 				receipt.Outcome = wire.Refused
 			}
 		}

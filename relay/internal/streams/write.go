@@ -79,14 +79,16 @@ func (j *journal) commit(writes []*write) {
 	lowDisk := j.service.lowDisk()
 	for _, w := range writes {
 		if w.chore != nil {
-			if w.err = j.flush(); w.err == nil {
+			w.err = j.flush()
+			if w.err == nil {
 				w.err = w.chore()
 			}
 		} else {
 			w.err = j.admit(w, lowDisk)
 		}
 		// Even a repeat waits, since what it repeats may be in this very draft.
-		if j.draft.writes = append(j.draft.writes, w); len(j.draft.frames) >= entrySize {
+		j.draft.writes = append(j.draft.writes, w)
+		if len(j.draft.frames) >= entrySize {
 			_ = j.flush() // the writes are told
 		}
 	}
@@ -98,11 +100,13 @@ func (j *journal) commit(writes []*write) {
 // admit adds a write to the draft, unless it is a repeat or must be pushed back.
 func (j *journal) admit(w *write, lowDisk *fleet.Problem) error {
 	if behind := w.behind; behind != nil {
-		if w.behind = nil; behind.err != nil {
+		w.behind = nil
+		if behind.err != nil {
 			return behind.err
 		}
 	}
-	if w.repeat = w.highWater != nil && j.ledger.covers(w.highWater); w.repeat {
+	w.repeat = w.highWater != nil && j.ledger.covers(w.highWater)
+	if w.repeat {
 		return nil
 	}
 	if w.key != nil {
@@ -199,7 +203,8 @@ func (j *journal) checkpoint() error {
 	held, _ := j.now()
 	d.unchecked = 0
 	for frame := range j.ledger.frames() {
-		if d.frames = wire.Append(d.frames, frame); len(d.frames) >= entrySize {
+		d.frames = wire.Append(d.frames, frame)
+		if len(d.frames) >= entrySize {
 			if err := j.append(); err != nil {
 				return err
 			}

@@ -51,7 +51,8 @@ func open(env connector.Env, c *connector.Connection, _ bool) (driver.Connector,
 	}
 	config.User, config.Password = c.Login()
 	config.Host, config.Database = cmp.Or(c.Parsed().Hostname(), "localhost"), strings.TrimPrefix(c.Parsed().Path, "/")
-	if config.TLSConfig, config.Fallbacks = secure, nil; optional {
+	config.TLSConfig, config.Fallbacks = secure, nil
+	if optional {
 		config.Fallbacks = []*pgconn.FallbackConfig{{Host: config.Host, Port: config.Port}}
 	}
 	config.RuntimeParams = map[string]string{"application_name": cmp.Or(options.Get("application_name"), "edgectl"), "client_encoding": "UTF8"}

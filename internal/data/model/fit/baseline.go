@@ -57,7 +57,8 @@ func (b *baseline) add(r *model.Reader, at order) error {
 		c = &cell{name: slices.Clone(r.Cell)}
 		b.byName[string(r.Cell)], b.cells = c, append(b.cells, c)
 	}
-	if c.seen++; len(c.sample) < b.room {
+	c.seen++
+	if len(c.sample) < b.room {
 		c.sample, b.kept = append(c.sample, point{at, r.Of}), b.kept+1
 	} else if i := b.random.Int64N(c.seen); i < int64(b.room) {
 		c.sample[i] = point{at, r.Of}
@@ -99,11 +100,13 @@ func (b *baseline) fit(cut order) (tested, final *model.Model, lack string) {
 		}
 		earlier, all = earlier[:0], all[:0]
 		for _, p := range c.sample {
-			if all = append(all, p.of); p.compare(cut) < 0 {
+			all = append(all, p.of)
+			if p.compare(cut) < 0 {
 				earlier = append(earlier, p.of)
 			}
 		}
-		if final.Cells[string(c.name)] = centreAndSpread(all); len(earlier) >= MinCellRows/2 {
+		final.Cells[string(c.name)] = centreAndSpread(all)
+		if len(earlier) >= MinCellRows/2 {
 			tested.Cells[string(c.name)] = centreAndSpread(earlier)
 		}
 	}

@@ -101,10 +101,12 @@ func Train(ctx context.Context, spec *model.Spec, records iter.Seq2[fleet.Record
 	cut := orders[len(orders)*4/5]
 	report.Sampled, report.HeldOutFrom = int64(len(orders)), time.UnixMicro(cut.at).UTC()
 	tested, final, lack := t.fit(cut)
-	if report.Withheld = lack; lack != "" {
+	report.Withheld = lack
+	if lack != "" {
 		return nil, report, nil
 	}
-	if report.Keys = keysOf(final); current != nil && !current.Same(&spec.Shape) {
+	report.Keys = keysOf(final)
+	if current != nil && !current.Same(&spec.Shape) {
 		current = nil
 	}
 	judge(report, t.rows, cut, tested, current)
@@ -121,7 +123,8 @@ type meter struct {
 }
 
 func (m *meter) add(expected, actual float64) {
-	switch m.count++; m.kind {
+	m.count++
+	switch m.kind {
 	case model.Baseline:
 		m.sum += math.Abs(expected - actual)
 	case model.Linear:
@@ -149,7 +152,8 @@ func judge(report *fleet.Training, rows iter.Seq[row], cut order, tested, curren
 			continue
 		}
 		all.add(expected, r.of)
-		if size = max(size, math.Abs(r.of)); current == nil {
+		size = max(size, math.Abs(r.of))
+		if current == nil {
 			continue
 		}
 		if old, _ := current.Expect(r.cell, r.on); !math.IsNaN(old) {

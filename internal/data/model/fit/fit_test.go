@@ -59,7 +59,8 @@ func TestABaselineFindsPlantedAnomaliesThatNoFixedThresholdCan(t *testing.T) {
 	// Each of 200 patients has a resting pulse from 50 to 100. One reading in 100 is 5 to 10 deviations off, in training too.
 	reading := func(i int, random *rand.Rand) (bpm float64, planted bool) {
 		rest, deviation, off := 50+float64(i%200)/4, 2+float64(i%200%3), random.NormFloat64()
-		if planted = random.IntN(100) == 0; planted {
+		planted = random.IntN(100) == 0
+		if planted {
 			off = math.Copysign(5+5*random.Float64(), off)
 		}
 		return math.Round(rest + deviation*off), planted
@@ -73,7 +74,8 @@ func TestABaselineFindsPlantedAnomaliesThatNoFixedThresholdCan(t *testing.T) {
 	score, random, planted, learned, fixed := scorer(t, m), rand.New(rand.NewPCG(5, 6)), 0.0, tally{}, map[[2]float64]*tally{}
 	count := func(c *tally, flagged, is bool) {
 		if flagged {
-			if c.flagged++; is {
+			c.flagged++
+			if is {
 				c.found++
 			}
 		}
@@ -85,7 +87,8 @@ func TestABaselineFindsPlantedAnomaliesThatNoFixedThresholdCan(t *testing.T) {
 	}
 	for i := range 50_000 {
 		bpm, is := reading(i, random)
-		if count(&learned, score(start, line(i, bpm)) > 4, is); is {
+		count(&learned, score(start, line(i, bpm)) > 4, is)
+		if is {
 			planted++
 		}
 		for band, c := range fixed {

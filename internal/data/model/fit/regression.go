@@ -33,7 +33,8 @@ func newRegression(shape *model.Shape, random *rand.Rand) *regression {
 
 func (g *regression) add(r *model.Reader, at order) error {
 	room := sampleNumbers / (len(r.On) + 3)
-	if g.seen++; len(g.points) < room {
+	g.seen++
+	if len(g.points) < room {
 		g.points, g.inputs = append(g.points, point{at, r.Of}), append(g.inputs, r.On...)
 	} else if i := g.random.Int64N(g.seen); i < int64(room) {
 		g.points[i] = point{at, r.Of}
@@ -101,7 +102,8 @@ func (g *regression) fit(cut order) (tested, final *model.Model, lack string) {
 			}
 		}
 		for i := range n {
-			if curvature[i*n+i] += ridge * count; logistic {
+			curvature[i*n+i] += ridge * count
+			if logistic {
 				gradient[i] -= ridge * count * weights[i]
 			}
 		}
@@ -110,13 +112,15 @@ func (g *regression) fit(cut order) (tested, final *model.Model, lack string) {
 		if !factors.Factorize(mat.NewSymDense(n, curvature)) || factors.SolveVecTo(&step, mat.NewVecDense(n, gradient)) != nil {
 			return nil, nil, "it cannot be fitted: its inputs repeat each other too closely"
 		}
-		if floats.Add(weights, step.RawVector().Data); mat.Norm(&step, 2) < 1e-9 {
+		floats.Add(weights, step.RawVector().Data)
+		if mat.Norm(&step, 2) < 1e-9 {
 			break
 		}
 	}
 	m := &model.Model{Format: model.Format, Shape: *g.shape, Weights: weights[:n-1]}
 	floats.Mul(m.Weights, scales)
-	if m.Intercept = weights[n-1] - floats.Dot(m.Weights, means); math.IsNaN(m.Intercept - m.Intercept) {
+	m.Intercept = weights[n-1] - floats.Dot(m.Weights, means)
+	if math.IsNaN(m.Intercept - m.Intercept) {
 		return nil, nil, "it cannot be fitted: its weights grow without bound"
 	}
 	return m, m, ""
