@@ -165,8 +165,11 @@ func (c *Client) RotateReleaseKey(ctx context.Context, present, next KeyFile) (*
 	var secret minisign.PrivateKey
 	if next.Path == "" {
 		_, secret, err = c.newKey()
-	} else if secret, err = next.read(); err == nil && secret.Equal(old) {
-		err = fleet.Invalid("%s is the fleet's key already", next.Path)
+	} else {
+		secret, err = next.read()
+		if err == nil && secret.Equal(old) {
+			err = fleet.Invalid("%s is the fleet's key already", next.Path)
+		}
 	}
 	if err != nil {
 		return nil, err

@@ -95,8 +95,11 @@ func (d *differ) reach(from, limit, direction, shift int) (length int) {
 	for i := range limit {
 		if !d.same(from+i*direction, shift) {
 			score--
-		} else if score++; score > best {
-			best, length = score, i+1
+		} else {
+			score++
+			if score > best {
+				best, length = score, i+1
+			}
 		}
 	}
 	return length

@@ -36,9 +36,12 @@ func (p *pacer) start(w *Writer) {
 	}
 	if p.started <= burst {
 		go w.drain()
-	} else if p.line = append(p.line, w); !p.pacing {
-		p.pacing = true
-		go p.pace()
+	} else {
+		p.line = append(p.line, w)
+		if !p.pacing {
+			p.pacing = true
+			go p.pace()
+		}
 	}
 }
 

@@ -120,8 +120,11 @@ func (s *Set) Catalog() (actions []fleet.Action, warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(plugins)) {
 		if all[name] != nil {
 			warnings = append(warnings, plugins[name].unusable("a built-in action or a command has that name; rename the plugin").Error())
-		} else if all[name] = s.plugin(plugins[name]); all[name].Refusal != "" {
-			warnings = append(warnings, all[name].Refusal)
+		} else {
+			all[name] = s.plugin(plugins[name])
+			if all[name].Refusal != "" {
+				warnings = append(warnings, all[name].Refusal)
+			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(all)) {

@@ -90,8 +90,11 @@ func (a *App) noteDoubtfulCheck(ctx context.Context, c *client.Client, request f
 			}
 			if action.Refusal != "" {
 				fault = errors.New(action.Refusal)
-			} else if _, fault = action.Check(nil); fault == nil {
-				return
+			} else {
+				_, fault = action.Check(nil)
+				if fault == nil {
+					return
+				}
 			}
 		}
 	}

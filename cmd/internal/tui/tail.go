@@ -124,9 +124,12 @@ func brief(e entry) entry {
 func (v *tailView) receive(e entry) {
 	if !v.paused {
 		v.keep(e)
-	} else if v.held = append(v.held, e); len(v.held) > scrollback {
-		v.held[0], v.held = entry{}, v.held[1:]
-		v.skipped++
+	} else {
+		v.held = append(v.held, e)
+		if len(v.held) > scrollback {
+			v.held[0], v.held = entry{}, v.held[1:]
+			v.skipped++
+		}
 	}
 }
 
@@ -151,8 +154,11 @@ func (v *tailView) resume() {
 func (v *tailView) scroll(by int) {
 	if by > 0 && v.top+by > v.lastTop() {
 		v.resume()
-	} else if v.pager.scroll(by); v.top < v.lastTop() {
-		v.paused = true
+	} else {
+		v.pager.scroll(by)
+		if v.top < v.lastTop() {
+			v.paused = true
+		}
 	}
 }
 

@@ -117,9 +117,10 @@ func (l *load) begin(t *job.Task, columns []rows.Column) (done bool, err error) 
 		}
 	}
 	l.full = max(1, min(maxInsertRows, maxInsertValues/max(1, len(columns))))
-	if t.Mode == job.Upsert {
+	switch t.Mode {
+	case job.Upsert:
 		l.full = 1 // or two rows with one key could be in one statement
-	} else if t.Mode == job.Append {
+	case job.Append:
 		if _, _, err := l.ensure(receiptTable, []rows.Column{{Name: "step", Type: rows.String}, {Name: "run", Type: rows.String}}, []string{"step"}); err != nil {
 			return false, err
 		}

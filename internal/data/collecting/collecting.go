@@ -111,8 +111,11 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	var p pipe.Pipe
 	if refusal != nil {
 		err = refusal
-	} else if c.recipe = recipe(slice, name); err == nil {
-		p, err = s.prepare(ctx, &spec)
+	} else {
+		c.recipe = recipe(slice, name)
+		if err == nil {
+			p, err = s.prepare(ctx, &spec)
+		}
 	}
 	if err != nil {
 		cancel()

@@ -141,8 +141,11 @@ func lastLines(r io.ReaderAt, size int64, n int) (int64, error) {
 			}
 			if int64(i)%unit != 0 {
 				i++
-			} else if n--; n < 0 {
-				return start + int64(i) + unit, nil
+			} else {
+				n--
+				if n < 0 {
+					return start + int64(i) + unit, nil
+				}
 			}
 		}
 		end = start
