@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/commit"
 	"github.com/edgectl/edgectl/internal/testkit/crowd"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // bytesUnder returns the size of a folder's files.
@@ -28,6 +29,7 @@ func bytesUnder(dir string) (size int64) {
 }
 
 func TestACrowdBeatsWithNoWriteAndReturnsAfterARestart(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	const size = 200
 	f := tf.Start(t)

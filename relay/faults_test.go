@@ -68,6 +68,7 @@ func copyOf(t *testing.T, dir string) string {
 }
 
 func TestWhenTheUplinkDiesBothEndsNoticeAndTheTrueResultArrives(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	test := func(t *testing.T, f *tf.Fleet) {
 		path := behind(f)
@@ -131,6 +132,7 @@ func TestARunOutlastsTheRelay(t *testing.T) {
 }
 
 func TestABotReturnsToHTTP3WithItsRunInFlight(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t)
 	path := behind(f)
@@ -219,6 +221,7 @@ func TestQueuedRunsStartInTheOrderSent(t *testing.T) {
 }
 
 func TestATimeoutEndsGrandchildrenToo(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t)
 	addBots(f, 1)

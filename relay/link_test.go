@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/identity"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -199,6 +200,7 @@ func TestALateHelloStartsNoEpochAndFlagsNoClone(t *testing.T) {
 }
 
 func TestAnEnrolmentThatArrivesTooSlowlyMayBeTriedAgain(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t)
 	_, stranger, err := f.Config.Operator.Load("")

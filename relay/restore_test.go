@@ -27,6 +27,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/fleet/job"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
 	"github.com/edgectl/edgectl/relay"
 )
@@ -81,6 +82,7 @@ func history(f *tf.Fleet) string {
 }
 
 func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	var mu sync.Mutex
 	keys := map[string]string{}
@@ -223,6 +225,7 @@ func TestAfterARestoreNothingRunsTwiceAndNoStatusLies(t *testing.T) {
 }
 
 func TestABotThatIsAheadOfTheBackupIsBroughtIntoLineAndGoesOnCollecting(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f, ctx, log := tf.Start(t, tf.Connectors(file.Kind())), t.Context(), tf.Write(t, filepath.Join(t.TempDir(), "app.log"), "")
 	bot := f.AddBot(tf.BotSpec{

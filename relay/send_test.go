@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func wantCounts(t *testing.T, run *fleet.Run, want string) {
@@ -338,6 +339,7 @@ func TestAnyPicksTheLeastBusyBot(t *testing.T) {
 }
 
 func TestOldRunsAreDroppedButUnfinishedOnesNever(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t, func(f *tf.Fleet) { f.Config.HistoryRuns = 10 })
 	bots := addBots(f, 2)

@@ -22,6 +22,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func connectors() tf.Option { return tf.Connectors(file.Kind(), metrics.Kind(), web.Kind()) }
@@ -128,6 +129,7 @@ func (s *shop) awaitEvent(kind string) {
 }
 
 func TestEachLineArrivesOnceThroughOutagesAndRestarts(t *testing.T) {
+	testnet.Slow(t)
 	tf.OnEachTransport(t, func(t *testing.T, f *tf.Fleet) {
 		s := newShop(t, f, "").open()
 		s.write(5000, 1)
@@ -162,6 +164,7 @@ func TestWhereAndDropActBeforeTheSpool(t *testing.T) {
 }
 
 func TestAFullSpoolPausesSaysSoAndLosesNothing(t *testing.T) {
+	testnet.Slow(t)
 	s := openShop(t, "spool: {max: 1MiB}")
 	s.f.StopRelay()
 	s.write(10_000, 20)
@@ -177,6 +180,7 @@ func TestAFullSpoolPausesSaysSoAndLosesNothing(t *testing.T) {
 }
 
 func TestAFullStreamPushesBackOnItsCollector(t *testing.T) {
+	testnet.Slow(t)
 	s := openShop(t, "spool: {max: 1MiB}")
 	s.f.MustApply(s.file("") + "\nstreams: {app: {quota: 1MiB}}")
 	holder, err := s.f.Relay.Streams().Reader("app", "group:slow")
@@ -229,6 +233,7 @@ func TestAMachineRevertedToASnapshotKeepsItsNewRecords(t *testing.T) {
 }
 
 func TestARemovedCollectorStillDeliversWhatItHadCollected(t *testing.T) {
+	testnet.Slow(t)
 	s := openShop(t, "")
 	s.f.StopRelay()
 	s.awaitSpooled(1000, func() { s.write(100, 1) })
@@ -243,6 +248,7 @@ func TestARemovedCollectorStillDeliversWhatItHadCollected(t *testing.T) {
 }
 
 func TestABotThatLosesItsLabelMayNoLongerWriteAndKeepsItsRecords(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	s := newShop(t, tf.Start(t, connectors()), "")
 	label := func(value string) {
@@ -279,6 +285,7 @@ func TestTheOwnersPolicyRefusesACollectorAndCanChangeItsMind(t *testing.T) {
 }
 
 func TestABotRefusesWhatItDoesNotFullyUnderstandAndRunsTheRest(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t, connectors())
 	older := file.Kind()

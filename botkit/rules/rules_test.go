@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // ward is a bot that collects a file, and has an alarm.
@@ -160,6 +161,7 @@ func TestRecordsThatACrashHasTheSourceGiveAgainFireNothingAgain(t *testing.T) {
 }
 
 func TestForCooldownAndAbsenceGoByTheRecordsTimes(t *testing.T) {
+	testnet.Slow(t)
 	w := open(t)
 	w.rule(`when: "bpm > 100", for: 1h, cooldown: 1d`)
 	at := func(hour, bpm int) string {
@@ -234,6 +236,7 @@ func TestAWrongRuleOrModelIsRefused(t *testing.T) {
 }
 
 func TestARulesErrorNamesTheKeyThatFailed(t *testing.T) {
+	testnet.Slow(t)
 	w := open(t)
 	w.rule(`when: "bpm > 100"`)
 	w.read(`{"p":"a","bpm":"fast"}`)

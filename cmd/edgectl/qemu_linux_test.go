@@ -20,9 +20,7 @@ import (
 const hugeOffset int64 = 5 << 30
 
 func TestARMBotsServeARelayOfThisMachine(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this test compiles edgectl for two more processors")
-	}
+	testnet.Slow(t)
 	t.Parallel()
 	for arch, emulator := range map[string]string{"arm": "qemu-arm-static", "arm64": "qemu-aarch64-static"} {
 		t.Run(arch, func(t *testing.T) {

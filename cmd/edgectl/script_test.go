@@ -43,6 +43,7 @@ func TestMain(m *testing.M) {
 //	signal NAME INT|TERM|KILL|STOP|CONT
 //	ended NAME CODE                 wait for it, check its exit code, and take its stdout and stderr
 func TestScripts(t *testing.T) {
+	testnet.Slow(t)
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestHandlersSeeTheCallersCertificateTransportAndName(t *testing.T) {
@@ -102,6 +104,7 @@ func jam(s io.ReadWriteCloser, stuck <-chan error) error {
 }
 
 func TestCloseUnblocksEitherEndAndSparesTheConnection(t *testing.T) {
+	testnet.Slow(t)
 	eachKind(t, func(t *testing.T, kind Kind) {
 		r := startRelay(t)
 		jammed, stuck := make(chan error, 1), make(chan error, 1)

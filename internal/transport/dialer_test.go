@@ -147,9 +147,7 @@ func TestOneCauseIsReportedOnce(t *testing.T) {
 
 // This waits for real silence, so all its cases share one wait.
 func TestSilenceEndsAConnectionButIdlenessDoesNot(t *testing.T) {
-	if testing.Short() {
-		t.Skip("this test takes half a minute")
-	}
+	testnet.Slow(t)
 	r := startRelay(t)
 	f := testnet.Forward(t, r.Addr())
 	ended := make(chan struct{}, len(Kinds()))

@@ -226,6 +226,7 @@ func finding(t *testing.T, checks []Check, name string) Check {
 }
 
 func TestDiagnoseSaysWhatFailsAndWhatToAskFor(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	r := startRelay(t)
 	f := testnet.Forward(t, r.Addr())

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // withUntrusted adds /read, which takes whatever it is sent from a caller that it never trusts.
@@ -21,6 +23,7 @@ func withUntrusted(r *relay) *relay {
 }
 
 func TestOnlyATrustedCallerMayStay(t *testing.T) {
+	testnet.Slow(t)
 	eachKind(t, func(t *testing.T, kind Kind) {
 		t.Parallel()
 		r := startRelay(t, func(l *limits) { l.stay = time.Second })
@@ -49,6 +52,7 @@ func TestOnlyATrustedCallerMayStay(t *testing.T) {
 }
 
 func TestAStrangerMaySendOnlySoMuch(t *testing.T) {
+	testnet.Slow(t)
 	for name, overdo := range map[string]func(*testing.T, *Conn){
 		"bytes": func(t *testing.T, conn *Conn) { _, _ = io.CopyN(open(t, conn, "/read"), zeros{}, 2<<20) },
 		"requests": func(t *testing.T, conn *Conn) {
@@ -84,6 +88,7 @@ func TestAFirstRequestMayBeLargeIfItAuthenticates(t *testing.T) {
 }
 
 func TestHugeHeadersAreRefused(t *testing.T) {
+	testnet.Slow(t)
 	eachKind(t, func(t *testing.T, kind Kind) {
 		if got, err := call(startRelay(t).dial(t, kind), "/who?"+strings.Repeat("x", 2*maxHeaderBytes), nil); err == nil && strings.Contains(got, "edgectl-test") {
 			t.Fatal("the handler ran")

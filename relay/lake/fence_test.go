@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/internal/data/s3"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -263,6 +264,7 @@ func s3Place(endpoint, prefix string) objects.Shared {
 }
 
 func TestALeadThatWakesAfterATakeoverSpoilsNoRowOrColumn(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	test := func(t *testing.T, place func(name string) objects.Shared) {
 		count := 0

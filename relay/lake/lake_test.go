@@ -11,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
 )
 
@@ -200,6 +201,7 @@ func TestRecordsOfManyDaysAreEachInTheirOwn(t *testing.T) {
 }
 
 func TestLakeRetainRemovesOldFilesAndSearchStillReadsTheStream(t *testing.T) {
+	testnet.Slow(t)
 	w := start(t, "")
 	records := []string{`{"at":"2020-01-01"}`, fmt.Sprintf(`{"at":%d}`, time.Now().Add(-24*time.Hour).Unix())}
 	w.flush(records...)
@@ -213,6 +215,7 @@ func TestLakeRetainRemovesOldFilesAndSearchStillReadsTheStream(t *testing.T) {
 }
 
 func TestAFullStreamIsWrittenUnaskedAndMakesRoom(t *testing.T) {
+	testnet.Slow(t)
 	w := start(t, "quota: 1MiB")
 	const batches = 8
 	for n := range batches {

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/relay/lake"
 )
 
@@ -97,6 +98,7 @@ func TestANarrowedRoleSeesOnlyItsOwn(t *testing.T) {
 }
 
 func TestAScanThatTheWriterOvertakesYieldsEachRecordOnce(t *testing.T) {
+	testnet.Slow(t)
 	w := start(t, "retain: 1s")
 	const each = 50_000
 	w.flush(numbered(1, each, `,"other":"x"`)...)

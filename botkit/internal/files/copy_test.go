@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 type copier func(context.Context, client.CopyRequest) ([]fleet.Copied, error)
@@ -105,6 +106,7 @@ func TestTheDestinationIsChosenAsCpChoosesIt(t *testing.T) {
 }
 
 func TestACopyResumesAfterARelayRestartOrAStop(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	for _, way := range []string{"to", "from"} {
 		for _, fault := range []string{"restart", "stop"} {

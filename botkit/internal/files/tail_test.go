@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // addBot adds a bot that may read and write a new folder.
@@ -94,6 +95,7 @@ func once(t *testing.T, c *client.Client, request fleet.TailRequest) (lines []st
 }
 
 func TestTailLosesAndRepeatsNoLine(t *testing.T) {
+	testnet.Slow(t)
 	testfleet.OnEachTransport(t, func(t *testing.T, f *testfleet.Fleet) {
 		bot, dir := addBot(f, "a")
 		log := testfleet.Write(t, filepath.Join(dir, "app.log"), "1\n2\n3\n")

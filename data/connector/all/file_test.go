@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/internal/testkit/property"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func appendTo(t testing.TB, path, text string) {
@@ -38,6 +39,7 @@ func fileSystem(t testing.TB) *system {
 }
 
 func TestFileConforms(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	conform(t, fileSystem)
 }

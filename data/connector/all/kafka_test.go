@@ -63,6 +63,7 @@ func (k *cluster) produce(client *kgo.Client, partition int32, messages ...strin
 func kafkaSystem(t testing.TB) *system { return newCluster(t).system }
 
 func TestKafkaConforms(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	conform(t, kafkaSystem)
 }
@@ -84,6 +85,7 @@ func TestKafkaReadsAnotherClientsKeysAndTombstones(t *testing.T) {
 }
 
 func TestKafkaReadsANewPartitionFromItsStart(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	k := newCluster(t)
 	k.produce(k.client, 0, `{"old":true}`)

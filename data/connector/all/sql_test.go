@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector/sql/mysql"
 	"github.com/edgectl/edgectl/data/connector/sql/postgres"
 	"github.com/edgectl/edgectl/data/connector/sql/sqlite"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
 )
 
@@ -313,6 +314,7 @@ func TestMariaDB(t *testing.T) {
 }
 
 func TestSQLite(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	d := newSQLite(t)
 	d.keepsPromises(t, "SELECT 1; COMMIT; ATTACH '$F' AS other", "SELECT 1; COMMIT; VACUUM INTO '$F'", "SELECT 1; PRAGMA query_only = 0; DELETE FROM $T")

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 const (
@@ -28,9 +29,7 @@ const (
 // It skips the test under -short, and in a checkout that has no history.
 func Source(t testing.TB) string {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("this test builds the released version, which takes too long for -short")
-	}
+	testnet.Slow(t)
 	needHistory(t, tf.Root())
 	dir, unlock := tf.LockCache(t, "released", Commit)
 	defer unlock()
@@ -67,7 +66,7 @@ func versionFlags(version string) []string {
 	return []string{"-ldflags=-s -w -X main.version=" + version}
 }
 
-// needHistory skips the test unless the checkout at root has Commit. In CI only a source archive or a shallow
+// needHistory skips the test unless the checkout at root has Commit. With EDGECTL_TEST_ALL only a source archive or a shallow
 // clone may lack it, so that these tests cannot stop running unnoticed.
 func needHistory(t testing.TB, root string) {
 	t.Helper()
@@ -82,7 +81,7 @@ func needHistory(t testing.TB, root string) {
 	if strings.TrimSpace(string(shallow)) == "true" {
 		t.Skip("this test builds the released version from git's history, and this clone is shallow: run git fetch --unshallow")
 	}
-	if os.Getenv("CI") != "" {
+	if testnet.NothingMayBeSkipped() {
 		t.Fatalf("the released version cannot be read from git's history: %v", missing)
 	}
 	t.Skipf("this test builds the released version, which cannot be read from git's history: %v", missing)

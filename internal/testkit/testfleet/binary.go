@@ -58,6 +58,7 @@ type Program struct {
 // Build returns the program's executable. Test packages share one for each Program, since linking is slow.
 func (p Program) Build(t testing.TB) string {
 	t.Helper()
+	testnet.Slow(t)
 	module := cmp.Or(p.Module, Root())
 	dir, unlock := LockCache(t, slices.Concat([]string{module, p.Package}, p.Flags, p.Env)...)
 	defer unlock()

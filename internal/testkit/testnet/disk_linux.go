@@ -7,7 +7,7 @@ import (
 )
 
 // SmallDisk makes the folder dir, and mounts a disk of a size such as "4m" on it until the test ends.
-// Where that is not permitted the test is skipped, or fails if CI is set.
+// Where that is not permitted the test is skipped, or fails if NothingMayBeSkipped.
 func SmallDisk(t testing.TB, dir, size string) {
 	t.Helper()
 	check(t, os.Mkdir(dir, 0o700))

@@ -51,6 +51,7 @@ func ping(conn net.Conn, patience time.Duration) error {
 }
 
 func TestEachFaultStopsTrafficUntilItIsLifted(t *testing.T) {
+	Slow(t)
 	for name, c := range map[string]struct {
 		network string
 		fault   func(*Forwarder, bool)

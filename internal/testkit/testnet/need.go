@@ -7,9 +7,10 @@ import (
 	"testing"
 )
 
-// Need returns the path of program. Without it the test is skipped, or fails if CI is set.
+// Need returns the path of program. Without it the test is skipped, or fails if NothingMayBeSkipped.
 func Need(t testing.TB, program string) string {
 	t.Helper()
+	Slow(t)
 	// Servers are often installed outside an ordinary user's PATH.
 	for _, name := range []string{program, "/usr/sbin/" + program} {
 		if path, err := exec.LookPath(name); err == nil {
@@ -28,17 +29,30 @@ func NeedFile(t testing.TB, path string) {
 	}
 }
 
-// NeedRoot skips the test unless it runs as root, or fails it if CI is set.
+// NeedRoot skips the test unless it runs as root, or fails it if NothingMayBeSkipped.
 func NeedRoot(t testing.TB) {
 	t.Helper()
+	Slow(t)
 	if os.Geteuid() != 0 {
 		lack(t, "this test needs to run as root")
 	}
 }
 
+// Slow skips the test under -short. It is for one that takes over a second or so. Any
+// that builds a program or starts an outside one is slow without saying so.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("this test is too slow for -short")
+	}
+}
+
+// NothingMayBeSkipped reports whether all that tests need has been installed, so that to lack something is a failure.
+func NothingMayBeSkipped() bool { return os.Getenv("EDGECTL_TEST_ALL") != "" }
+
 func lack(t testing.TB, message string) {
 	t.Helper()
-	if os.Getenv("CI") != "" {
+	if NothingMayBeSkipped() {
 		t.Fatal(message)
 	}
 	t.Skip(message)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // NATS is a JetStream cluster.
@@ -20,6 +22,7 @@ type NATS struct {
 // NATSProgram returns the nats-server executable, which is built from the Go module.
 func NATSProgram(t testing.TB) string {
 	t.Helper()
+	testnet.Slow(t)
 	build := exec.Command("go", "tool", "-n", "nats-server")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", ""))
 	build.Stderr = t.Output()

@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 const buses = `
@@ -270,6 +271,7 @@ func TestAWatcherGetsTheStateThenChangesSilenceAndExpiryAcrossARestart(t *testin
 }
 
 func TestASlowWatcherGetsTheNewestStateAndHoldsNobodyUp(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t)
 	f.MustApply("entities: {'/m/:id': {from: beats}}")

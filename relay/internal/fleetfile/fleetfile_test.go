@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector/mqtt"
 	"github.com/edgectl/edgectl/fleet"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func start(t *testing.T) *tf.Fleet {
@@ -81,6 +82,7 @@ func TestHistoryKeepsTheLastHundredRevisions(t *testing.T) {
 }
 
 func TestApplySaysWhichBotsDoNotRunWhat(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := start(t)
 	logs := t.TempDir()

@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 const gateDatasets = "t: {connection: db, table: t}, s: {stream: s}, out: {connection: dir, path: out.csv}"
@@ -39,6 +40,7 @@ func (w *world) streamHolds(want string) {
 }
 
 func TestStepsRunSideBySideAndAJobNeverOverlapsItself(t *testing.T) {
+	testnet.Slow(t)
 	w, g, _ := behindGate(t, "steps: {last: {from: s, to: out, select: [n]}, x: {bot: a, from: t, to: s}, y: {bot: a, from: t, to: s}}")
 	id := w.begin(false)
 	<-g.reached
@@ -85,6 +87,7 @@ func TestAFailedStepWritesNothingAndIsRetriedThenResumed(t *testing.T) {
 }
 
 func TestARunOutlastsRestartsOfRelayAndBotWithNoRowTwice(t *testing.T) {
+	testnet.Slow(t)
 	for _, to := range []string{"s", "out"} {
 		t.Run(to, func(t *testing.T) {
 			w, g, bot := behindGate(t, "steps: {x: {bot: a, from: t, to: "+to+"}}")
@@ -113,6 +116,7 @@ func TestARunOutlastsRestartsOfRelayAndBotWithNoRowTwice(t *testing.T) {
 }
 
 func TestRowsThatAreHalfInAFullStreamAreFinishedAfterARestart(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	w := start(t)
 	const count = 60_000
@@ -163,6 +167,7 @@ func TestACancelledOrSlowStepLeavesTheOldOutput(t *testing.T) {
 }
 
 func TestAScheduleStartsRunsAndSkipsWhileOneIsUnderWay(t *testing.T) {
+	testnet.Slow(t)
 	w, g, _ := behindGate(t, "schedule: '@every 1s', steps: {x: {bot: a, from: t, to: out}}")
 	<-g.reached
 	tf.Await(t, "a time to be skipped", func() bool {

@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func addBot(f *tf.Fleet, name, role string) *tf.Bot {
@@ -118,6 +119,7 @@ func TestAWatcherGetsEachVersionAndOnlyTheLastFewAreKept(t *testing.T) {
 }
 
 func TestAModelIsTrainedOnItsScheduleAndWithheldIfWorse(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := tf.Start(t)
 	bot := addBot(f, "a", "ward")

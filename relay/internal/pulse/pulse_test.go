@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // picture is the fleet as a follower has been told it.
@@ -52,6 +53,7 @@ func (p *picture) until(what string, done func() bool) {
 }
 
 func TestAFollowerSeesBotsComeBeatAndGoAcrossARestart(t *testing.T) {
+	testnet.Slow(t)
 	testfleet.OnEachTransport(t, func(t *testing.T, f *testfleet.Fleet) {
 		bot := f.AddBot(testfleet.BotSpec{Name: "shop-1"})
 		p := follow(t, f.Client)
@@ -72,6 +74,7 @@ func TestAFollowerSeesBotsComeBeatAndGoAcrossARestart(t *testing.T) {
 }
 
 func TestANarrowedFollowerHearsOnlyOfItsBots(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	f := testfleet.Start(t)
 	for name, region := range map[string]string{"hidden": "us", "first": "eu", "second": "us"} {
@@ -90,6 +93,7 @@ func TestANarrowedFollowerHearsOnlyOfItsBots(t *testing.T) {
 }
 
 func TestAFleetThatTakesSeveralMessagesArrivesAsOnePulse(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	const bots = 200
 	f := testfleet.Start(t)

@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // queue is the stream "jobs" of a fleet.
@@ -155,6 +156,7 @@ func TestWorkersShareTheRecordsAndEachGroupGetsThemAll(t *testing.T) {
 }
 
 func TestRecordsWaitWhileWorkersAreRedeployed(t *testing.T) {
+	testnet.Slow(t)
 	q, gate := start(t), make(chan struct{})
 	old := q.work(client.WorkOptions{Group: "g", Concurrency: 2}, until(gate))
 	q.publish(10)
@@ -238,6 +240,7 @@ func TestARecordThatKeepsFailingIsADeadLetterAndIsReplayedToItsGroupAlone(t *tes
 }
 
 func TestARecordThatWaitsForItsRetryKeepsItsAttemptsAcrossARestart(t *testing.T) {
+	testnet.Slow(t)
 	q := start(t)
 	options := client.WorkOptions{Group: "g", Backoff: 3 * time.Second}
 	failing := q.work(options, func(context.Context, *client.Task) ([]byte, error) { return nil, errors.New("not yet") })

@@ -10,9 +10,11 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 func TestASinkThatIsDownBlocksNoOtherAndCanBePagedAbout(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	var up atomic.Bool
 	down, late := hook(t, func(*http.Request, string) int {
@@ -43,6 +45,7 @@ sinks:
 }
 
 func TestAWebhookThatChokesOnOneRecordStillGetsTheRest(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	url, taken := hook(t, func(_ *http.Request, body string) int {
 		if body == `{"n":2}` {
@@ -62,6 +65,7 @@ func TestAWebhookThatChokesOnOneRecordStillGetsTheRest(t *testing.T) {
 }
 
 func TestAWebhookThatFailsOnEveryRecordLosesNone(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	var tries atomic.Int32
 	url, taken := hook(t, func(*http.Request, string) int {
@@ -144,6 +148,7 @@ entities:
 `
 
 func TestEntitiesAreSentOnAPatternOnAChangeAndOnAnInterval(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	var up atomic.Bool
 	url, pages := hook(t, func(_ *http.Request, body string) int {

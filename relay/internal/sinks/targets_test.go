@@ -24,6 +24,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector/sql/postgres"
 	"github.com/edgectl/edgectl/data/connector/sql/sqlite"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
 )
 
@@ -195,6 +196,7 @@ func TestMariaDB(t *testing.T) {
 }
 
 func TestSQLite(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	conformSQL(t, sqlite.Dialect(), &testservers.Process{URL: "sqlite://" + filepath.ToSlash(tf.Write(t, filepath.Join(t.TempDir(), "out.db"), ""))}, "datetime")
 }
@@ -273,6 +275,7 @@ func bulkIndex(api *testservers.BulkAPI) *target {
 }
 
 func TestElasticsearch(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	conform(t, func(t *testing.T) *target { return bulkIndex(testservers.Bulk(t)) })
 	t.Run("AnItemThatIsToldToWaitDoesNotUndoALaterOne", func(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // pointer is a row that names the newest entry of a log, and a blob that holds that entry's number.
@@ -58,6 +60,7 @@ func imported(t *testing.T, export io.Reader) *Store {
 }
 
 func TestAnExportIsOneMomentThoughWritesGoOn(t *testing.T) {
+	testnet.Slow(t)
 	t.Parallel()
 	s, ctx := must(Open(t.TempDir(), quiet())), t.Context()
 	defer s.Close()

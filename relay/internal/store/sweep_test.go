@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"testing"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // people is a table of names, with what it should hold.
@@ -64,6 +66,7 @@ func (p *people) delete(name string) {
 }
 
 func TestDeletedRowsStayDeletedThroughCrashesAndDoNotPileUp(t *testing.T) {
+	testnet.Slow(t)
 	p := newPeople(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	p.put("stays")

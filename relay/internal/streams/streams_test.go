@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/data/stream"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -115,6 +116,7 @@ func pushedBack(t *testing.T, err error, says string) {
 }
 
 func TestRetentionRemovesOnlyWhatEveryReaderHasRead(t *testing.T) {
+	testnet.Slow(t)
 	a := startAlone(t, stream.Spec{Retain: "1s"})
 	quick, slow := a.reader("quick"), a.reader("slow")
 	for range 5 {
