@@ -62,12 +62,9 @@ var accessSubject = subject{
 		f.as("bob").run("login", "--token", f.run("access", "invite", "bob", "--role", "admin"))
 		f.kept["scale"] = f.run("access", "key", "scale", "--role", "device", "--streams", "weights")
 		f.run("access", "revoke", "bob")
-		// A second revocation makes the released store clear away its note of the first, so that after
-		// kill -9 it has Bob back. The released relay then shows him too: no later version has lost anything.
-		if f.ending != killed {
-			f.kept["leaked"] = f.run("access", "key", "leaked", "--role", "device")
-			f.run("access", "revoke", "leaked")
-		}
+		// After a second revocation and kill -9, the released store has Bob back, and only its audit log knows better.
+		f.kept["leaked"] = f.run("access", "key", "leaked", "--role", "device")
+		f.run("access", "revoke", "leaked")
 		f.is("the device's first post", f.postAsDevice("scale", "weights", 1), "200 OK")
 	},
 	views: []view{{command: "access"}, {command: "context"}},
@@ -79,9 +76,7 @@ var accessSubject = subject{
 		f.is("a repeat of the device's post", f.postAsDevice("scale", "weights", 1), "200 OK")
 		f.is("the device's next post", f.postAsDevice("scale", "weights", 2), "200 OK")
 		f.is("the device's post to another stream", f.postAsDevice("scale", "orders", 3), "403 Forbidden")
-		if f.ending != killed {
-			f.is("a post with a revoked key", f.postAsDevice("leaked", "weights", 4), "401 Unauthorized")
-		}
+		f.is("a post with a revoked key", f.postAsDevice("leaked", "weights", 4), "401 Unauthorized")
 		f.awaitRecords("weights", "n", "1 2")
 	},
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -145,6 +146,27 @@ func (l *Logs) Flush() { <-l.group.Flushed() }
 
 // RecordRuns records, within a second, what the entry of the runs log at position said.
 func (l *Logs) RecordRuns(position uint64, items []Item) { l.group.AddLazy(note{items, position}) }
+
+// AuditOf yields the audit log's events of some types, oldest first. An error is the last thing yielded.
+func (l *Logs) AuditOf(ctx context.Context, types ...string) iter.Seq2[fleet.Event, error] {
+	return func(yield func(fleet.Event, error) bool) {
+		for entry, err := range l.audit.log.All(ctx) {
+			if err != nil {
+				yield(fleet.Event{}, err)
+				return
+			}
+			// Most entries are about runs, and to decode them all would take minutes.
+			if !slices.ContainsFunc(types, func(t string) bool { return bytes.Contains(entry.Data, []byte(t)) }) {
+				continue
+			}
+			for _, event := range l.audit.decode(entry) {
+				if slices.Contains(types, event.Type) && !yield(event, nil) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // Close writes what waits.
 func (l *Logs) Close() { l.group.Close() }
