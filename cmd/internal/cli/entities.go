@@ -54,6 +54,9 @@ A URI that ends in / or is a URI pattern stands for all of its entities.`,
 			if q == (fleet.EntityQuery{Prefix: q.Prefix}) && !strings.HasSuffix(q.Prefix, "/") && !strings.Contains(q.Prefix, "/:") {
 				return a.watchEntities(ctx, c.WatchEntity(ctx, q.Prefix))
 			}
+			if kinds, err := c.EntityKinds(ctx); err == nil { // the watch says what is wrong with the relay
+				a.noteEntityTroubles(slices.DeleteFunc(kinds, func(k fleet.EntityKind) bool { return k.Error == "" }))
+			}
 			return a.watchEntities(ctx, c.WatchEntities(ctx, byPattern(q)))
 		}),
 	}

@@ -134,6 +134,7 @@ func TestABadFileIsRefusedWithItsLineAndWhatToDo(t *testing.T) {
 		{collector("metrics:"), 2, "stream: a"},
 		{collector("stream: _events", "metrics:"), 3, "only the relay"},
 		{collector("stream: s", "metrics:", "where: a >"), 5, "expression"},
+		{collector("stream: s", "metrics:", "where: _time > now()"), 5, "cannot use _time"},
 		{collector("stream: s", "metrics:", "where:"), 5, "empty"},
 		{collector("stream: s", "metrics:", "drop: name, ssn"), 5, "write a list"},
 		{collector("stream: s", "metrics:", "bots:"), 5, "empty"},

@@ -152,7 +152,10 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 			c.Stream = p.filled(n, "stream")
 			p.Fail(n, fleet.CheckStreamName(c.Stream))
 		},
-		"where": p.conditionInto(&c.Where),
+		"where": func(n *yaml.Node) {
+			p.conditionInto(&c.Where)(n)
+			p.Fail(n, checkNoRelayFields(c.Where))
+		},
 		"drop": func(n *yaml.Node) {
 			p.Items(n, func(n *yaml.Node) { c.Drop = append(c.Drop, p.field(n)) })
 			_, err := pipe.NewTransform(context.Background(), "", c.Drop)

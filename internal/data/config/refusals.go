@@ -87,3 +87,16 @@ func checkRule(spec rule.Spec) error {
 	_, err := spec.Arguments(functions)
 	return err
 }
+
+// checkNoRelayFields refuses a collector's condition on a field that the relay adds later, which would be missing from every record.
+func checkNoRelayFields(where string) error {
+	var compiler expr.Compiler
+	_, _ = compiler.Condition(where) // what is wrong with it has been said
+	for _, name := range compiler.Names() {
+		if name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq {
+			return fleet.Invalid("a collector's where cannot use %s, which the relay adds only later", name).
+				WithHint("test a field of the record itself, as in date(time) > now() - duration(\"1h\"); bots: picks the bots")
+		}
+	}
+	return nil
+}

@@ -3,7 +3,6 @@ package expr
 import (
 	"bytes"
 	"cmp"
-	"math"
 	"reflect"
 	"time"
 
@@ -64,16 +63,12 @@ func (s *Scope) order(a, b Value) (int, bool) {
 	return s.orderInTime(a, b)
 }
 
-// orderInTime orders two durations, two times, or a time and text. Text that is
-// not a whole RFC 3339 time, such as a date alone, is compared with the time's own text.
+// orderInTime orders two durations, two times, or a time and text. Text that is no time has no order beside one.
 func (s *Scope) orderInTime(a, b Value) (int, bool) {
 	x, aIsTime := timeOrText(a).time()
 	y, bIsTime := timeOrText(b).time()
 	if aIsTime && bIsTime {
 		return x.Compare(y), true
-	}
-	if a, b := a.asText(), b.asText(); a.kind == Text && b.kind == Text {
-		return s.order(a, b)
 	}
 	if a.kind == JSON || b.kind == JSON {
 		return 0, false
@@ -144,8 +139,7 @@ func inRange(x, first, last eval) eval {
 	return func(s *Scope) Value {
 		v := x(s).plain()
 		from, to, ok := s.bounds(first(s), last(s))
-		isWhole := v.kind == Int || v.kind == Float && v.float() == math.Trunc(v.float())
-		return ofBool(ok && isWhole && from <= v.truncated() && v.truncated() <= to)
+		return ofBool(ok && v.isWhole() && from <= v.truncated() && v.truncated() <= to)
 	}
 }
 

@@ -66,13 +66,13 @@ func (e *RefusedError) Unwrap() error { return e.Problem }
 // Compile checks an expression. An error is a *RefusedError.
 func (c *Compiler) Compile(source string) (*Expr, error) {
 	e, err := c.compile(source, false)
-	return e, refused(err, `write it like "bot + ' is offline'", with plain text in quotes of its own`)
+	return e, refused(err, source, `write it like "bot + ' is offline'", with plain text in quotes of its own`)
 }
 
 // Condition is Compile for an expression that must give true or false.
 func (c *Compiler) Condition(source string) (*Expr, error) {
 	e, err := c.compile(source, true)
-	return e, refused(err, `write it like level == "error" && status >= 500`)
+	return e, refused(err, source, `write it like level == "error" && status >= 500`)
 }
 
 // Field returns the expression that gives a field, whatever its name.
@@ -106,7 +106,7 @@ func (c *Compiler) compile(source string, isCondition bool) (*Expr, error) {
 }
 
 // refused words an error for the user. example is the hint for one of expr-lang's own.
-func refused(err error, example string) error {
+func refused(err error, source, example string) error {
 	if err == nil {
 		return nil
 	}
@@ -115,7 +115,7 @@ func refused(err error, example string) error {
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n")
 	cause = fleet.PrintableLine(fleet.Clip(cause, 300))
-	return &RefusedError{fleet.Invalid("the expression is not valid: %s", cause).WithHint("%s", example)}
+	return &RefusedError{fleet.Invalid("the expression is not valid: %s", cause).WithHint("%s", hintFor(source, example))}
 }
 
 // Fields returns the fields that the expressions use, or nil if they may use any.

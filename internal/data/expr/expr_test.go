@@ -50,6 +50,7 @@ func TestWhatExpressionsMean(t *testing.T) {
 			"'a' < type", "i != '7'", "all([], false)", "one(o.k, # == 2)", "none(o.k, # > 2)",
 			// _time is a time, and also its text.
 			"_time - date('1970-01-01') > duration('59s')", "_time < now()", "_time > '1970-01-01'", "_time == '1970-01-01T01:01:00+01:00'", "_time startsWith '1970-'",
+			"_time < '1970-01-01 00:02'", "_time == '1970-01-01 00:01:00'", "_time >= '1970-01'", "(gone ?? '2026-03-01 10:00:00') > date('2026-03-01T09:59:00Z')", "(gone ?? 4.0) % 2 == 0",
 			"date(_time) == _time", "_time.Minute() == 1", "_time.Weekday() == 4",
 		},
 		"false": {
@@ -90,8 +91,9 @@ func TestWhatExpressionsMean(t *testing.T) {
 
 func TestAFailureNamesTypesAndNeverQuotesTheRecord(t *testing.T) {
 	for source, want := range map[string]string{
-		"s > 1": "text > a number", "s && true": "true or false, and got text", "s * 2": "text * a number", "1 in s": "a number in text", "n % 2": "a number % a number",
-		"int(s)": "does not suit int", "date(s)": "does not suit date", "timezone(s)": "does not suit timezone", "fromJSON(s)": "does not suit fromJSON",
+		"s > 1": "text > a number", "s && true": "true or false, and got text", "s * 2": "text * a number", "1 in s": "a number in text", "n % 2": "only whole numbers",
+		"_time > 'yesterday'": "a time > text",
+		"int(s)":              "does not suit int", "date(s)": "does not suit date", "timezone(s)": "does not suit timezone", "fromJSON(s)": "does not suit fromJSON",
 		"s.Hour()": "does not suit Hour", "'a' matches s": "no regular expression", "xs[5]": "no item", "any(s, true)": "needs a list", "n contains 'a'": "a number contains text",
 		"sort([s, n])": "cannot be worked out", "sort(xs, s)": `"asc" or "desc"`, "groupBy([xs], #)": "by a list", "{(n): 1}": "must be text", "int(s) > gone": "does not suit int",
 	} {
@@ -106,6 +108,9 @@ func TestAConditionThatCannotWorkIsRefusedWithAHint(t *testing.T) {
 	for source, want := range map[string]string{
 		"lowercase(level) != 'debug'": "no function lowercase here; did you mean lower?", "uper(a) == 'A'": "did you mean upper?", "any(a, length(#) > 1)": "did you mean len?",
 		"level.toLowerCase() == 'a'": "did you mean the function lower?", "_time.hour() == 1": "did you mean Hour?", "score('m') > 1": "only a rule",
+		`now() - duration("1d") < a`: `"24h"`, `a > date("01/02/2026")`: "2026-03-01", `date(a).In(timezone("Oslo")).Hour() > 1`: "Europe/Oslo",
+		`a LIKE "%x%"`: `msg contains "timeout"`, `a.includes("x")`: `msg contains "timeout"`, "a IS NULL": "== nil", `a in ("x", "y")`: "square brackets",
+		`a matches "\d+"`: "written twice", "a > now() - 1h": `duration("1h")`, "a == 18446744073709551615": "below 2^63",
 		"frobnicate(a)": "docs/expressions.md", "a ==": "not valid", "a = 1": "not valid", "1 + 1": "true or false", "lower(a) > 1": "mismatched types", "len(a, b) > 1": "arguments",
 		"a matches '('": "not valid", "any(a, #nothing)": "not valid", "a == '" + strings.Repeat("x", 16<<10) + "'": "16 KiB",
 		"let r=1..1000; any(r, any(r, any(r, any(r, #==0))))": "even on an empty record", "len(1..2000000000) > 0": "even on an empty record",

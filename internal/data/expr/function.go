@@ -42,7 +42,7 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 	if price == nil {
 		price = priceOfArguments
 	}
-	return callOf(n.Name, b.each(n.Arguments), takesNil, func(s *Scope, args []any) (any, error) {
+	call := callOf(n.Name, b.each(n.Arguments), takesNil, func(s *Scope, args []any) (any, error) {
 		for i, arg := range args {
 			if t, ok := arg.(time.Time); ok && !takesTimes {
 				args[i] = timeText(t)
@@ -65,6 +65,20 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 		}
 		return function.Func(args...)
 	})
+	if hint := argumentHints[n.Name]; hint != "" && failsOnItsLiterals(n, call) {
+		return b.fail(fleet.Invalid("%s can never be worked out", fleet.PrintableLine(fleet.Clip(n.String(), 100))).WithHint("%s", hint))
+	}
+	return call
+}
+
+// failsOnItsLiterals reports whether a call depends on no record, and fails, as duration("1d") does.
+func failsOnItsLiterals(n *ast.BuiltinNode, call eval) bool {
+	if _, allLiteral := literals(&ast.ArrayNode{Nodes: n.Arguments}); !allLiteral {
+		return false
+	}
+	trial := &Scope{isTrial: true}
+	(&Expr{eval: call}).run(trial)
+	return trial.Err != nil
 }
 
 // callOf works out the arguments, and gives them to do. A call gives nil if an
@@ -167,7 +181,7 @@ func (b *builder) method(callee *ast.MemberNode, arguments []ast.Node) eval {
 	property, _ := literal(callee.Property)
 	name := property.text()
 	if known := methodNames(); !slices.Contains(known, name) {
-		problem := fleet.Invalid("there is no method %s", fleet.Clip(name, 80)).WithHint("only times and durations have methods")
+		problem := fleet.Invalid("there is no method %s", fleet.Clip(name, 80)).WithHint("%s", hintFor(name+"(", "only times and durations have methods"))
 		if near := fleet.Nearest(name, known); near != "" {
 			return b.fail(problem.WithHint("did you mean %s?", near))
 		}

@@ -120,6 +120,13 @@ func (op *arithmetic) applyRare(s *Scope, a, b Value) Value {
 		}
 		return op.apply(s, a.rounded(), b.rounded())
 	}
+	if op.floats == nil && a.isNumber() && b.isNumber() {
+		// 4.0 is 4, as it is once it has been through the lake.
+		if a.isWhole() && b.isWhole() {
+			return op.apply(s, OfInt(a.truncated()), OfInt(b.truncated()))
+		}
+		return s.failf("%s takes only whole numbers, which int() makes", op.name)
+	}
 	if op.times != nil {
 		result, ok := attempt(func() (any, error) { return op.times(s.native(a), s.native(b)), nil })
 		if ok {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/data/format"
@@ -126,15 +127,22 @@ func timeOrText(v Value) Value {
 	if v.kind != Text || v.n > 64 {
 		return v
 	}
-	t, err := time.Parse(time.RFC3339, v.text())
-	if err != nil {
-		return v
+	text := strings.Replace(v.text(), " ", "T", 1)
+	for _, layout := range timeLayouts {
+		t, err := time.Parse(layout, text)
+		switch {
+		case err != nil:
+		case v.text() == t.Format(recordLayout):
+			return OfTime(t.UnixMicro())
+		default:
+			return box(t)
+		}
 	}
-	if v.text() == t.Format(recordLayout) {
-		return OfTime(t.UnixMicro())
-	}
-	return box(t)
+	return v
 }
+
+// timeLayouts are RFC 3339 and its beginnings, which are in UTC.
+var timeLayouts = []string{time.RFC3339, time.DateOnly, "2006-01-02T15:04:05", "2006-01-02T15:04", "2006-01-02T15", "2006-01", "2006"}
 
 // read returns the value of a field's JSON. Text may need its escapes undone, which is work.
 func (s *Scope) read(raw []byte) Value {

@@ -122,6 +122,11 @@ func (v Value) Kept(old Value) Value {
 
 func (v Value) isNumber() bool { return v.kind == Int || v.kind == Float }
 
+// isWhole reports whether v is a number that an int64 holds exactly.
+func (v Value) isWhole() bool {
+	return v.kind == Int || v.kind == Float && v.float() == math.Trunc(v.float()) && math.Abs(v.float()) < 1<<63
+}
+
 // IsHuge reports whether v is an integer past int64.
 func (v Value) IsHuge() bool { return v.kind == JSON && v.n > 0 && v.Bytes()[0] <= '9' }
 

@@ -218,7 +218,7 @@ func (s *Service) Kinds(caller *gateway.Caller) []fleet.EntityKind {
 	for _, k := range s.refused {
 		if mayUse(caller, k.Kind) {
 			status := k.Status()
-			status.Error = "it is stopped by " + k.why.Error()
+			status.Error = "it is stopped by a mistake in " + k.why.Error()
 			kinds = append(kinds, status)
 		}
 	}
