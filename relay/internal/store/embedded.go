@@ -84,7 +84,7 @@ func (st *stream) watchWrite() (stop func()) {
 		for !answered.Load() {
 			// Once it has been answered, its stream may be removed, which is no fault.
 			if err := st.health(); err != nil && !answered.Load() {
-				_ = st.store.wrote(st.String(), err)
+				st.store.fail(err)
 				return
 			}
 			time.Sleep(healthEvery)
@@ -101,8 +101,11 @@ func (st *stream) health() error {
 	options := server.HealthzOptions{Account: server.DEFAULT_GLOBAL_ACCOUNT, Stream: streamPrefix + st.name, Details: true}
 	for _, fault := range st.store.server.Healthz(&options).Errors {
 		// A server that is merely busy can fail the other checks.
-		if fault.Type == server.HealthzErrorStream || fault.Type == server.HealthzErrorJetStream {
-			return errors.New(fault.Error)
+		switch fault.Type {
+		case server.HealthzErrorStream:
+			return fmt.Errorf("the disk refused a write: %s", fault.Error)
+		case server.HealthzErrorJetStream:
+			return errors.New("the store has shut down, as it does when it has no permission to write in its folder")
 		}
 	}
 	return nil

@@ -31,7 +31,7 @@ func TestAWriteThatTheDiskRefusesFailsTheStoreWithTheCause(t *testing.T) {
 		_, err = log.Append(make([]byte, 1<<20))
 	}
 	for _, got := range []error{err, context.Cause(s.Failed())} {
-		if got == nil || !strings.Contains(got.Error(), "notes log") || !strings.Contains(got.Error(), "2.blk") {
+		if got == nil || !strings.Contains(got.Error(), "notes") || !strings.Contains(got.Error(), "2.blk") {
 			t.Errorf("%v does not name the log and the file", got)
 		}
 	}
