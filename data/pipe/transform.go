@@ -38,6 +38,13 @@ func NewTransform(ctx context.Context, where string, drop []string) (*Transform,
 			return nil, err
 		}
 	}
+	for _, name := range t.row.Names() {
+		if name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq {
+			problem := fleet.Invalid("a collector's where cannot use %s, which the relay adds only later", name).
+				WithHint("test a field of the record itself; to pick machines, use bots")
+			return nil, &expr.RefusedError{Problem: problem}
+		}
+	}
 	return t, nil
 }
 

@@ -153,8 +153,9 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 			p.Fail(n, fleet.CheckStreamName(c.Stream))
 		},
 		"where": func(n *yaml.Node) {
-			p.conditionInto(&c.Where)(n)
-			p.Fail(n, checkNoRelayFields(c.Where))
+			c.Where = p.filled(n, "where")
+			_, err := pipe.NewTransform(context.Background(), c.Where, nil)
+			p.Fail(n, err)
 		},
 		"drop": func(n *yaml.Node) {
 			p.Items(n, func(n *yaml.Node) { c.Drop = append(c.Drop, p.field(n)) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/expr"
@@ -21,7 +22,8 @@ func (f *File) Refusals() (refusals []string) {
 		}
 	}
 	for _, name := range sorted(f.Collectors) {
-		note("collector", name, checkExpressions(f.Collectors[name].Spec.Where, nil))
+		_, err := pipe.NewTransform(context.Background(), f.Collectors[name].Spec.Where, nil)
+		note("collector", name, err)
 	}
 	for _, family := range flow.Families(f.EntitySpecs()) {
 		_, err := flow.New(family, nil)
@@ -86,17 +88,4 @@ func checkRule(spec rule.Spec) error {
 	}
 	_, err := spec.Arguments(functions)
 	return err
-}
-
-// checkNoRelayFields refuses a collector's condition on a field that the relay adds later, which would be missing from every record.
-func checkNoRelayFields(where string) error {
-	var compiler expr.Compiler
-	_, _ = compiler.Condition(where) // what is wrong with it has been said
-	for _, name := range compiler.Names() {
-		if name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq {
-			return fleet.Invalid("a collector's where cannot use %s, which the relay adds only later", name).
-				WithHint("test a field of the record itself, as in date(time) > now() - duration(\"1h\"); bots: picks the bots")
-		}
-	}
-	return nil
 }
