@@ -78,6 +78,9 @@ func (r *services) openCore(ctx context.Context) (err error) {
 		return err
 	}
 	r.onClose(r.registry.Close)
+	if err := r.registry.RecheckRevocations(ctx); err != nil {
+		return err
+	}
 	r.hub = hub.New(r.registry, hub.StoredRecords{}, r.events, r.config.Log)
 	r.onClose(r.hub.Stop)
 	r.runs, err = runs.Open(ctx, runs.Config{

@@ -9,12 +9,13 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
-// rechecker is the name under which recheckRevocations is audited.
+// rechecker is the name under which RecheckRevocations is audited.
 const rechecker = "relay:upgrade"
 
-// recheckRevocations revokes again those whose last line in the audit log says that they were revoked.
-// A crash of version 0.1.0 could bring them back. It reads the whole log, and so is done once for each store.
-func (r *Registry) recheckRevocations(ctx context.Context) error {
+// RecheckRevocations revokes again those whose last line in the audit log says that they were revoked.
+// A crash of version 0.1.0 could bring them back. It reads the whole log, and so is done once for each store,
+// before the relay serves.
+func (r *Registry) RecheckRevocations(ctx context.Context) error {
 	done := false
 	table, err := load(ctx, r.Store, "revocations-checked", func(store.Row[struct{}]) error {
 		done = true

@@ -102,9 +102,6 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	if r.memberTable, err = load(ctx, r.Store, "members", r.addMember); err != nil {
 		return nil, err
 	}
-	if err := r.recheckRevocations(ctx); err != nil {
-		return nil, err
-	}
 	r.presence, presences.Group = presences, commit.Start(presences.write)
 	r.entrants = commit.Start(r.enrollAll)
 	return r, nil
