@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -65,7 +66,13 @@ func OnEachTransport(t *testing.T, test func(*testing.T, *Fleet), options ...Opt
 // StartRelay starts the relay again, on the same folder and port.
 func (f *Fleet) StartRelay() {
 	f.T.Helper()
-	r, err := relay.Open(context.Background(), f.Config)
+	var r *relay.Relay
+	var err error
+	// A child that another test forked as the last relay stopped holds that relay's sockets until it has started.
+	Await(f.T, "the relay's port", func() bool {
+		r, err = relay.Open(context.Background(), f.Config)
+		return err == nil || !strings.Contains(err.Error(), "address already in use")
+	})
 	Check(f.T, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
