@@ -8,10 +8,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // runView shows a run's results as they arrive. Leaving it leaves the run going.
@@ -32,11 +34,16 @@ func openRun(id fleet.RunID) opener {
 			_, err := u.Client.Wait(ctx, id, client.Observer{
 				OnStart: func(accepted *fleet.Run) {
 					run, at := ordered(accepted)
-					post(func() { v.run, v.at = run, at })
+					post(func() {
+						v.run, v.at = run, at
+						if run.Counts[fleet.Queued] > 0 {
+							v.followQueued(id)
+						}
+					})
 				},
 				OnResult: func(ended *fleet.Result) {
 					result := *ended
-					post(func() { v.end(result) })
+					post(func() { v.update(result) })
 				},
 			})
 			post(func() { v.err = err })
@@ -56,7 +63,35 @@ func ordered(accepted *fleet.Run) (*fleet.Run, map[string]int) {
 	return &run, at
 }
 
-func (v *runView) end(result fleet.Result) {
+// followQueued asks which bots have started until none is queued, since a wait tells only of those that end.
+func (v *runView) followQueued(id fleet.RunID) {
+	v.u.spawn(v.ctx, func(post func(news)) {
+		pause := time.Second
+		for await.Sleep(v.ctx, pause) == nil {
+			began := time.Now()
+			run, err := v.u.Client.Run(v.ctx, id)
+			pause = max(time.Second, 10*time.Since(began)) // a large run is asked about less often
+			if err != nil {
+				continue // the wait says what is wrong
+			}
+			post(func() { v.noteStarted(run.Results) })
+			if run.Counts[fleet.Queued] == 0 {
+				return
+			}
+		}
+	})
+}
+
+func (v *runView) noteStarted(results []fleet.Result) {
+	for _, result := range results {
+		at, shown := v.at[result.Bot]
+		if shown && result.Status == fleet.Running && v.run.Results[at].Status == fleet.Queued {
+			v.update(result)
+		}
+	}
+}
+
+func (v *runView) update(result fleet.Result) {
 	slot := &v.run.Results[v.at[result.Bot]]
 	v.run.Counts[slot.Status]--
 	v.run.Counts[result.Status]++

@@ -122,6 +122,23 @@ func TestASendAsksFirstAndCanBeRetriedAndCancelled(t *testing.T) {
 	x.see(`2 cancelled +exec -- sleep 600`)
 }
 
+func TestARunShowsABotThatStartsLaterAsRunning(t *testing.T) {
+	f, _, dir := shops(t, "shop-1", "shop-2")
+	x := open(f)
+	// The first bot ends once it has taken the file away, and the second then waits for good.
+	signal := filepath.Join(dir, "signal")
+	request := testfleet.Shell("all", `until rm "$1" 2>/dev/null; do sleep 0.1; done`, signal)
+	request.Batch = "1"
+	_, err := f.Start(t.Context(), request)
+	testfleet.Check(t, err)
+	x.press("2")
+	x.see("1 running, 1 queued")
+	x.press(enter)
+	x.see(`shop-\d +queued`)
+	testfleet.Write(t, signal, "")
+	x.see(`shop-\d +ok`, `shop-\d +running`)
+}
+
 func TestTheStepOfAJobIsNoActionToPick(t *testing.T) {
 	f, _, _ := shops(t)
 	f.AddBot(testfleet.BotSpec{Name: "depot", Parts: []host.Part{jobs.Part(job.Drivers{})}})
