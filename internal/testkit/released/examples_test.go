@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 const module = "github.com/edgectl/edgectl"
@@ -46,7 +47,7 @@ func compileOutside(t *testing.T, edgectl string, files map[string]string) {
 		// This compiles as go build does, and spares the linking.
 		{"list", "-export", "./..."},
 	} {
-		if output, err := tf.Go(dir, []string{"GOPROXY=off", "GOWORK=off"}, args...).CombinedOutput(); err != nil {
+		if output, err := testnet.Go(dir, []string{"GOPROXY=off", "GOWORK=off"}, args...).CombinedOutput(); err != nil {
 			t.Fatalf("go %s: %v\n%s", args[0], err, output)
 		}
 	}

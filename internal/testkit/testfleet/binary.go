@@ -72,21 +72,11 @@ func (p Program) Build(t testing.TB) string {
 	}
 	// go build does nothing if the file is current.
 	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", path}, p.Flags, []string{p.Package})
-	if output, err := Go(module, p.Env, args...).CombinedOutput(); err != nil {
+	if output, err := testnet.Go(module, p.Env, args...).CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", p.Package, err, output)
 	}
 	built.Store(dir, true)
 	return path
-}
-
-// Go returns a go command that runs in dir, with env added to its environment.
-// It builds as a release does: with no cgo and no race detector.
-func Go(dir string, env []string, args ...string) *exec.Cmd {
-	flags := strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", "")
-	cmd := exec.Command("go", args...)
-	cmd.Dir = dir
-	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0", "GOFLAGS=" + flags}, env)
-	return cmd
 }
 
 // Build builds a main package of this module, and returns the executable.

@@ -3,11 +3,9 @@ package testservers
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
@@ -23,8 +21,7 @@ type NATS struct {
 func NATSProgram(t testing.TB) string {
 	t.Helper()
 	testnet.Slow(t)
-	build := exec.Command("go", "tool", "-n", "nats-server")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS="+strings.ReplaceAll(os.Getenv("GOFLAGS"), "-race", ""))
+	build := testnet.Go("", nil, "tool", "-n", "nats-server")
 	build.Stderr = t.Output()
 	program, err := build.Output()
 	if err != nil {
@@ -60,12 +57,20 @@ func StartNATSWith(t testing.TB, count int, access string) *NATS {
 		urls = append(urls, p.setURL("nats", "").URL)
 	}
 	n.URL = strings.Join(urls, ",")
-	for i, deadline := 0, time.Now().Add(4*time.Minute); i < count; {
-		if response, err := http.Get("http://" + monitors[i] + "/healthz"); err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK {
-			i++
-		} else if time.Sleep(50 * time.Millisecond); time.Now().After(deadline) {
-			n.Servers[i].failed()
+	// No server is healthy until most of them run, so this is no test of one server's start.
+	for i, p := range n.Servers {
+		if !p.await(func() bool { return natsIsHealthy(monitors[i]) }) {
+			p.failed()
 		}
 	}
 	return n
+}
+
+func natsIsHealthy(monitor string) bool {
+	response, err := http.Get("http://" + monitor + "/healthz")
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	return response.StatusCode == http.StatusOK
 }

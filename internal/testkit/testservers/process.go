@@ -31,6 +31,7 @@ type Process struct {
 	command func() *exec.Cmd
 	ready   func() bool
 	stop    func()
+	exited  <-chan struct{}
 }
 
 // Option changes a server before it starts.
@@ -130,13 +131,19 @@ func (p *Process) start() bool {
 		_ = cmd.Process.Signal(p.quit)
 		<-exited
 	}
+	p.exited = exited
+	return p.await(p.ready)
+}
+
+// await waits for a condition of the running server. It returns false if the server exits first.
+func (p *Process) await(holds func() bool) bool {
 	for deadline := time.Now().Add(4 * time.Minute); time.Now().Before(deadline); {
 		select {
-		case <-exited:
+		case <-p.exited:
 			return false
 		case <-time.After(50 * time.Millisecond):
 		}
-		if p.ready() {
+		if holds() {
 			return true
 		}
 	}
