@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
@@ -56,10 +57,7 @@ func (n *Node) hesitate(ctx context.Context) {
 		}
 	}
 	for n.stranded() && ctx.Err() == nil {
-		select {
-		case <-time.After(redial):
-		case <-ctx.Done():
-		}
+		_ = await.Sleep(ctx, redial) // the loop tests ctx
 	}
 }
 

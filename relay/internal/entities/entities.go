@@ -4,7 +4,6 @@ package entities
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -67,7 +66,7 @@ type refusedKind struct {
 
 // New returns a service with no entities, until Apply.
 func New(c Config) *Service {
-	return &Service{Config: c, feeds: map[string]*Feed{}, exact: map[string][]*watcher{}, epoch: rand.Text()[:8]}
+	return &Service{Config: c, feeds: map[string]*Feed{}, exact: map[string][]*watcher{}, epoch: store.NewEpochName()}
 }
 
 // Close stops, after a last checkpoint.
@@ -120,7 +119,7 @@ func (s *Service) Apply(ctx context.Context, file *config.File) error {
 	}
 	s.mu.Lock()
 	if !slices.Equal(s.families, families) {
-		s.startEpoch()
+		s.startEpochLocked()
 	}
 	before := s.feeds
 	s.families, s.refused, s.feeds = families, refused, feeds

@@ -1,7 +1,6 @@
 package entities
 
 import (
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"net/http"
@@ -15,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/eventstream"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 const (
@@ -78,9 +78,9 @@ func (w *watcher) note(e *flow.Entity, removed bool) {
 	}
 }
 
-// startEpoch is called with the lock held, when the engines are no longer the same.
-func (s *Service) startEpoch() {
-	s.epoch = rand.Text()[:8]
+// startEpochLocked is called when the engines are no longer the same.
+func (s *Service) startEpochLocked() {
+	s.epoch = store.NewEpochName()
 	for _, w := range slices.Concat(append(slices.Collect(maps.Values(s.exact)), s.broad)...) {
 		w.stale = true
 		clear(w.allowed)
