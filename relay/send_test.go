@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -298,6 +299,46 @@ func TestABatchHoldsAcrossARelayRestart(t *testing.T) {
 	wantCounts(t, wait(t, f, id), "5 ok")
 	if g.runs() != 5 {
 		t.Fatalf("it ran %d times", g.runs())
+	}
+}
+
+func TestAWaitTellsOfEachStartEvenOneWhileTheConnectionWasBroken(t *testing.T) {
+	t.Parallel()
+	f := tf.Start(t)
+	addBots(f, 3)
+	g := newGate(t)
+	// Each bot closes the gate behind itself, so opening it lets one bot end and the next start.
+	request := tf.Shell("all", `echo $$ >>"$1"; until rm "$2" 2>/dev/null; do sleep 0.02; done`, g.ran, g.open)
+	request.Batch = "1"
+	id := start(t, f, request)
+	g.awaitRuns(t, 1)
+
+	// A start that is not told leaves the gate closed for good.
+	ctx, cancel := context.WithTimeout(t.Context(), tf.Patience)
+	defer cancel()
+	var queued, started []string
+	run, err := f.Wait(ctx, id, client.Observer{
+		OnStart: func(run *fleet.Run) {
+			for _, result := range run.Results {
+				if result.Status == fleet.Queued {
+					queued = append(queued, result.Bot)
+				}
+			}
+			// The wait cannot connect again until this returns.
+			f.RestartRelay()
+			tf.Write(t, g.open, "")
+			g.awaitRuns(t, 2)
+		},
+		OnRunning: func(bot string) {
+			started = append(started, bot)
+			tf.Write(t, g.open, "")
+		},
+	})
+	tf.Check(t, err)
+	wantCounts(t, run, "3 ok")
+	slices.Sort(started)
+	if len(queued) != 2 || !slices.Equal(started, queued) {
+		t.Fatalf("%v were queued, and it told of the starts of %v", queued, started)
 	}
 }
 

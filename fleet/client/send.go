@@ -18,11 +18,14 @@ type Request struct {
 	Observer
 }
 
-// Observer hears of a run as it goes. Every field is optional. OnStart and
-// OnResult are called on the goroutine that waits for the run.
+// Observer hears of a run as it goes. Every field is optional. The functions
+// are called on the goroutine that waits for the run.
 type Observer struct {
 	// OnStart is given the run once the relay has accepted it, with an entry for each bot.
 	OnStart func(*fleet.Run)
+	// OnRunning is given the name of a bot that was queued when the run was accepted, once it starts.
+	// A bot that starts and ends while the connection is broken is told of by OnResult alone.
+	OnRunning func(bot string)
 	// OnResult is given each bot's result, once.
 	OnResult func(*fleet.Result)
 	// Stdout and Stderr get the whole output of a run on one bot, as it is made.
@@ -93,7 +96,7 @@ func (c *Client) sendFrame(r *Request) (*wire.Send, error) {
 	live := r.Stdout != nil || r.Stderr != nil
 	send := &wire.Send{
 		ID: fleet.NewRunID(), Target: r.Target, Action: r.Action, Args: r.Args, SendOptions: r.SendOptions,
-		Live: live, Quiet: !live && r.OnStart == nil,
+		Live: live, Quiet: !live && r.OnStart == nil, Starts: r.OnRunning != nil,
 	}
 	return send, nil
 }

@@ -133,6 +133,8 @@ func (s *session) read() error {
 		switch f := frame.(type) {
 		case *wire.Accepted:
 			s.deliver(f.Call, f)
+		case *wire.Started:
+			s.deliver(f.Call, f)
 		case *wire.Ended:
 			s.deliver(f.Call, f)
 		case *wire.Problem:

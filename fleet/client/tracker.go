@@ -83,7 +83,7 @@ func (t *tracker) persist(ctx context.Context) error {
 func (t *tracker) request(call uint64) wire.Frame {
 	if t.send == nil {
 		t.firstSent = time.Now()
-		return &wire.Watch{Call: call, ID: t.id}
+		return &wire.Watch{Call: call, ID: t.id, Starts: t.observer.OnRunning != nil}
 	}
 	send := t.send
 	if t.firstSent.IsZero() {
@@ -138,6 +138,11 @@ func (t *tracker) handle(frame wire.Frame) (over bool, err error) {
 		t.pace.reset()
 		t.accept(f)
 		return t.send != nil && t.send.Detach, nil
+	case *wire.Started:
+		if f.Index < 0 || f.Index >= len(t.slots) {
+			return true, wire.ErrMalformed
+		}
+		t.start(t.slots[f.Index])
 	case *wire.Ended:
 		if f.Index < 0 || f.Index >= len(t.slots) {
 			return true, wire.ErrMalformed
@@ -187,11 +192,26 @@ func (t *tracker) rejoin(f *wire.Accepted) {
 		if !found {
 			t.slots[i] = -1
 		}
+		if f.Statuses[i] == fleet.Running {
+			t.start(t.slots[i])
+		}
 	}
 	for at := range t.run.Results {
 		if _, found := slices.BinarySearch(f.Bots, t.run.Results[at].Bot); !found {
 			t.end(at, &wire.Ended{Result: &fleet.Result{Status: fleet.Offline, Error: "the bot left the target while the relay was away"}})
 		}
+	}
+}
+
+// start notes that the bot at that place in the results is running, if that is news.
+func (t *tracker) start(at int) {
+	if at < 0 || t.run.Results[at].Status != fleet.Queued {
+		return
+	}
+	result := &t.run.Results[at]
+	result.Status = fleet.Running
+	if t.observer.OnRunning != nil {
+		t.observer.OnRunning(result.Bot)
 	}
 }
 

@@ -24,6 +24,7 @@ const (
 	kindOutput
 	kindDocument
 	kindHolding
+	kindStarted
 )
 
 // The frames that each end of each stream expects.
@@ -31,6 +32,6 @@ var (
 	FromBot     = Expect(Of[Ping], Of[Pong], Of[Hello], Of[Report], Of[Result], Of[Journalled], Of[Holding])
 	ToBot       = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Welcome], Of[Action], Of[Ask], Of[Synced], Of[Ack], Of[Pipe], Of[Document])
 	FromCaller  = Expect(Of[Ping], Of[Pong], Of[Send], Of[Watch], Of[Leave])
-	ToCaller    = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Accepted], Of[Ended])
+	ToCaller    = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Accepted], Of[Started], Of[Ended])
 	OutputKinds = Expect(Of[Problem], Of[Read], Of[Output])
 )

@@ -27,6 +27,8 @@ type Send struct {
 	Age time.Duration
 	// Cancel cancels the run if it exists, and does not start it otherwise.
 	Cancel bool
+	// Starts is as in Watch.
+	Starts bool
 }
 
 // Kind implements Frame.
@@ -52,12 +54,15 @@ func (f *Send) Fields(c *Codec) {
 	c.Bool(&f.Live)
 	Int(c, &f.Age)
 	c.Bool(&f.Cancel)
+	c.Bool(&f.Starts)
 }
 
 // Watch asks for the results of a run, those it has and those to come.
 type Watch struct {
 	Call uint64
 	ID   fleet.RunID
+	// Starts asks for a Started for each bot that starts after the Accepted.
+	Starts bool
 }
 
 // Kind implements Frame.
@@ -67,6 +72,7 @@ func (*Watch) Kind() Kind { return kindWatch }
 func (f *Watch) Fields(c *Codec) {
 	c.Uint(&f.Call)
 	c.Array(f.ID[:])
+	c.Bool(&f.Starts)
 }
 
 // Leave ends a call. The run goes on.
@@ -110,6 +116,21 @@ func (f *Accepted) Fields(c *Codec) {
 	c.String(&f.Target)
 	List(c, &f.Bots, fleet.MaxBots, (*Codec).String)
 	List(c, &f.Statuses, fleet.MaxBots, func(c *Codec, status *fleet.Status) { c.String((*string)(status)) })
+}
+
+// Started says that the bot at Index in Accepted.Bots is no longer queued, but running.
+type Started struct {
+	Call  uint64
+	Index int
+}
+
+// Kind implements Frame.
+func (*Started) Kind() Kind { return kindStarted }
+
+// Fields implements Frame.
+func (f *Started) Fields(c *Codec) {
+	c.Uint(&f.Call)
+	Int(c, &f.Index)
 }
 
 // Ended is the result of the bot at Index in Accepted.Bots.

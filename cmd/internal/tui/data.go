@@ -55,16 +55,9 @@ func openData(ctx context.Context, u *ui) view {
 		{title: "STREAM", limit: 20}, {title: "RECORDS", limit: 13, right: true}, {title: "RATE", limit: 9, right: true}, {limit: trendWidth},
 		{title: "BACKLOG", limit: 11, right: true}, {title: "SPOOLED", limit: 11, right: true}, {title: "DEAD", limit: 9, right: true}, {title: "COLLECTORS"},
 	}
-	u.spawn(ctx, func(post func(news)) {
-		for ctx.Err() == nil {
-			start := time.Now()
-			rows, err := fetchStreams(ctx, u.Client)
-			post(func() { v.update(rows, err) })
-			select {
-			case <-time.After(max(dataEvery, 10*time.Since(start))): // a large fleet is asked less often
-			case <-ctx.Done():
-			}
-		}
+	u.poll(ctx, dataEvery, func(post func(news)) {
+		rows, err := fetchStreams(ctx, u.Client)
+		post(func() { v.update(rows, err) })
 	})
 	return v
 }

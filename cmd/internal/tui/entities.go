@@ -46,20 +46,13 @@ func (v *entitiesView) ask(q fleet.EntityQuery) {
 	v.stop()
 	ctx, stop := context.WithCancel(v.ctx)
 	v.query, v.stop = q, stop
-	v.u.spawn(ctx, func(post func(news)) {
-		for ctx.Err() == nil {
-			start := time.Now()
-			var page *fleet.EntityPage
-			kinds, err := v.u.Client.EntityKinds(ctx)
-			if err == nil {
-				page, err = v.u.Client.Entities(ctx, q)
-			}
-			post(func() { v.update(kinds, page, err) })
-			select {
-			case <-time.After(max(time.Second, 10*time.Since(start))): // a search of many is made less often
-			case <-ctx.Done():
-			}
+	v.u.poll(ctx, time.Second, func(post func(news)) {
+		var page *fleet.EntityPage
+		kinds, err := v.u.Client.EntityKinds(ctx)
+		if err == nil {
+			page, err = v.u.Client.Entities(ctx, q)
 		}
+		post(func() { v.update(kinds, page, err) })
 	})
 }
 

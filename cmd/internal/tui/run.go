@@ -8,12 +8,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
-	"github.com/edgectl/edgectl/internal/await"
 )
 
 // runView shows a run's results as they arrive. Leaving it leaves the run going.
@@ -34,12 +32,10 @@ func openRun(id fleet.RunID) opener {
 			_, err := u.Client.Wait(ctx, id, client.Observer{
 				OnStart: func(accepted *fleet.Run) {
 					run, at := ordered(accepted)
-					post(func() {
-						v.run, v.at = run, at
-						if run.Counts[fleet.Queued] > 0 {
-							v.followQueued(id)
-						}
-					})
+					post(func() { v.run, v.at = run, at })
+				},
+				OnRunning: func(bot string) {
+					post(func() { v.update(fleet.Result{Bot: bot, Status: fleet.Running}) })
 				},
 				OnResult: func(ended *fleet.Result) {
 					result := *ended
@@ -61,34 +57,6 @@ func ordered(accepted *fleet.Run) (*fleet.Run, map[string]int) {
 		at[result.Bot] = i
 	}
 	return &run, at
-}
-
-// followQueued asks which bots have started until none is queued, since a wait tells only of those that end.
-func (v *runView) followQueued(id fleet.RunID) {
-	v.u.spawn(v.ctx, func(post func(news)) {
-		pause := time.Second
-		for await.Sleep(v.ctx, pause) == nil {
-			began := time.Now()
-			run, err := v.u.Client.Run(v.ctx, id)
-			pause = max(time.Second, 10*time.Since(began)) // a large run is asked about less often
-			if err != nil {
-				continue // the wait says what is wrong
-			}
-			post(func() { v.noteStarted(run.Results) })
-			if run.Counts[fleet.Queued] == 0 {
-				return
-			}
-		}
-	})
-}
-
-func (v *runView) noteStarted(results []fleet.Result) {
-	for _, result := range results {
-		at, shown := v.at[result.Bot]
-		if shown && result.Status == fleet.Running && v.run.Results[at].Status == fleet.Queued {
-			v.update(result)
-		}
-	}
 }
 
 func (v *runView) update(result fleet.Result) {

@@ -8,6 +8,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
@@ -63,6 +64,20 @@ func ask[T any](ctx context.Context, u *ui, request func() (T, error), then func
 	})
 }
 
+// poll calls fetch until ctx ends, and pauses for at least every in between. After a slow fetch
+// it pauses ten times as long as that took, so that a large fleet is asked less often.
+func (u *ui) poll(ctx context.Context, every time.Duration, fetch func(post func(news))) {
+	u.spawn(ctx, func(post func(news)) {
+		for {
+			began := time.Now()
+			fetch(post)
+			if await.Sleep(ctx, max(every, 10*time.Since(began))) != nil {
+				return
+			}
+		}
+	})
+}
+
 // act makes a change. Leaving the view neither abandons the change nor hides its failure: it only drops then.
 func act[T any](ctx context.Context, u *ui, request func(context.Context) (T, error), then func(T)) {
 	u.acting++
@@ -97,9 +112,8 @@ func watch[T any](ctx context.Context, u *ui, matters func(*fleet.Event) bool, r
 		for {
 			answer, err := request()
 			post(func() { then(answer, err) })
-			select {
-			case <-time.After(refetchPause):
-			case <-ctx.Done():
+			if await.Sleep(ctx, refetchPause) != nil {
+				return
 			}
 			select {
 			case <-due:

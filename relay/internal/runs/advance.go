@@ -118,7 +118,7 @@ func (s *Service) dispatchLocked(t *task, now time.Time) {
 		s.recordLocked(entry{run: r, task: t, frame: frame}, writeNow)
 		return
 	}
-	t.jobLocked().status = fleet.Running
+	t.markRunningLocked()
 	s.advanceDispatchedLocked(t, now)
 }
 

@@ -19,7 +19,7 @@ type call struct {
 	session *session
 	number  uint64
 	// These are as in wire.Send.
-	detach, quiet, live bool
+	detach, quiet, live, starts bool
 
 	run *run
 	// indexes are the jobs that the caller may see, or nil for all.
@@ -84,14 +84,28 @@ func (c *call) sendAcceptedLocked() {
 	}
 }
 
+// positionOf returns the place in the call's Accepted of the job at index, unless the caller may not see it.
+func (c *call) positionOf(index int) (position int, visible bool) {
+	if c.indexes == nil {
+		return index, true
+	}
+	return slices.BinarySearch(c.indexes, index)
+}
+
+func (c *call) startedLocked(index int) {
+	if !c.starts {
+		return
+	}
+	if position, visible := c.positionOf(index); visible {
+		c.sendAcceptedLocked()
+		c.session.writer.Send(&wire.Started{Call: c.number, Index: position})
+	}
+}
+
 func (c *call) endedLocked(_ *run, index int) {
-	position := index
-	if c.indexes != nil {
-		var visible bool
-		position, visible = slices.BinarySearch(c.indexes, index)
-		if !visible {
-			return
-		}
+	position, visible := c.positionOf(index)
+	if !visible {
+		return
 	}
 	c.sendResultLocked(position, index)
 	c.resultsToCome--

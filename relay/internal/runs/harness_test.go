@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,6 +38,7 @@ type sent struct {
 	session  *ht.Stream
 	accepted *wire.Accepted
 	problem  *wire.Problem
+	started  []int
 	results  []*wire.Ended
 }
 
@@ -53,7 +55,7 @@ func onFakeTime(t *testing.T, script func(*rig)) {
 		t.Cleanup(r.crash)
 		script(r)
 		ht.Pass(commit.LazyDelay)
-		r.checkEachResultWasToldOnce()
+		r.checkEachStartAndResultWasTold()
 		r.checkReplayGivesTheSameState()
 	})
 }
@@ -90,7 +92,7 @@ func (r *rig) restart() {
 	r.start()
 }
 
-func (r *rig) checkEachResultWasToldOnce() {
+func (r *rig) checkEachStartAndResultWasTold() {
 	r.t.Helper()
 	r.collect()
 	for _, call := range r.calls {
@@ -108,6 +110,10 @@ func (r *rig) checkEachResultWasToldOnce() {
 				want = 0
 			}
 			ht.Equal(r.t, "results told of bot "+call.accepted.Bots[i], count, want)
+			if run != nil && !run.Results[i].Status.Ended() {
+				toldRunning := call.accepted.Statuses[i] == fleet.Running || slices.Contains(call.started, i)
+				ht.Equal(r.t, "told that it runs on "+call.accepted.Bots[i], toldRunning, run.Results[i].Status == fleet.Running)
+			}
 		}
 	}
 }
@@ -146,6 +152,7 @@ func (r *rig) send(target string, frame wire.Send) *sent {
 	ht.Pass(tick)
 	frame.Call = uint64(len(r.calls) + 1)
 	frame.Target = target
+	frame.Starts = true
 	frame.Action = cmp.Or(frame.Action, "change")
 	frame.ID = cmp.Or(frame.ID, fleet.NewRunID())
 	call := &sent{Send: &frame, session: r.session}
@@ -174,6 +181,8 @@ func (r *rig) collect() {
 			r.calls[f.Call].ID = f.ID
 		case *wire.Problem:
 			r.calls[f.Call].problem = f
+		case *wire.Started:
+			r.calls[f.Call].started = append(r.calls[f.Call].started, f.Index)
 		case *wire.Ended:
 			r.calls[f.Call].results = append(r.calls[f.Call].results, f)
 		}

@@ -28,7 +28,7 @@ func TestARepeatedSendJoinsTheFirstRun(t *testing.T) {
 			ht.Equal(r.t, "the run while it runs", r.send("a", c.repeat).accepted.ID, first.ID)
 			a.answer(first, fleet.OK)
 			a.got("ack")
-			r.checkEachResultWasToldOnce()
+			r.checkEachStartAndResultWasTold()
 
 			r.restart()
 			a = r.link("a")
@@ -67,6 +67,24 @@ func TestAWatcherSeesOnlyItsOwnBots(t *testing.T) {
 		ht.Equal(r.t, "results", len(results), 1)
 		ht.Equal(r.t, "the result's place", results[0].Index, 0)
 		ht.Equal(r.t, "its status", results[0].Result.Status, fleet.OK)
+	})
+}
+
+func TestAWatcherHearsOfStartsIfItAsksAndOnlyOnItsOwnBots(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		bots := r.linkAll()
+		call := r.send("a,b,c", change(fleet.SendOptions{Batch: "1"}))
+		narrowed := r.Open("only-b", wire.SessionPath, wire.ToCaller)
+		narrowed.Send(&wire.Watch{ID: call.ID, Starts: true})
+		resultsOnly := r.Open("bob", wire.SessionPath, wire.ToCaller)
+		resultsOnly.Send(&wire.Watch{ID: call.ID})
+		bots["a"].answer(call, fleet.OK)
+		bots["b"].answer(call, fleet.OK)
+		r.want(call, "ok ok running")
+		starts := ht.Take[*wire.Started](narrowed)
+		ht.Equal(r.t, "starts", len(starts), 1)
+		ht.Equal(r.t, "the start's place", starts[0].Index, 0)
+		ht.Equal(r.t, "starts that were not asked for", len(ht.Take[*wire.Started](resultsOnly)), 0)
 	})
 }
 

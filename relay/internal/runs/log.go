@@ -3,7 +3,6 @@ package runs
 import (
 	"time"
 
-	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/events"
 )
@@ -106,7 +105,7 @@ func (s *Service) applyEntryLocked(e *entry, seq uint64, now time.Time, audit []
 		}
 	case *dispatchEntry:
 		e.task.writing = false
-		e.task.jobLocked().status = fleet.Running
+		e.task.markRunningLocked()
 		s.scheduleLocked(e.task)
 	case *cancelEntry:
 		r.cancelStored = true

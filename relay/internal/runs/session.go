@@ -75,7 +75,7 @@ func (s *Service) serveSession(w http.ResponseWriter, r *http.Request) error {
 // send submits a run. What has to wait is done on another goroutine, so that the session's later calls go on.
 func (se *session) send(ctx context.Context, f *wire.Send) {
 	s := se.service
-	c := &call{session: se, number: f.Call, detach: f.Detach, quiet: f.Quiet, live: f.Live}
+	c := &call{session: se, number: f.Call, detach: f.Detach, quiet: f.Quiet, live: f.Live, starts: f.Starts}
 	if isRetry(f) {
 		se.goSlow(func() {
 			err := s.submit(se.caller, f, c)
@@ -118,7 +118,7 @@ func (se *session) watch(f *wire.Watch) error {
 	if len(se.calls) >= maxCalls {
 		return overloaded("calls on one connection", maxCalls)
 	}
-	r.watchLocked(&call{session: se, number: f.Call, indexes: indexes})
+	r.watchLocked(&call{session: se, number: f.Call, starts: f.Starts, indexes: indexes})
 	return nil
 }
 

@@ -13,6 +13,8 @@ import (
 type watcher interface {
 	// acceptedLocked is called first.
 	acceptedLocked(r *run)
+	// startedLocked is called for each job that goes from queued to running after that.
+	startedLocked(index int)
 	// endedLocked is called for each job that gets its first result after that.
 	endedLocked(r *run, index int)
 }
@@ -34,6 +36,17 @@ func (r *run) acceptLocked() {
 	r.accepted = true
 	for _, w := range slices.Clone(r.watchers) {
 		w.acceptedLocked(r)
+	}
+}
+
+// markRunningLocked makes the task's job a running one, and tells those who have heard of the run.
+func (t *task) markRunningLocked() {
+	t.jobLocked().status = fleet.Running
+	if !t.run.accepted {
+		return
+	}
+	for _, w := range t.run.watchers {
+		w.startedLocked(t.index)
 	}
 }
 
@@ -60,6 +73,8 @@ func (w *waiter) acceptedLocked(r *run) {
 	w.run = r
 	w.endedLocked(r, 0)
 }
+
+func (*waiter) startedLocked(int) {}
 
 func (w *waiter) endedLocked(r *run, _ int) {
 	if !w.isDone && w.answerIsDueLocked(r) {
