@@ -5,14 +5,20 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/expr-lang/expr/vm/runtime"
 )
 
 // wideFunctions take over from expr-lang's functions where those work on an int, which has
-// 32 bits on some bots. Each returns false to leave its arguments to expr-lang's own.
+// 32 bits on some bots, or on a double, which drops digits.
+// Each returns false to leave its arguments to expr-lang's own.
 var wideFunctions = map[string]func(s *Scope, args []any) (any, bool){
 	"int":     toInteger,
+	"abs":     absolute,
+	"round":   keepLongInteger,
+	"floor":   keepLongInteger,
+	"ceil":    keepLongInteger,
 	"min":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, -1) },
 	"max":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, 1) },
 	"uniq":    unique,
@@ -39,11 +45,33 @@ func onBits(op func(a, b int64) int64) func(*Scope, []any) (any, bool) {
 	}
 }
 
-func toInteger(_ *Scope, args []any) (any, bool) {
+func absolute(_ *Scope, args []any) (any, bool) {
+	v := ofNative(args[0])
+	if v.kind == Int && v.n < 0 {
+		return uint64(-v.n), true // unsigned, so that the least int64 has one too
+	}
+	return nil, false
+}
+
+// keepLongInteger returns an integer that a double could not hold, which needs no rounding.
+func keepLongInteger(_ *Scope, args []any) (any, bool) {
+	const exactInDouble = 1 << 53
+	v := ofNative(args[0])
+	return args[0], v.IsHuge() || v.kind == Int && (v.n > exactInDouble || v.n < -exactInDouble)
+}
+
+func toInteger(s *Scope, args []any) (any, bool) {
 	switch x := args[0].(type) {
-	case int64:
+	case int64, uint64:
 		return x, true
+	case time.Duration:
+		return int64(x), true
 	case float64:
+		// Each kind of processor converts a number that is out of range in its own way.
+		if x < math.MinInt64 || x >= math.MaxInt64 {
+			s.failf("int got a number that 64 bits cannot hold")
+			return nil, true
+		}
 		return int64(x), true
 	case string:
 		n, err := strconv.ParseInt(x, 10, 64)
