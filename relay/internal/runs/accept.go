@@ -3,7 +3,6 @@ package runs
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"net/http"
 	"time"
@@ -65,15 +64,6 @@ func (s *Service) refreshAndResubmit(ctx context.Context, caller *gateway.Caller
 		return err
 	}
 	return s.submit(caller, send, w)
-}
-
-// digestOf returns what a repeat of a keyed send must have in common with it. It is nil if there is no key.
-func digestOf(send *wire.Send) []byte {
-	if send.Key == "" {
-		return nil
-	}
-	sum := sha256.Sum256(wire.Marshal(&wire.Send{Target: send.Target, Action: send.Action, Args: send.Args, Redo: send.Redo}))
-	return sum[:16]
 }
 
 // joinExisting has w watch the run of the send's id, if there is one, and cancels it if the send says so.
