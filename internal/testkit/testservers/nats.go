@@ -57,7 +57,7 @@ func StartNATSWith(t testing.TB, count int, access string) *NATS {
 		urls = append(urls, p.setURL("nats", "").URL)
 	}
 	n.URL = strings.Join(urls, ",")
-	// No server is healthy until most of them run, so this is no test of one server's start.
+	// A server is healthy only once most of them run, so all are started before any is waited for.
 	for i, p := range n.Servers {
 		if !p.await(func() bool { return natsIsHealthy(monitors[i]) }) {
 			p.failed()
