@@ -68,7 +68,7 @@ func (m *term) add(fields string, days ...int) {
 	check(m.Streams.Append(context.Background(), "app", "test", &b))
 }
 
-// streamLake returns the streamLake of a new service that does nothing unasked, and has committed these records.
+// streamLake returns a stream's part of the lake, in a new service that does nothing unasked, and has committed these records.
 func (m *term) streamLake(files objects.Shared, confirm func() error, through uint64) *streamLake {
 	s := must(Open(context.Background(), m.Config))
 	s.Close()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -92,7 +93,7 @@ type schedule struct {
 	retain  time.Duration
 	failure error
 	retry   time.Time
-	wait    time.Duration
+	pauses  await.Backoff
 }
 
 // Open starts writing. The place need not be within reach: records wait in their streams until it is.
@@ -123,7 +124,7 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// streamLake returns the streamLake of a stream that exists.
+// streamLake returns the part of the lake of a stream that exists.
 func (s *Service) streamLake(name string) (*streamLake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,6 +136,7 @@ func (s *Service) streamLake(name string) (*streamLake, error) {
 		return nil, err
 	}
 	sl := &streamLake{Service: s, name: name, reader: reader, writing: make(chan struct{}, 1), summaries: map[string]summary{}}
+	sl.pauses = await.Backoff{First: time.Second, Longest: maxRetryWait}
 	s.lakes[name] = sl
 	return sl, nil
 }
@@ -225,7 +227,8 @@ func (sl *streamLake) flush(ctx context.Context) error {
 	sl.state.Lock()
 	defer sl.state.Unlock()
 	if err == nil {
-		sl.waiting, sl.failure, sl.retry, sl.wait = began, nil, began, 0
+		sl.waiting, sl.failure, sl.retry = began, nil, began
+		sl.pauses.Reset()
 		if expiring {
 			sl.expired, sl.retain = began, retain
 		}
@@ -236,8 +239,8 @@ func (sl *streamLake) flush(ctx context.Context) error {
 		sl.Log.Error("write to the lake", "stream", sl.name, "error", err)
 		sl.Events.Note(fleet.Event{Type: fleet.EventLakeFailed, Detail: sl.name + ": " + err.Error()})
 	}
-	sl.failure, sl.wait = err, min(max(2*sl.wait, time.Second), maxRetryWait)
-	sl.retry = time.Now().Add(sl.wait)
+	sl.failure = err
+	sl.retry = time.Now().Add(sl.pauses.Next())
 	return err
 }
 
