@@ -61,8 +61,8 @@ func (b *Bot) main(role string, args []string) error {
 	flags.Func("token-file", "a `file` that holds the token", fromFile(&b.Token))
 	flags.Func("proxy-ca", "a PEM `file` with the proxy's authority", fromFile(&b.ProxyCA))
 	describe := flags.Bool(supervision.DescribeFlag, false, "print this executable's version as JSON, and exit")
-	_ = flags.Parse(args)
-	if *describe { // it exits on an error
+	_ = flags.Parse(args) // it exits on an error
+	if *describe {
 		return json.NewEncoder(os.Stdout).Encode(Describe(b.Version))
 	}
 	if flags.NArg() > 0 {

@@ -185,7 +185,7 @@ func (g *guest) trust() {
 	}
 }
 
-// expel hangs up on a guest that is still in the unauthenticated.
+// expel hangs up on a guest that has yet to authenticate.
 func (g *guest) expel() {
 	if g.leave() {
 		g.hangUp()

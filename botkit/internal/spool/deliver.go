@@ -39,7 +39,7 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 				resume = cursor{from, e.Before}
 				return false
 			}
-			at = (cursor{to, e.Before + e.Count})
+			at = cursor{to, e.Before + e.Count}
 			if len(e.Frame) > 0 {
 				parcels, store, size = append(parcels, Parcel{e.Frame, at}), e.Store, size-len(e.Frame)
 			}

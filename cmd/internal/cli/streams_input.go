@@ -89,7 +89,7 @@ func (p *publication) checkTypes(record []byte, hasEveryColumn bool) error {
 }
 
 func (p *publication) options(text *bufio.Reader) (o format.Options, err error) {
-	o = (format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip})
+	o = format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip}
 	if o.Format == "" {
 		if o.Format, err = p.recognise(text); err != nil {
 			return o, err

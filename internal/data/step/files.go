@@ -33,7 +33,7 @@ func (r *Runner) files(c *connector.Connection, d *job.Dataset, write bool) (f *
 	if d.OneFile() {
 		dir = path.Dir(dir)
 	}
-	f = (&files{Dataset: d})
+	f = &files{Dataset: d}
 	switch {
 	case c.Scheme() == "file":
 		f.store, err = r.folder(c, dir, write)
