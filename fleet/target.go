@@ -125,6 +125,23 @@ func (t Target) HasName(name string) bool {
 	return found
 }
 
+// Keys returns the labels and facts that the target's conditions test, in the order written.
+func (t Target) Keys() []string {
+	var keys []string
+	for _, c := range t.conditions {
+		if !reported(c.key) || strings.HasPrefix(c.key, "facts.") {
+			keys = append(keys, c.key)
+		}
+	}
+	return keys
+}
+
+// Has reports whether the bot has a value for a key that a target can test.
+func (b *Bot) Has(key string) bool {
+	_, has := b.field(key)
+	return has
+}
+
 // Match reports whether the target picks b.
 func (t Target) Match(b *Bot) bool {
 	if len(t.names)+len(t.globs) > 0 && !t.HasName(b.Name) && !matchAny(t.globs, b.Name) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -58,12 +59,42 @@ func (c *Caller) Saw(b *fleet.Bot, at time.Time) bool {
 	return c.Bots == "" || c.Sees(b) && !at.Before(b.Enrolled)
 }
 
-// MayUse reports whether the action is within the caller's grant.
+// StreamsOnly reports whether the grant names streams and no actions. Such a caller reaches only
+// those streams, and its bots, if it names any, say whose records.
+func (c *Caller) StreamsOnly() bool { return len(c.Streams) > 0 && len(c.Actions) == 0 }
+
+// MayUse reports whether the action is within the caller's grant, whatever its role.
 func (c *Caller) MayUse(action string) bool {
-	return len(c.Actions) == 0 || slices.ContainsFunc(c.Actions, func(pattern string) bool {
+	if len(c.Actions) == 0 {
+		return !c.StreamsOnly()
+	}
+	return slices.ContainsFunc(c.Actions, func(pattern string) bool {
 		ok, _ := path.Match(pattern, action)
 		return ok
 	})
+}
+
+// CheckUse is MayUse with the problem to answer with.
+func (c *Caller) CheckUse(action string) error {
+	switch {
+	case c.MayUse(action):
+		return nil
+	case c.StreamsOnly():
+		return c.onlyStreams()
+	}
+	return fleet.Denied("%s may send only %s, and this needs %s", c.By, strings.Join(c.Actions, ", "), fleet.Clip(action, 80)).
+		WithHint("ask an admin for more access")
+}
+
+func (c *Caller) onlyStreams() error {
+	return fleet.Denied("%s reaches only the streams %s", c.By, strings.Join(c.Streams, ", ")).
+		WithHint("ask an admin for a grant that also has --actions")
+}
+
+// MaySend reports whether the caller's role and grant let it send the action. Only one who
+// may send an action sees the arguments and output of other people's runs of it.
+func (c *Caller) MaySend(action string, readOnly bool) bool {
+	return c.MayUse(action) && (c.Meets(Operator|Bot) || readOnly && c.Meets(Viewer))
 }
 
 // Need is what a route asks of its caller.
