@@ -97,6 +97,11 @@ func (c *Caller) MaySend(action string, readOnly bool) bool {
 	return c.MayUse(action) && (c.Meets(Operator|Bot) || readOnly && c.Meets(Viewer))
 }
 
+// MaySendAll reports whether there is no action that the caller may not send.
+func (c *Caller) MaySendAll() bool {
+	return c.Meets(Operator) && (len(c.Actions)+len(c.Streams) == 0 || slices.Contains(c.Actions, "*"))
+}
+
 // Need is what a route asks of its caller.
 type Need uint8
 
