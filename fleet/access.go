@@ -83,3 +83,11 @@ type Whoami struct {
 	Grant
 	RelayVersion string `json:"relay_version"`
 }
+
+// EndedWork is something that an identity had set going, and that its revocation ended.
+type EndedWork struct {
+	Kind string `json:"kind" doc:"Such as run, rollout or token."`
+	ID   string `json:"id"`
+	// Outcome is what became of it, such as "cancelled" or "paused".
+	Outcome string `json:"outcome"`
+}

@@ -22,9 +22,16 @@ type Backup struct {
 	Lake string `json:"lake,omitempty"`
 }
 
-// Restored is what a restore did. It lists what was under way in the backup, and may have gone on after it.
+// Restored is what a restore did.
 type Restored struct {
 	Backup Backup `json:"backup"`
+	Recovered
+}
+
+// Recovered is what a restore or a repair did about all that may have happened without the store's knowing.
+type Recovered struct {
+	// Context names the admin's context that was made, which is the only one that the relay serves until it is resumed.
+	Context string `json:"context,omitempty"`
 	// Runs and Jobs now have the status unknown, and Rollouts are paused.
 	Runs     []string `json:"held_runs"`
 	Jobs     []string `json:"held_jobs"`

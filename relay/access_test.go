@@ -103,6 +103,8 @@ var admitted = map[string]string{
 	"GET /v1/lake":                                  wholeViewers,
 	"GET /v1/lake/sql":                              wholeViewers,
 	"POST /v1/backup":                               owners,
+	"GET /v1/hold":                                  owners,
+	"POST /v1/hold/resume":                          owners,
 	"POST /v1/lake/adopt":                           owners,
 	"POST /v1/lake/flush":                           wholeOperators,
 

@@ -138,13 +138,18 @@ func (r *Relay) adopt(authority *identity.Authority) (err error) {
 	return r.writeAbout()
 }
 
-// updateContext keeps the addresses current in this machine's context for the fleet, if it has one.
+// updateContext keeps the addresses current in the contexts that were made for the fleet on this machine, if there are any.
 func (r *Relay) updateContext() {
 	folder := r.config.Operator
 	if folder == "" {
 		return
 	}
-	path := folder.Path(folder.NameFor("default", r.authority.Fingerprint()))
+	for _, base := range []string{"default", recoveryContext} {
+		r.updateAddresses(folder.Path(folder.NameFor(base, r.authority.Fingerprint())))
+	}
+}
+
+func (r *Relay) updateAddresses(path string) {
 	profile, err := identity.LoadProfile(path)
 	if err != nil {
 		return
@@ -164,15 +169,9 @@ func (r *services) welcomeAdmin(context.Context) error {
 	if folder == "" || !r.registry.IsNew() {
 		return nil
 	}
-	name := folder.NameFor("default", ca)
 	profile := &identity.Profile{Name: registry.FirstAdmin, Relay: r.localAddresses(), CA: ca, Key: identity.NewKey()}
-	if err := folder.Prepare(name); err != nil {
-		return err
-	}
-	if err := profile.Save(folder.Path(name)); err != nil {
-		return err
-	}
-	if err := folder.Use(name); err != nil {
+	name, err := folder.Add("default", profile)
+	if err != nil {
 		return err
 	}
 	r.newContext.Store(&name)

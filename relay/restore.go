@@ -10,24 +10,17 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/backup"
 	"github.com/edgectl/edgectl/internal/disk"
-	"github.com/edgectl/edgectl/relay/internal/events"
-	"github.com/edgectl/edgectl/relay/internal/jobs"
-	"github.com/edgectl/edgectl/relay/internal/registry"
-	"github.com/edgectl/edgectl/relay/internal/rollouts"
-	"github.com/edgectl/edgectl/relay/internal/runs"
 	"github.com/edgectl/edgectl/relay/internal/store"
-	"github.com/edgectl/edgectl/relay/internal/streams"
-	"github.com/edgectl/edgectl/relay/lake"
 )
 
 // Restore puts a backup in the folder or the cluster that config names, which must be empty. It writes nothing unless the
-// file is whole, and no relay serves what it leaves if it fails. Of config it uses Data, NATS and Log.
+// file is whole, and no relay serves what it leaves if it fails. The relay is then held until it is resumed.
+// Of config it uses Data, NATS, Log, and Operator for the context of the admin who can resume it.
 func Restore(ctx context.Context, file io.ReadSeeker, config Config) (*fleet.Restored, error) {
 	data, log := cmp.Or(config.Data, DefaultData()), cmp.Or(config.Log, slog.Default())
 	if config.NATS.URL == "" {
@@ -47,7 +40,9 @@ func Restore(ctx context.Context, file io.ReadSeeker, config Config) (*fleet.Res
 		if _, err := backup.Read(file, func(export io.Reader) error { return s.Import(ctx, export) }); err != nil {
 			return fmt.Errorf("restore the store: %w", err)
 		}
-		return beginEpoch(ctx, s, restored)
+		reason := "restored from the backup of " + about.Taken.Format(time.RFC3339)
+		restored.Recovered, err = recoverStore(ctx, s, config.Operator, reason, about.Addresses)
+		return err
 	}
 	if config.NATS.URL == "" {
 		err = fillFolder(data, log, fill)
@@ -117,48 +112,4 @@ func fillCluster(ctx context.Context, config store.NATS, log *slog.Logger, fill 
 	}
 	defer cluster.Close()
 	return cluster.Fill(ctx, fill)
-}
-
-// beginEpoch has each service allow for what may have happened between the backup and now.
-func beginEpoch(ctx context.Context, s *store.Store, r *fleet.Restored) (err error) {
-	// The lake reads each stream again, so that a copy of it which is older than the backup is made whole.
-	if err := streams.Restored(ctx, s, lake.ReaderName); err != nil {
-		return err
-	} else if err := events.Restored(ctx, s); err != nil {
-		return err
-	} else if r.Tokens, err = registry.Restored(ctx, s); err != nil {
-		return err
-	} else if r.Rollouts, err = rollouts.Restored(ctx, s); err != nil {
-		return err
-	} else if r.Jobs, err = jobs.Restored(ctx, s); err != nil {
-		return err
-	}
-	logs, err := events.Open(ctx, s)
-	if err != nil {
-		return err
-	}
-	defer logs.Close()
-	members, err := registry.Open(ctx, registry.Config{Store: s, Events: logs})
-	if err != nil {
-		return err
-	}
-	defer members.Close()
-	if r.Runs, err = runs.Restored(ctx, runs.Config{Store: s, Registry: members, Events: logs}); err != nil {
-		return err
-	}
-	detail := "from the backup of " + r.Backup.Taken.Format(time.RFC3339)
-	for _, held := range []struct {
-		what string
-		ids  []string
-	}{{"runs", r.Runs}, {"jobs", r.Jobs}, {"rollouts", r.Rollouts}} {
-		if len(held.ids) > 0 {
-			detail += fmt.Sprintf("; held %s: %s", held.what, fleet.Clip(strings.Join(held.ids, " "), fleet.MaxError))
-		}
-	}
-	// With By it is for the audit log alone, and without for the events.
-	logs.Note(fleet.Event{Type: fleet.EventRelayRestored, Detail: detail})
-	if err := logs.Record(fleet.Event{Type: fleet.EventRelayRestored, Detail: detail, By: "relay:restore"}); err != nil {
-		return context.Cause(s.Failed()) // which says what is wrong with the disk
-	}
-	return nil
 }

@@ -48,19 +48,33 @@ func backUp(f *tf.Fleet) []byte {
 	return saved.Bytes()
 }
 
-// restore stops the relay, and starts another from a backup, at the same address.
+// restore stops the relay, starts another from a backup at the same address, and resumes it.
 func restore(f *tf.Fleet, saved []byte) *fleet.Restored {
+	f.T.Helper()
+	restored, admin := restoreHeld(f, saved)
+	got(admin.Resume(f.T.Context()))
+	tf.Await(f.T, "the relay to serve", func() bool {
+		_, err := f.Whoami(f.T.Context())
+		return err == nil
+	})
+	return restored
+}
+
+// restoreHeld leaves the relay held, and returns the only client that it serves.
+func restoreHeld(f *tf.Fleet, saved []byte) (*fleet.Restored, *client.Client) {
 	f.T.Helper()
 	f.StopRelay()
 	f.Config.Data = f.T.TempDir()
 	restored, err := relay.Restore(f.T.Context(), bytes.NewReader(saved), f.Config)
 	tf.Check(f.T, err)
 	f.StartRelay()
-	tf.Await(f.T, "the relay to answer", func() bool {
-		_, err := f.Whoami(f.T.Context())
-		return err == nil
-	})
-	return restored
+	return restored, recoveryAdmin(f, restored)
+}
+
+func recoveryAdmin(f *tf.Fleet, restored *fleet.Restored) *client.Client {
+	admin := got(client.Open(client.Options{Config: string(f.Config.Operator), Context: restored.Context}))
+	f.T.Cleanup(func() { _ = admin.Close() })
+	return admin
 }
 
 func publishNumbers(f *tf.Fleet, numbers ...int64) {
@@ -313,9 +327,9 @@ func TestARestoreThatIsCutShortIsNeverServedAndCanBeRepeated(t *testing.T) {
 	f.Config.Data = crashed
 	_, err = relay.Open(ctx, f.Config)
 	refusal(t, err, "has not finished")
-	got(relay.Restore(ctx, bytes.NewReader(saved), f.Config))
+	restored := got(relay.Restore(ctx, bytes.NewReader(saved), f.Config))
 	f.StartRelay()
-	got(f.Whoami(ctx))
+	got(recoveryAdmin(f, restored).Whoami(ctx))
 }
 
 func TestAFleetMovesToAClusterAndBackWithNoNewEnrolment(t *testing.T) {

@@ -32,17 +32,18 @@ type services struct {
 	*Relay
 	closers
 
-	store     *store.Store
-	events    *events.Logs
-	registry  *registry.Registry
-	hub       *hub.Hub
-	runs      *runs.Service
-	documents *documents.Service
-	gateway   *gateway.Gateway
-	streams   *streams.Service
-	fleetFile *fleetfile.Service
-	lake      *lake.Service
-	entities  *entities.Service
+	store      *store.Store
+	timekeeper *store.Timekeeper
+	events     *events.Logs
+	registry   *registry.Registry
+	hub        *hub.Hub
+	runs       *runs.Service
+	documents  *documents.Service
+	gateway    *gateway.Gateway
+	streams    *streams.Service
+	fleetFile  *fleetfile.Service
+	lake       *lake.Service
+	entities   *entities.Service
 }
 
 // openServices reads the store, which closing the services closes too.
@@ -50,8 +51,9 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	all := &services{Relay: r, store: s}
 	all.onClose(s.Close)
 	err := all.open(ctx,
-		all.openAuthority, all.openCore, all.openUpgrades, all.openStreams, all.openCollectors,
-		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup, all.welcomeAdmin,
+		all.openAuthority, all.openSafeguards, all.openCore, all.openUpgrades, all.openStreams, all.openCollectors,
+		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
+		all.openHold, all.keepTime, all.welcomeAdmin,
 	)
 	if err != nil {
 		return nil, err

@@ -138,3 +138,15 @@ func (f Folder) NameFor(base string, ca identity.Fingerprint) string {
 		}
 	}
 }
+
+// Add saves a profile as the current context, and returns its name: base, or with a number if that is another fleet's.
+func (f Folder) Add(base string, profile *identity.Profile) (string, error) {
+	name := f.NameFor(base, profile.CA)
+	if err := f.Prepare(name); err != nil {
+		return "", err
+	}
+	if err := profile.Save(f.Path(name)); err != nil {
+		return "", err
+	}
+	return name, f.Use(name)
+}

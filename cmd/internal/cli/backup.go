@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/contexts"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay"
 )
@@ -83,6 +84,7 @@ func (a *App) relayRestoreCommand() *cobra.Command {
 Nothing is written unless the file is whole, and a restore that is cut short is never served and can be run again.
 
 Bots and operators keep their identities. Runs, jobs and rollouts that were pending are held, and tokens are void.
+The relay is held too, until you run "edgectl relay resume" with the admin's context that this makes.
 Stop the relay that the backup came from, if it still runs.`,
 		Example: `  edgectl relay restore fleet.backup --data /var/lib/edgectl/relay
   edgectl relay restore fleet.backup --nats nats://nats-1:4222,nats://nats-2:4222`,
@@ -104,6 +106,9 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 	}
 	defer file.Close()
 	config.Log = slog.New(slog.NewTextHandler(a.Screen.Err, nil))
+	if config.Operator, err = contexts.Open(a.Config); err != nil {
+		return err
+	}
 	stop := a.Screen.Progress(func() string { return "Restoring " + path })
 	restored, err := relay.Restore(ctx, file, config)
 	stop()
@@ -117,16 +122,19 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 	}
 	return show(a, restored, func() {
 		a.Screen.Out.Linef("Restored the backup of %s to %s.", phrase.Time(restored.Backup.Taken), where)
-		for _, note := range restoreNotes(restored, serve) {
-			a.Screen.Out.Linef("- %s", note)
+		backup := &restored.Backup
+		a.Screen.Out.Linef("- Whoever joined after %s must join again.", backup.Taken.Format(time.RFC3339))
+		if backup.Lake != "" {
+			a.Screen.Out.Linef("- The lake is not in the backup. Give --lake %s, or a copy of it. If it is lost, run `edgectl lake adopt`.", backup.Lake)
 		}
+		a.Screen.Out.Linef("- Bots dial %s, so have one of those lead here.", strings.Join(backup.Addresses, ", "))
+		a.printRecovered(&restored.Recovered, serve)
 	})
 }
 
-// restoreNotes are what the operator has to do next.
-func restoreNotes(r *fleet.Restored, serve string) []string {
-	notes := []string{fmt.Sprintf("Repeat every revocation of a bot, a person or a key since %s. Whoever joined after that must join again.",
-		r.Backup.Taken.Format(time.RFC3339))}
+// printRecovered says what the operator has to do after a restore or a repair. serve has the flags that start the relay.
+func (a *App) printRecovered(r *fleet.Recovered, serve string) {
+	var notes []string
 	if r.Tokens > 0 {
 		notes = append(notes, fmt.Sprintf("Void: %s. `edgectl enroll` and `edgectl access invite` make new ones.", phrase.Count(r.Tokens, "token")))
 	}
@@ -142,8 +150,10 @@ func restoreNotes(r *fleet.Restored, serve string) []string {
 			notes = append(notes, fmt.Sprintf("Held: %s (%s). %s", phrase.Count(len(held.ids), held.noun), phrase.Names(held.ids, 10), held.next))
 		}
 	}
-	if r.Backup.Lake != "" {
-		notes = append(notes, fmt.Sprintf("The lake is not in the backup. Give --lake %s, or a copy of it. If it is lost, run `edgectl lake adopt`.", r.Backup.Lake))
+	for _, note := range notes {
+		a.Screen.Out.Linef("- %s", note)
 	}
-	return append(notes, fmt.Sprintf("Bots dial %s, so have one of those lead here. Then: edgectl relay serve %s", strings.Join(r.Backup.Addresses, ", "), serve))
+	a.Screen.Out.Linef("The relay is held: it sends its bots nothing, deletes nothing, and serves only the context %s, which is now current. Next:", r.Context)
+	a.Screen.Out.Linef("  edgectl relay serve %s", serve)
+	a.Screen.Out.Linef("  edgectl relay resume")
 }

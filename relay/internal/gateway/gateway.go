@@ -32,6 +32,7 @@ type Gateway struct {
 	api       huma.API
 	routes    map[string]Route
 	origins   *http.CrossOriginProtection
+	gate      Gate
 }
 
 // New returns a gateway with no routes but its own description. Refusals go to record.
@@ -121,6 +122,9 @@ func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 		// A browser shows its client certificate to the relay whichever page asks.
 		if err == nil && g.origins.Check(r) != nil {
 			err = fleet.Denied("the request came from another site's page")
+		}
+		if err == nil && g.gate != nil {
+			err = g.gate(caller, route)
 		}
 		if err != nil {
 			g.Refused(caller, r.Method+" "+fleet.Clip(r.URL.Path, 200)+" from "+remoteHost(r), err)

@@ -145,19 +145,25 @@ func (r *Registry) IsNew() bool { return len(r.identities()) == 0 }
 
 // AddFirstAdmin lets in the holder of key.
 func (r *Registry) AddFirstAdmin(key identity.Fingerprint) error {
-	m, err := r.saveMember(fleet.Grant{Name: FirstAdmin, Role: fleet.RoleAdmin}, fleet.KindCertificate, key, localAdmin)
-	if err == nil {
-		err = r.Events.Record(*granted(m))
-	}
+	_, err := r.addLocalAdmin(FirstAdmin, key)
 	return err
 }
 
-func (r *Registry) freeAdminName() string {
+func (r *Registry) addLocalAdmin(name string, key identity.Fingerprint) (string, error) {
+	m, err := r.saveMember(fleet.Grant{Name: name, Role: fleet.RoleAdmin}, fleet.KindCertificate, key, localAdmin)
+	if err != nil {
+		return "", err
+	}
+	return name, r.Events.Record(*granted(m))
+}
+
+// freeName returns base, with a number if an identity has that name.
+func (r *Registry) freeName(base string) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	name := FirstAdmin
+	name := base
 	for n := 2; r.members[name].Value != nil; n++ {
-		name = FirstAdmin + "-" + strconv.Itoa(n)
+		name = base + "-" + strconv.Itoa(n)
 	}
 	return name
 }
@@ -210,6 +216,7 @@ func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Ide
 	delete(r.callers, key)
 	delete(r.members, name)
 	r.mu.Unlock()
+	r.endWork(name, caller.By)
 	if err := r.Events.Record(fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant)}); err != nil {
 		return nil, err
 	}

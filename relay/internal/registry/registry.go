@@ -43,6 +43,7 @@ type Registry struct {
 	presence     *presenceLog
 	entrants     *commit.Group[*entrant]
 	listeners    []func(*Bot)
+	enders       []func(name, by string) []fleet.EndedWork
 
 	// admitting is held across each change to who belongs, and guards tokens.
 	admitting sync.Mutex

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
@@ -20,4 +21,20 @@ func Restored(ctx context.Context, s *store.Store) (void int, err error) {
 		return t.Hash.String(), true
 	})
 	return void, err
+}
+
+// RecoveryAdmin is the name of the admin that a restore or a repair makes. It gains a number if it is taken.
+const RecoveryAdmin = "recovery"
+
+// AddRecoveryAdmin lets in the holder of key, and returns its name.
+func (r *Registry) AddRecoveryAdmin(key identity.Fingerprint) (string, error) {
+	return r.addLocalAdmin(r.freeName(RecoveryAdmin), key)
+}
+
+// AdmittedLocally reports whether an identity was let in since some time by one who could write to the relay's folder.
+func (r *Registry) AdmittedLocally(name string, since time.Time) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	m := r.members[name].Value
+	return m != nil && m.By == localAdmin && !m.Created.Before(since)
 }

@@ -235,7 +235,7 @@ func (r *Registry) findToken(secret []byte) (*token, error) {
 	}
 	t := file.Token
 	if t.Name == "" {
-		t.Name = r.freeAdminName()
+		t.Name = r.freeName(FirstAdmin)
 		t.Invite.Name = t.Name
 	}
 	saved := t

@@ -66,8 +66,7 @@ func (s *Store) peek(ctx context.Context, name string) (*stream, error) {
 		return nil, fmt.Errorf("read the store's %s: %w", name, err)
 	}
 	info := handle.CachedInfo()
-	keep := Retention{Age: info.Config.MaxAge}
-	st := &stream{shape: shape{kind: kind(info.Config.Metadata[kindKey]), name: name, keep: keep}, store: s, handle: handle, last: info.State.LastSeq}
+	st := &stream{shape: shape{kind: kind(info.Config.Metadata[kindKey]), name: name}, store: s, handle: handle, last: info.State.LastSeq}
 	return st, st.loadSweep(ctx)
 }
 

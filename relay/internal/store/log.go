@@ -16,12 +16,8 @@ import (
 // ErrNotFound is returned for an entry that was never written, or has been dropped.
 var ErrNotFound = errors.New("not in the store")
 
-const (
-	// entryKey is the key of all of a log's messages.
-	entryKey = "entry"
-	// checksPerRetention is how often a log's size is looked at while it grows by as much as it may hold.
-	checksPerRetention = 64
-)
+// entryKey is the key of all of a log's messages.
+const entryKey = "entry"
 
 // Log is a sequence of entries, numbered from 1, that loses them only at its start.
 // Each Append costs one sync, so callers put a whole group in one entry.
@@ -36,12 +32,6 @@ type Entry struct {
 	Seq  uint64
 	Time time.Time
 	Data []byte
-}
-
-// Retention is when a log drops its oldest entries by itself. Zero means never. Bytes is kept to roughly.
-type Retention struct {
-	Age   time.Duration
-	Bytes int64
 }
 
 // Log opens the named log, and makes it if need be. It must not be open twice.
@@ -63,20 +53,6 @@ func (l *Log) Append(data []byte) (seq uint64, err error) {
 		_ = l.retain(l.store.failed) // the next check makes up for it
 	}
 	return seq, l.store.wrote(l.String(), err)
-}
-
-// retain applies Retention.Bytes. JetStream could, but would set that much aside on each server from the start.
-func (l *Log) retain(ctx context.Context) error {
-	state, err := l.state(ctx)
-	if err == nil {
-		err = l.store.spill.tidy(ctx, l.stream, state) // for the entries that went by age
-	}
-	held := int64(state.Bytes) + l.store.spill.size(l.name)
-	if err != nil || held <= l.keep.Bytes {
-		return err
-	}
-	excess := float64(state.Msgs) * float64(held-l.keep.Bytes) / float64(held)
-	return l.Trim(ctx, min(state.FirstSeq+uint64(excess)+1, state.LastSeq))
 }
 
 // Get returns one entry.

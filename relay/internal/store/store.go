@@ -40,6 +40,8 @@ type Store struct {
 	// spill holds the entries that are too large for one message of the cluster's.
 	spill  *spill
 	sweeps sweeps
+	hold   hold
+	expiry expiry
 	// frozen is held for reading by each write.
 	frozen sync.RWMutex
 	// kept is held for reading by each Keep, and by whoever removes something that cannot be put off.

@@ -118,7 +118,9 @@ func (st *stream) claim(ctx context.Context) error {
 	id := cmp.Or(config.Metadata[idKey], rand.Text())
 	config.Metadata = map[string]string{kindKey: string(st.kind), idKey: id, termKey: strconv.FormatUint(st.store.term, 10)}
 	// Any replica may answer for what never changes.
-	config.MaxAge, config.AllowDirect = st.keep.Age, st.kind != tableKind
+	config.AllowDirect = st.kind != tableKind
+	// Version 0.1.0 had JetStream apply a log's Retention.Age.
+	config.MaxAge = 0
 	if st.kind != logKind {
 		config.MaxMsgsPerSubject = 1
 	}

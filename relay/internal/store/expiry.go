@@ -1,0 +1,154 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/edgectl/edgectl/internal/await"
+)
+
+const (
+	// clockTable has one row, whose key is the table's name.
+	clockTable = "clock"
+	// clockEvery is how often the clock is looked at. A jump is written down at once, and otherwise the time each upkeepEvery.
+	clockEvery  = time.Second
+	upkeepEvery = time.Minute
+	// leastRoom is the space below which the time is not written down, since a write that fails stops the relay.
+	leastRoom = 1 << 20
+)
+
+// expiry decides what is old enough to be deleted.
+type expiry struct {
+	mu    sync.Mutex
+	clock steadyClock
+	// read is when the machine's clock was last read, with its monotonic part.
+	read time.Time
+	// unreported is set from a jump until it has been written down.
+	unreported bool
+}
+
+// readLocked brings the steady clock up to date, and returns what the machine's clock says.
+func (e *expiry) readLocked() (wall time.Time) {
+	now := time.Now()
+	wall = now.Round(0).UTC()
+	var elapsed time.Duration
+	if !e.read.IsZero() {
+		elapsed = now.Sub(e.read)
+	}
+	if e.clock.Now.IsZero() {
+		e.clock.Now = wall
+	}
+	e.read = now
+	if e.clock.advance(wall, elapsed) {
+		e.unreported = true
+	}
+	return wall
+}
+
+// Expired reports whether what was written at some time may be deleted, if it is to be kept for keep.
+// Every deletion by age asks this. It takes no clock's word that has jumped, and is false on hold.
+func (s *Store) Expired(written time.Time, keep time.Duration) bool {
+	if s.OnHold() {
+		return false
+	}
+	e := &s.expiry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wall := e.readLocked()
+	return e.clock.Now.Sub(e.clock.trueTime(written, wall)) > keep
+}
+
+// WouldExpire is what Expired will say once there is no hold, and no doubt of a clock that is ahead.
+func (s *Store) WouldExpire(written time.Time, keep time.Duration) bool {
+	e := &s.expiry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wall := e.readLocked()
+	written = e.clock.trueTime(written, wall)
+	return max(wall.Sub(written), e.clock.Now.Sub(written)) > keep
+}
+
+// ClockDoubt returns how far the machine's clock is ahead of the time by which things expire, or behind if negative.
+func (s *Store) ClockDoubt() time.Duration {
+	e := &s.expiry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	wall := e.readLocked()
+	return wall.Sub(e.clock.Now)
+}
+
+// Timekeeper writes down the time, so that the next start can tell whether the clock has jumped.
+type Timekeeper struct {
+	store    *Store
+	table    *Table[steadyClock]
+	revision uint64
+}
+
+// LoadClock reads the time that was last written down. It comes before any service is opened.
+func (s *Store) LoadClock(ctx context.Context) (*Timekeeper, error) {
+	table, row, err := OpenSingle[steadyClock](ctx, s, clockTable)
+	if err != nil {
+		return nil, err
+	}
+	keeper := &Timekeeper{store: s, table: table, revision: row.Revision}
+	if row.Value == nil {
+		_, err := keeper.save()
+		return keeper, err
+	}
+	s.expiry.mu.Lock()
+	defer s.expiry.mu.Unlock()
+	s.expiry.clock = *row.Value
+	s.expiry.read = time.Now()
+	return keeper, nil
+}
+
+// Run keeps the time, and applies each log's Retention.Age, until ctx ends. It tells jumped of each jump of the clock.
+func (k *Timekeeper) Run(ctx context.Context, jumped func(offset time.Duration)) {
+	lastUpkeep := time.Now()
+	for {
+		offset := k.store.ClockDoubt()
+		due := time.Since(lastUpkeep) >= upkeepEvery
+		if due || k.hasNews() {
+			hadJumped, err := k.save()
+			if err != nil {
+				return // the relay stops
+			}
+			if hadJumped {
+				jumped(offset)
+			}
+		}
+		if due {
+			k.store.expireLogs(ctx)
+			lastUpkeep = time.Now()
+		}
+		if await.Sleep(ctx, clockEvery) != nil {
+			return
+		}
+	}
+}
+
+func (k *Timekeeper) hasNews() bool {
+	e := &k.store.expiry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.unreported
+}
+
+// save writes down the clock, and reports whether it has jumped since the last time.
+func (k *Timekeeper) save() (jumped bool, err error) {
+	e := &k.store.expiry
+	e.mu.Lock()
+	e.readLocked()
+	clock := e.clock
+	clock.Jumps = slices.Clone(clock.Jumps)
+	jumped = e.unreported
+	e.unreported = false
+	e.mu.Unlock()
+	if room := k.store.Room(); room.Total > 0 && room.Free < leastRoom {
+		return jumped, nil
+	}
+	k.revision, err = k.table.Put(clockTable, &clock, k.revision)
+	return jumped, err
+}
