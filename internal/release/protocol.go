@@ -7,7 +7,7 @@ import (
 )
 
 // What shells and bots say to the relay is JSON, in which unknown fields are
-// skipped. A shell is never upgraded, so no field may change its meaning.
+// skipped. A shell may be of any age, so no field may change its meaning.
 const (
 	// SyncPath takes a shell's Report, and answers with Desired.
 	SyncPath = "/v1/shell"
@@ -47,6 +47,8 @@ type Report struct {
 	Detail  string             `json:"detail,omitempty"`
 	Fetched int64              `json:"fetched,omitempty"`
 	Delta   bool               `json:"delta,omitempty"`
+	// Warnings are what the shell has found damaged. Its bot may be too old, or too broken, to pass them on.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Readiness is a bot's word on whether it could be upgraded now.

@@ -40,6 +40,9 @@ type Pipe struct {
 	frames *wire.Reader
 	buf    []byte
 
+	// Mode, if set, is the permissions of each file. Otherwise a file that is
+	// replaced keeps its own, and a new one gets those of its source.
+	Mode *fs.FileMode
 	// OnProgress, if set, is told how much of a file has been sent or received, of which kept was there already.
 	OnProgress func(item *wire.Item, done, kept int64)
 	// OnPlaced, if set, is told of each item that the receiver has dealt with. A sender calls it on another goroutine.

@@ -158,6 +158,9 @@ const (
 	ItemFailed
 	// ItemEnd follows the last.
 	ItemEnd
+	// ItemMode comes before the first, and gives the Mode of every file that follows. It gets no
+	// Placed. Version 0.1.0 does not know it, and ends the copy before it has written anything.
+	ItemMode
 )
 
 // Item is the next thing in a copy. A folder comes before what it holds, which comes by name.

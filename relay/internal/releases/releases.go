@@ -20,6 +20,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/hub"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
@@ -37,6 +38,7 @@ type Config struct {
 	Store     *store.Store
 	Registry  *registry.Registry
 	Events    *events.Logs
+	Hub       *hub.Hub
 	Documents *documents.Service
 	Log       *slog.Logger
 }
