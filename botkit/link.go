@@ -85,6 +85,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 			}
 		})
 		l.executor.Attach(l)
+		l.writer.Send(l.witness.Summary())
 		l.host.SetLink(&host.Link{Conn: l.conn, Epoch: welcome.Epoch, Ended: l.ctx.Done(), Frames: l})
 		err = l.read(reader)
 		l.host.SetLink(nil)
@@ -140,6 +141,10 @@ func (l *link) read(reader *wire.Reader) error {
 			l.learn(l.conn.Kind(), f.Relay)
 		case *wire.Document:
 			l.host.Receive(f)
+		case *wire.Revocations:
+			l.writer.Send(l.witness.Keep(f))
+		case *wire.AskRevocations:
+			l.writer.Send(l.witness.HandBack(f))
 		case *wire.Pipe:
 			l.tasks.Go(func() { l.pipe(f) })
 		default:

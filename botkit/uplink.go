@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/botkit/internal/witness"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
@@ -35,6 +36,7 @@ type uplink struct {
 	dialer   *transport.Dialer
 	executor *executor.Executor
 	reporter *reporter
+	witness  *witness.Witness
 	log      *slog.Logger
 	// climb paces the attempts to reach a better transport, across links.
 	climb transport.Pace
@@ -47,8 +49,9 @@ type uplink struct {
 func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAgent string) (u *uplink, err error) {
 	u = &uplink{
 		host: h, profile: profile, executor: h.Executor, reporter: &reporter{host: h, actions: set}, log: h.Log,
-		climb:  transport.ClimbPace(),
-		status: savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
+		witness: witness.Open(h.Dir, h.Log),
+		climb:   transport.ClimbPace(),
+		status:  savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
 	}
 	if u.dialer, err = profile.Dialer(userAgent); err == nil {
 		u.dialer.Patient = true

@@ -14,6 +14,8 @@ type Hold struct {
 	// Reason completes "it was", as in "restored from the backup of 2027-01-02T03:00:00Z".
 	Reason string `json:"reason"`
 	Admin  string `json:"admin" doc:"The only identity that is served."`
+	// Revoked are those whose revocations the store had lost. A bot is written as bot:NAME.
+	Revoked []string `json:"revoked,omitempty" doc:"Those whose revocations bots have handed back."`
 }
 
 // HoldReport is what an admin should know before ending a hold.

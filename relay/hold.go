@@ -60,7 +60,7 @@ func (r *services) openHold(context.Context) error {
 	}, func(ctx context.Context, caller *gateway.Caller, _ *struct{}) (*fleet.HoldReport, error) {
 		return r.resume(ctx, caller)
 	})
-	return nil
+	return r.revocations.Enforce()
 }
 
 func (r *services) reportHold(context.Context) (*fleet.HoldReport, error) {

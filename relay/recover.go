@@ -30,8 +30,7 @@ const recoveryContext = "recovery"
 // The reason completes "it was". The addresses are where the relay was last reached.
 func recoverStore(ctx context.Context, s *store.Store, operator contexts.Folder, reason string, addresses []string) (r fleet.Recovered, err error) {
 	// The hold comes first, so that no service trims its history while it is open here.
-	hold := fleet.Hold{Since: time.Now().UTC(), Reason: reason}
-	if err := s.PutOnHold(ctx, hold); err != nil {
+	if err := s.PutOnHold(ctx, fleet.Hold{Since: time.Now().UTC(), Reason: reason}); err != nil {
 		return r, err
 	}
 	if err := beginEpoch(ctx, s, &r); err != nil {
@@ -61,8 +60,7 @@ func recoverStore(ctx context.Context, s *store.Store, operator contexts.Folder,
 	if profile.Name, err = members.AddRecoveryAdmin(profile.Key.Fingerprint()); err != nil {
 		return r, err
 	}
-	hold.Admin = profile.Name
-	if err := s.PutOnHold(ctx, hold); err != nil {
+	if err := s.AmendHold(func(hold *fleet.Hold) { hold.Admin = profile.Name }); err != nil {
 		return r, err
 	}
 	if profile.CA, err = storedAuthority(ctx, s); err != nil {

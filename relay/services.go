@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/queues"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/releases"
+	"github.com/edgectl/edgectl/relay/internal/revocations"
 	"github.com/edgectl/edgectl/relay/internal/rollouts"
 	"github.com/edgectl/edgectl/relay/internal/runs"
 	"github.com/edgectl/edgectl/relay/internal/sinks"
@@ -32,18 +33,19 @@ type services struct {
 	*Relay
 	closers
 
-	store      *store.Store
-	timekeeper *store.Timekeeper
-	events     *events.Logs
-	registry   *registry.Registry
-	hub        *hub.Hub
-	runs       *runs.Service
-	documents  *documents.Service
-	gateway    *gateway.Gateway
-	streams    *streams.Service
-	fleetFile  *fleetfile.Service
-	lake       *lake.Service
-	entities   *entities.Service
+	store       *store.Store
+	timekeeper  *store.Timekeeper
+	revocations *revocations.Service
+	events      *events.Logs
+	registry    *registry.Registry
+	hub         *hub.Hub
+	runs        *runs.Service
+	documents   *documents.Service
+	gateway     *gateway.Gateway
+	streams     *streams.Service
+	fleetFile   *fleetfile.Service
+	lake        *lake.Service
+	entities    *entities.Service
 }
 
 // openServices reads the store, which closing the services closes too.
@@ -93,6 +95,12 @@ func (r *services) openCore(ctx context.Context) (err error) {
 		return err
 	}
 	r.onClose(r.runs.Close)
+	r.revocations, err = revocations.Open(ctx, revocations.Config{
+		Store: r.store, Registry: r.registry, Hub: r.hub, Key: r.authority.Key, Log: r.config.Log,
+	})
+	if err != nil {
+		return err
+	}
 	r.documents = documents.New(r.hub, r.registry)
 
 	r.gateway = gateway.New(r.registry, r.config.Version, r.events.Note)
@@ -106,7 +114,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 }
 
 func (r *services) openUpgrades(ctx context.Context) error {
-	signed, err := releases.Open(ctx, releases.Config{Store: r.store, Registry: r.registry, Events: r.events, Documents: r.documents, Log: r.config.Log})
+	signed, err := releases.Open(ctx, releases.Config{Store: r.store, Registry: r.registry, Events: r.events, Documents: r.documents, Hub: r.hub, Log: r.config.Log})
 	if err != nil {
 		return err
 	}

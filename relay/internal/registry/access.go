@@ -216,6 +216,7 @@ func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Ide
 	delete(r.callers, key)
 	delete(r.members, name)
 	r.mu.Unlock()
+	r.memberShutOut(row.Value)
 	r.endWork(name, caller.By)
 	if err := r.Events.Record(fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant)}); err != nil {
 		return nil, err

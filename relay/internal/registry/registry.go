@@ -35,15 +35,16 @@ type Config struct {
 // Registry is the fleet's members.
 type Registry struct {
 	Config
-	botTable     *store.Table[Record]
-	tokenTable   *store.Table[token]
-	memberTable  *store.Table[member]
-	removedTable *store.Table[removedBot]
-	catalogs     catalogs
-	presence     *presenceLog
-	entrants     *commit.Group[*entrant]
-	listeners    []func(*Bot)
-	enders       []func(name, by string) []fleet.EndedWork
+	botTable        *store.Table[Record]
+	tokenTable      *store.Table[token]
+	memberTable     *store.Table[member]
+	removedTable    *store.Table[removedBot]
+	catalogs        catalogs
+	presence        *presenceLog
+	entrants        *commit.Group[*entrant]
+	listeners       []func(*Bot)
+	shutOutListener func(...Admission)
+	enders          []func(name, by string) []fleet.EndedWork
 
 	// admitting is held across each change to who belongs, and guards tokens.
 	admitting sync.Mutex
