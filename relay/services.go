@@ -101,7 +101,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.documents = documents.New(r.hub, r.registry)
+	r.documents = documents.New(r.hub, r.registry, r.store.OnHold)
 
 	r.gateway = gateway.New(r.registry, r.config.Version, r.events.Note)
 	r.registry.Mount(r.gateway)
@@ -183,7 +183,7 @@ func (r *services) openEntities(ctx context.Context) (err error) {
 func (r *services) openSinks(context.Context) error {
 	service := sinks.New(sinks.Config{
 		Streams: r.streams, Entities: r.entities, Events: r.events, Log: r.config.Log, Kinds: r.config.Connectors, Env: r.fleetFile.Env,
-		Held: r.store.Held,
+		Held: r.store.Held, Resumed: r.store.Resumed(),
 	})
 	r.onClose(service.Close)
 	service.Mount(r.gateway)

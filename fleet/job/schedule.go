@@ -68,13 +68,29 @@ func nextIn(schedule cron.Schedule, after time.Time) time.Time {
 	if spec, ok := schedule.(*cron.SpecSchedule); !ok || spec.Hour&everyHour == everyHour {
 		return schedule.Next(after)
 	}
-	in := func(t time.Time, zone *time.Location) time.Time {
-		return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), 0, zone)
-	}
-	for wall := schedule.Next(in(after, time.UTC)); !wall.IsZero(); wall = schedule.Next(wall) {
-		if next := in(wall, after.Location()); next.After(after) {
+	for wall := schedule.Next(sameReading(after, time.UTC)); !wall.IsZero(); wall = schedule.Next(wall) {
+		if next := reached(wall, after.Location()); next.After(after) {
 			return next
 		}
 	}
 	return time.Time{}
+}
+
+// sameReading returns a time at which the clocks of zone show what t's do.
+func sameReading(t time.Time, zone *time.Location) time.Time {
+	return time.Date(t.Year(), t.Month(), t.Day(), t.Hour(), t.Minute(), t.Second(), 0, zone)
+}
+
+// reached returns when the clocks of zone show wall, which is in UTC. If they skip it, that is the moment at which they do.
+func reached(wall time.Time, zone *time.Location) time.Time {
+	// For a reading that is skipped, Go gives a time on either side of the change.
+	near := sameReading(wall, zone)
+	changed, changes := near.ZoneBounds()
+	switch shown := sameReading(near, time.UTC); {
+	case shown.Before(wall):
+		return changes
+	case shown.After(wall):
+		return changed
+	}
+	return near
 }

@@ -38,3 +38,22 @@ func TestSchedulesAreReadAsACrontabAndOtherDurationsAre(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobWhoseTimeIsSkippedRunsOnceAsTheClocksChangeAndNeverEarly(t *testing.T) {
+	for _, c := range []struct{ zone, schedule, after, want string }{
+		{"America/New_York", "0 2 * * *", "2027-03-13T12:00:00Z", "03-14 03:00, 03-15 02:00"},
+		{"America/New_York", "0,30 2,3 * * *", "2027-03-13T12:00:00Z", "03-14 03:00, 03-14 03:30"},
+		{"America/New_York", "30 1 * * *", "2027-11-06T12:00:00Z", "11-07 01:30, 11-08 01:30"},
+		{"Europe/Berlin", "30 2 * * *", "2027-03-27T12:00:00Z", "03-28 03:00, 03-29 02:30"},
+		{"America/Havana", "@daily", "2027-03-13T12:00:00Z", "03-14 01:00, 03-15 00:00"},
+		{"Australia/Lord_Howe", "15 2 * * *", "2027-10-02T00:00:00Z", "10-03 02:30, 10-04 02:15"},
+	} {
+		j := job.Job{Schedule: c.schedule, Timezone: c.zone}
+		after, _ := time.Parse(time.RFC3339, c.after)
+		first, _ := j.Next(after)
+		second, err := j.Next(first)
+		if got := first.Format("01-02 15:04") + ", " + second.Format("01-02 15:04"); err != nil || got != c.want {
+			t.Errorf("%q in %s runs at %s, %v", c.schedule, c.zone, got, err)
+		}
+	}
+}

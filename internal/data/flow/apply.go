@@ -29,17 +29,23 @@ type draft struct {
 	merger         merger
 }
 
-// Apply takes checked records of a stream, in order. It tells reject of each that a URI pattern
-// cannot take, which then leaves no trace in it. now is the time of day, and serves only to refuse records from the future.
+// Apply is ApplyAt, for a machine that keeps no track of its clock's jumps.
 func (g *Engine) Apply(stream string, records []fleet.Record, now time.Time, reject func(record *fleet.Record, kind string, err error)) {
-	kinds, horizon := g.byStream[stream], now.Add(MaxAhead).UnixMicro()
+	g.ApplyAt(stream, records, TimeOfDay{Now: now}, reject)
+}
+
+// ApplyAt takes checked records of a stream, in order. It tells reject of each that a URI pattern cannot
+// take, which then leaves no trace in it. The time of day serves only to keep entities' clocks out of the future.
+func (g *Engine) ApplyAt(stream string, records []fleet.Record, day TimeOfDay, reject func(record *fleet.Record, kind string, err error)) {
+	g.timeOfDay, g.today = day, max(day.Now.UnixMicro(), 1)
+	kinds := g.byStream[stream]
 	for some := range slices.Chunk(records, stageSize) {
 		for _, k := range kinds {
 			g.stage(k, some)
 		}
 		for i := range some {
 			for _, k := range kinds {
-				if err := g.apply(k, &some[i], &k.staged[i], horizon); err != nil {
+				if err := g.apply(k, &some[i], &k.staged[i]); err != nil {
 					k.dead++
 					k.lastError = err.Error()
 					reject(&some[i], k.Name, err)
@@ -49,23 +55,27 @@ func (g *Engine) Apply(stream string, records []fleet.Record, now time.Time, rej
 	}
 }
 
-func (g *Engine) apply(k *Kind, record *fleet.Record, routed *staged, horizon int64) (err error) {
-	d, at, e := &g.draft, max(record.Time.UnixMicro(), 1), routed.entity
+func (g *Engine) apply(k *Kind, record *fleet.Record, routed *staged) error {
 	if routed.err != nil || len(routed.uri) == 0 {
 		return routed.err
-	} else if at > horizon {
-		return fmt.Errorf("the record's time is more than %s in the future; check the clock and the time zone of its source", fleet.FormatDuration(MaxAhead))
 	}
+	at, now, guessed, err := g.timeFor(record)
+	if err != nil {
+		return err
+	}
+	d, e := &g.draft, routed.entity
 	d.Record, d.Data, d.Used, d.Err = record, record.Data, routed.fields, nil
 	if e == nil || e.gone {
 		e = g.entities[string(routed.uri)]
 	}
-	isNew := e == nil || at > e.expiry() && !g.reach(e, at)
+	isNew := e == nil || g.expiresBefore(e, at)
 	if isNew {
 		if e, err = k.another(routed.uri); err != nil {
 			return err
 		}
 		e.writer = record.Bot
+	} else if e.isAhead(at, now) {
+		g.putBack(e, at)
 	}
 	if err := d.prepare(e, at); err != nil {
 		return err
@@ -80,7 +90,10 @@ func (g *Engine) apply(k *Kind, record *fleet.Record, routed *staged, horizon in
 	} else {
 		g.advance(e, at)
 	}
-	g.commit(e, at)
+	if at >= e.at {
+		e.noteGuess(guessed)
+	}
+	g.commit(e, at, now)
 	return nil
 }
 
@@ -224,7 +237,7 @@ func (d *draft) addValues(k *Kind, windows []window, at, newest int64) {
 	}
 }
 
-func (g *Engine) commit(e *Entity, at int64) {
+func (g *Engine) commit(e *Entity, at, now int64) {
 	d, k, heard := &g.draft, e.Kind, at >= e.at
 	k.records++
 	if heard {
@@ -249,6 +262,9 @@ func (g *Engine) commit(e *Entity, at int64) {
 			e.rare.times = append(e.rare.times[:0], d.merger.times...)
 		}
 		for i, group := range d.groups {
+			if group != nil && group.at > now {
+				g.putBack(group, at)
+			}
 			g.tie(e, i, group)
 		}
 		g.judge(e, d.truths, e.at, heard, d.Record.Seq)

@@ -28,6 +28,10 @@ type Engine struct {
 	removed []string
 	moved   bool
 
+	// timeOfDay is that of the records being applied, and today its Now in microseconds.
+	timeOfDay TimeOfDay
+	today     int64
+
 	draft      draft
 	groupScope expr.Scope
 	// warmth is kept only so that the reads which make it are not optimised away.
@@ -61,6 +65,8 @@ type rare struct {
 	times []int64
 	// writers are those after the first. Past maxWriters, the last is "".
 	writers []string
+	// beforeGuess is set while the entity's time is a guess, to the last that was none. It is not saved.
+	beforeGuess int64
 }
 
 const maxWriters = 16

@@ -41,6 +41,8 @@ func Revision(data []byte) string {
 // Service keeps linked bots' documents current.
 type Service struct {
 	kinds map[string]Kind
+	// onHold reports whether bots are to keep what they have, since it may be newer than what the relay has.
+	onHold func() bool
 
 	mu   sync.Mutex
 	bots map[*registry.Bot]*reader
@@ -56,8 +58,8 @@ type reader struct {
 }
 
 // New returns a service that listens to the hub, and follows changes of labels.
-func New(h *hub.Hub, r *registry.Registry) *Service {
-	s := &Service{kinds: map[string]Kind{}, bots: map[*registry.Bot]*reader{}}
+func New(h *hub.Hub, r *registry.Registry, onHold func() bool) *Service {
+	s := &Service{onHold: onHold, kinds: map[string]Kind{}, bots: map[*registry.Bot]*reader{}}
 	h.Listen(s)
 	r.OnChange(func(bot *registry.Bot) {
 		if !bot.State().Removed {
@@ -94,11 +96,31 @@ func (s *Service) Sync(bots ...*registry.Bot) {
 }
 
 func (s *Service) sync(r *reader, name string) {
+	if s.onHold() {
+		return
+	}
 	data := s.kinds[name].For(r.link.Bot)
 	if revision := Revision(data); revision != r.sent[name] {
 		r.sent[name] = revision
 		r.link.Send(&wire.Document{Name: name, Revision: revision, Data: data})
 	}
+}
+
+// Differing returns the names of the documents of which a bot has said that it holds another value than it would be given.
+// Those that it holds no value of are left out, since it has nothing to lose there.
+func (s *Service) Differing(bot *registry.Bot) (names []string) {
+	r := s.reader(bot)
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for name, held := range r.held {
+		if held.Revision != "" && held.Revision != Revision(s.kinds[name].For(bot)) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // Held returns what a bot last said of a document, if it has said anything since the relay started.

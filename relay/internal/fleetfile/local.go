@@ -28,6 +28,14 @@ func (k sink) Position(ctx context.Context) ([]byte, error) {
 
 func (k sink) Write(ctx context.Context, b *pipe.Batch) error {
 	defer k.service.paused.Delete(k.collector)
+	if k.service.Store.OnHold() { // the fleet file may be an outdated one, which keeps what a later one drops
+		k.service.paused.Store(k.collector, "it waits for `edgectl relay resume`")
+		select {
+		case <-k.service.Store.Resumed():
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	for {
 		err := k.service.Streams.Append(ctx, k.stream, k.collector, b)
 		if err == nil || fleet.AsProblem(err).Status != http.StatusInsufficientStorage {

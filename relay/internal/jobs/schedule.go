@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -48,6 +49,10 @@ func (s *Service) advance(name string, now time.Time) {
 }
 
 func (s *Service) keepSchedules() {
+	select {
+	case <-s.Store.Resumed():
+	case <-s.ctx.Done():
+	}
 	for s.ctx.Err() == nil {
 		select {
 		case <-time.After(s.startDue(time.Now())):
@@ -63,7 +68,9 @@ func (s *Service) startDue(now time.Time) time.Duration {
 	defer s.mu.Unlock()
 	wait := time.Minute
 	for name, row := range s.dues {
-		if !row.Value.Next.After(now) && s.ctx.Err() == nil {
+		if s.isMisplaced(name, row.Value.Next, now) {
+			s.advance(name, now)
+		} else if !row.Value.Next.After(now) && s.ctx.Err() == nil {
 			// The id comes from the time, so that a crash between the two writes starts no second run.
 			id := fleet.KeyedRunID(bySchedule, name+row.Value.Next.UTC().String())
 			if s.find(id) == nil {
@@ -76,4 +83,17 @@ func (s *Service) startDue(now time.Time) time.Duration {
 		wait = min(wait, s.dues[name].Value.Next.Sub(now))
 	}
 	return wait
+}
+
+// isMisplaced reports whether a job's next time was worked out by a clock that has since been put right.
+// Then it is later than the schedule allows, or so long past that the job has run since.
+func (s *Service) isMisplaced(name string, next, now time.Time) bool {
+	if next.After(now) {
+		spec := s.plan.Jobs[name].Spec
+		soonest, err := spec.Next(now)
+		return err == nil && next.After(soonest)
+	}
+	return slices.ContainsFunc(s.history[name], func(r *run) bool {
+		return r.By == bySchedule && r.Started.After(next) && !r.Started.After(now)
+	})
 }

@@ -168,8 +168,9 @@ type snapshots struct {
 
 func (s *snapshots) next(ctx context.Context) (*chunk, error) {
 	if s.pull == nil {
-		if s.due.IsZero() {
-			s.due = time.Now().Truncate(s.spec.Every).Add(s.spec.Every)
+		// It is further off than the next multiple only if the clock has gone back.
+		if next := time.Now().Truncate(s.spec.Every).Add(s.spec.Every); s.due.IsZero() || s.due.Sub(next) > s.spec.Every {
+			s.due = next
 		}
 		// A round waits for the last to be delivered, or a target that is down would come back to a heap of stale ones.
 		if err := cmp.Or(ctx.Err(), await.Sleep(ctx, time.Until(s.due))); err != nil {

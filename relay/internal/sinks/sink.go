@@ -17,6 +17,7 @@ const (
 	maxError = 600
 	// persistent is how many failures in a row make an event. A connection that broke while idle makes one.
 	persistent = 3
+	heldReason = "it waits for `edgectl relay resume`"
 )
 
 // sink is one running sink, and what is known of it.
@@ -52,7 +53,9 @@ func (s *Service) start(plan *config.Plan, name string) *sink {
 
 	var running sync.WaitGroup
 	running.Go(func() {
-		_ = pipe.Run(ctx, pipe.Pipe{Open: d.open, Sink: d, Report: k.heard}) // it ends only with ctx
+		if k.awaitResume(ctx) {
+			_ = pipe.Run(ctx, pipe.Pipe{Open: d.open, Sink: d, Report: k.heard}) // it ends only with ctx
+		}
 		d.finish()
 	})
 	k.stop = func() {
@@ -60,6 +63,23 @@ func (s *Service) start(plan *config.Plan, name string) *sink {
 		running.Wait()
 	}
 	return k
+}
+
+// awaitResume waits while the relay is held, and reports whether the sink is still wanted then.
+func (k *sink) awaitResume(ctx context.Context) bool {
+	select {
+	case <-k.Resumed:
+		return true
+	default:
+	}
+	k.update(func() { k.status.Error = heldReason })
+	defer k.update(func() { k.status.Error = "" })
+	select {
+	case <-k.Resumed:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 // target returns the kind of the sink, and how to reach where it writes.

@@ -34,6 +34,8 @@ type Config struct {
 	Env func(*config.Plan) connector.Env
 	// Held fails once another relay may have taken over, whose newer writes this one must not undo.
 	Held func() error
+	// Resumed is closed unless the relay is held. Until then the fleet file may be an outdated one, so nothing is sent.
+	Resumed <-chan struct{}
 }
 
 // Service keeps the sinks of the fleet file running.

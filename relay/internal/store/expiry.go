@@ -79,6 +79,15 @@ func (s *Store) ClockDoubt() time.Duration {
 	return wall.Sub(e.clock.Now)
 }
 
+// JumpBetween reports whether the machine's clock jumped, or the relay was off for long, between two times that it gave.
+func (s *Store) JumpBetween(a, b time.Time) bool {
+	e := &s.expiry
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.readLocked()
+	return slices.ContainsFunc(e.clock.Jumps, func(j jump) bool { return j.covers(a) != j.covers(b) })
+}
+
 // Timekeeper writes down the time, so that the next start can tell whether the clock has jumped.
 type Timekeeper struct {
 	store    *Store

@@ -88,6 +88,9 @@ func (j *journal) makeRoom(lowDisk *fleet.Problem) error {
 
 func (j *journal) fullProblem(quota int64) *fleet.Problem {
 	problem := fleet.Problemf(http.StatusInsufficientStorage, "the stream %s is at its quota of %s", j.name, humanize.IBytes(uint64(quota)))
+	if j.service.Store.OnHold() {
+		return problem.WithHint("the relay is held, and deletes nothing until `edgectl relay resume`")
+	}
 	reader, _ := j.hold()
 	if reader == "" {
 		return problem.WithHint("raise its quota or shorten its retain in the fleet file")
@@ -122,7 +125,7 @@ func (j *journal) trim(keep func(*entry) bool) error {
 	ctx := context.Background()
 	held, _ := j.now()
 	_, read := j.hold()
-	if held.bytes() == 0 || held.firstEnd > read {
+	if held.bytes() == 0 || held.firstEnd > read || j.service.Store.OnHold() {
 		return nil
 	}
 	from, err := j.search(ctx, held, func(e *entry) bool { return e.After.Records > read || keep(e) })
@@ -148,7 +151,7 @@ func (j *journal) trim(keep func(*entry) bool) error {
 // sweep applies the stream's retention. With the disk low, it also gives up half of its size if that has been read.
 func (j *journal) sweep(lowDisk bool) error {
 	held, _ := j.now()
-	cutoff := time.Now().Add(-j.settings.Load().Retain)
+	expired := func(written time.Time) bool { return j.service.Store.Expired(written, j.settings.Load().Retain) }
 	switch {
 	case held.bytes() == 0:
 		return nil
@@ -157,10 +160,10 @@ func (j *journal) sweep(lowDisk bool) error {
 			return err
 		}
 	}
-	if held.begun.After(cutoff) {
+	if !expired(held.begun) {
 		return nil
 	}
-	return j.do(func() error { return j.trim(func(e *entry) bool { return e.written.After(cutoff) }) })
+	return j.do(func() error { return j.trim(func(e *entry) bool { return !expired(e.written) }) })
 }
 
 func (s *Service) sweep(ctx context.Context) {
