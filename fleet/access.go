@@ -91,3 +91,9 @@ type EndedWork struct {
 	// Outcome is what became of it, such as "cancelled" or "paused".
 	Outcome string `json:"outcome"`
 }
+
+// Revocation is an identity that has been shut out, and the work of its that this ended.
+type Revocation struct {
+	Identity
+	Ended []EndedWork `json:"ended"`
+}

@@ -18,6 +18,22 @@ type Event struct {
 	// Statuses is what came of a run on Bot, or on each of Bots in turn.
 	Statuses []Status `json:"statuses,omitempty"`
 	Detail   string   `json:"detail,omitempty"`
+
+	// The rest are in the audit log only.
+	Before []map[string]string `json:"before,omitempty" doc:"What the change replaced, for each bot in turn. A key that a bot did not have is left out."`
+	Files  []CopiedFile        `json:"files,omitempty" doc:"The files of a copy."`
+	Ended  []EndedWork         `json:"ended,omitempty" doc:"What a revocation ended."`
+}
+
+// MaxAuditedFiles is how many files of one copy the audit log lists. It counts the rest.
+const MaxAuditedFiles = 10_000
+
+// CopiedFile is one file of a copy, as the audit log has it.
+type CopiedFile struct {
+	Name    string `json:"name" doc:"Its path, starting with the name of what was copied."`
+	Size    int64  `json:"size"`
+	SHA256  string `json:"sha256,omitempty" doc:"Missing if the copy broke within the file."`
+	Arrived bool   `json:"arrived" doc:"Whether the receiver said that it had put the file in place."`
 }
 
 // The types of events.
@@ -38,6 +54,8 @@ const (
 	EventAccessGranted = "access.granted"
 	EventAccessRevoked = "access.revoked"
 	EventRefused       = "refused"
+	// EventCopyEnded follows each EventCopyTo and EventCopyFrom, with the files and the outcome.
+	EventCopyEnded = "file.copy-ended"
 	// EventFollowing is the first that a follower gets on each connection. It is in no log.
 	EventFollowing = "following"
 	// EventGap tells a follower that events were dropped from the log before it read them.

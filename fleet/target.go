@@ -1,6 +1,8 @@
 package fleet
 
 import (
+	"iter"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -136,10 +138,32 @@ func (t Target) Keys() []string {
 	return keys
 }
 
-// Has reports whether the bot has a value for a key that a target can test.
-func (b *Bot) Has(key string) bool {
-	_, has := b.field(key)
-	return has
+// CheckKeys returns a problem that names the first of a target's Keys that none of the bots has, with the nearest that one has.
+func CheckKeys(keys []string, bots iter.Seq[*Bot]) error {
+	missing := slices.Clone(keys)
+	for b := range bots {
+		missing = slices.DeleteFunc(missing, func(key string) bool {
+			_, has := b.field(key)
+			return has
+		})
+		if len(missing) == 0 {
+			break
+		}
+	}
+	if len(missing) == 0 {
+		return nil
+	}
+	known := map[string]bool{"status": true, "version": true, "transport": true}
+	for b := range bots {
+		for key := range b.Labels {
+			known[key] = true
+		}
+		for fact := range b.Facts {
+			known["facts."+fact] = true
+		}
+	}
+	return Invalid("no bot has the label %q", missing[0]).WithHint("`edgectl bots` shows their labels; if none is meant to have it, leave it out of the target").
+		Suggest(missing[0], slices.Collect(maps.Keys(known)))
 }
 
 // Match reports whether the target picks b.

@@ -52,7 +52,19 @@ func (c *Client) Bot(ctx context.Context, name string) (*fleet.Bot, error) {
 
 // Label sets and removes labels, and returns the target's bots as they then are.
 func (c *Client) Label(ctx context.Context, change fleet.LabelChange) ([]fleet.Bot, error) {
-	return post[[]fleet.Bot](ctx, c, "/v1/labels", change)
+	return c.LabelUpTo(ctx, change, 0)
+}
+
+// LabelUpTo is Label, except that it refuses with status 428 if more than maxChanged bots would change. Zero is no limit.
+func (c *Client) LabelUpTo(ctx context.Context, change fleet.LabelChange, maxChanged int) ([]fleet.Bot, error) {
+	return post[[]fleet.Bot](ctx, c, "/v1/labels"+changeQuery(url.Values{}, maxChanged), change)
+}
+
+func changeQuery(query url.Values, maxChanged int) string {
+	if maxChanged > 0 {
+		query.Set("max_changed", strconv.Itoa(maxChanged))
+	}
+	return "?" + query.Encode()
 }
 
 // RevokeBot shuts a bot's key out at once. The bot stays listed.
@@ -110,9 +122,9 @@ func (c *Client) Identities(ctx context.Context) ([]fleet.Identity, error) {
 	return get[[]fleet.Identity](ctx, c, "/v1/access")
 }
 
-// RevokeAccess shuts an identity out at once.
-func (c *Client) RevokeAccess(ctx context.Context, name string) (*fleet.Identity, error) {
-	return answer[*fleet.Identity](ctx, c, http.MethodDelete, named("/v1/access", name), nil)
+// RevokeAccess shuts an identity out at once, and ends what it had set going.
+func (c *Client) RevokeAccess(ctx context.Context, name string) (*fleet.Revocation, error) {
+	return answer[*fleet.Revocation](ctx, c, http.MethodDelete, named("/v1/access", name), nil)
 }
 
 // Runs lists runs, oldest first, without their results.

@@ -99,6 +99,7 @@ func (b *botCopy) connect(ctx context.Context, service string) (*transfer.Pipe, 
 		return nil, nil, nil, err
 	}
 	pipe := transfer.NewPipe(stream)
+	pipe.Mode = b.request.Mode
 	pipe.OnProgress, pipe.OnPlaced = b.progress, b.placed
 	return pipe, stream, release, nil
 }

@@ -42,7 +42,7 @@ func (s *Service) newFilter(caller *gateway.Caller, q fleet.EntityQuery) *filter
 // mayUse reports whether the caller may read each stream that a kind is made of.
 func mayUse(caller *gateway.Caller, k *flow.Kind) bool {
 	return caller == nil || !slices.ContainsFunc(k.Streams, func(stream string) bool {
-		return !streams.MayUse(caller, stream) || stream == fleet.EventsStream && caller.Narrowed()
+		return !streams.MayUse(caller, stream) || stream == fleet.EventsStream && (caller.Narrowed() || !caller.MaySendAll())
 	})
 }
 

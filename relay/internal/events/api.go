@@ -44,13 +44,17 @@ func (l *Logs) Mount(g *gateway.Gateway, lookup Lookup, check func(caller *gatew
 		if err != nil {
 			return err
 		}
+		v.empty = v.caller.StreamsOnly()
 		if eventstream.Wanted(in.Accept) {
 			return l.follow(w, r, v, in.After)
 		}
-		if err := check(v.caller, in.Bots); err != nil { // a follower may be waiting for a bot to come
-			return err
+		events := []fleet.Event{}
+		if !v.empty {
+			if err := check(v.caller, in.Bots); err != nil { // a follower may be waiting for a bot to come
+				return err
+			}
+			events, err = l.list(r.Context(), l.events, v, in.Filter())
 		}
-		events, err := l.list(r.Context(), l.events, v, in.Filter())
 		if err == nil {
 			w.Header().Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(events)
@@ -66,21 +70,37 @@ type view struct {
 	lookup Lookup
 	// seesRollout is nil where a caller who is narrowed by bots hears of no rollout's steps.
 	seesRollout func(*gateway.Caller, string) bool
+	// empty is true for a grant of only streams, which gets events only if it names their stream, and then there.
+	empty bool
 }
 
 func newView(caller *gateway.Caller, bots string, lookup Lookup, seesRollout func(*gateway.Caller, string) bool) (*view, error) {
+	v := &view{caller: caller, lookup: lookup, seesRollout: seesRollout}
 	if bots == "" {
-		return &view{caller, nil, lookup, seesRollout}, nil
+		return v, nil
 	}
 	target, err := fleet.ParseTarget(bots)
-	return &view{caller, &target, lookup, seesRollout}, err
+	v.target = &target
+	return v, err
+}
+
+// hideDetail takes out what only those see who may send the event's action: its arguments, a path, or its errors.
+// Read-only actions are in the audit log alone, whose readers may send whatever their grants name.
+func (v *view) hideDetail(e *fleet.Event) {
+	switch {
+	case e.Action != "" && e.Type != fleet.EventRunEnded && !v.caller.MaySend(e.Action, false):
+		e.Detail = ""
+	case e.Type == fleet.EventJobFailed && !v.caller.MaySend(fleet.StepAction, false):
+		e.Detail, _, _ = strings.Cut(e.Detail, ":")
+	}
 }
 
 // cut returns e with only the bots in view, or false if nothing of it is.
 func (v *view) cut(e fleet.Event) (fleet.Event, bool) {
-	if e.Action != "" && !v.caller.MayUse(e.Action) {
+	if v.empty || e.Action != "" && !v.caller.MayUse(e.Action) {
 		return e, false
 	}
+	v.hideDetail(&e)
 	if len(v.caller.Streams) > 0 && strings.HasPrefix(e.Type, "stream.") && e.By != v.caller.By {
 		return e, false
 	}
@@ -96,6 +116,7 @@ func (v *view) cut(e fleet.Event) (fleet.Event, bool) {
 	}
 	var bots []string
 	var statuses []fleet.Status
+	var before []map[string]string
 	for i, name := range subjects {
 		bot := v.lookup(name)
 		if !v.caller.Saw(bot, e.Time) {
@@ -109,22 +130,29 @@ func (v *view) cut(e fleet.Event) (fleet.Event, bool) {
 			if i < len(e.Statuses) {
 				statuses = append(statuses, e.Statuses[i])
 			}
+			if i < len(e.Before) {
+				before = append(before, e.Before[i])
+			}
 		}
 	}
-	e.Statuses = statuses
+	e.Statuses, e.Before = statuses, before
 	return e.About(bots...), len(bots) > 0
 }
 
 // list reads backwards, so that its cost is that of the newest events.
 func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filter) ([]fleet.Event, error) {
 	l.Flush()
-	found := []fleet.Event{}
+	found, began := []fleet.Event{}, j.began(ctx)
 	for seq, _ := j.end(); seq > 0 && len(found) < filter.Limit; seq-- {
 		entry, err := j.log.Get(ctx, seq)
-		if errors.Is(err, store.ErrNotFound) || err == nil && entry.Time.Before(filter.Since) {
+		if errors.Is(err, store.ErrNotFound) {
 			break
 		} else if err != nil {
 			return nil, err
+		}
+		// An entry that seems older than the first was written by a clock that was behind, and newer ones may lie before it.
+		if entry.Time.Before(filter.Since) && !entry.Time.Before(began) {
+			break
 		}
 		from := len(found)
 		for _, e := range j.decode(entry) {
@@ -137,6 +165,13 @@ func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filte
 	found = found[:min(len(found), filter.Limit)]
 	slices.Reverse(found)
 	return found, nil
+}
+
+// began returns the time of the oldest entry, or zero if that cannot be read.
+func (j *journal) began(ctx context.Context) time.Time {
+	first, _, _ := j.log.Bounds(ctx)
+	entry, _ := j.log.Get(ctx, max(first, 1))
+	return entry.Time
 }
 
 func (l *Logs) follow(w http.ResponseWriter, r *http.Request, v *view, after string) error {

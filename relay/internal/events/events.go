@@ -57,6 +57,10 @@ type note struct {
 type Item struct {
 	fleet.Event
 	Private bool
+	// AuditDetail, if set, is the Detail of the audit log's line.
+	AuditDetail string
+	// unaudited is true if the audit log has a line of its own for the event.
+	unaudited bool
 }
 
 // journal is one log. An entry is the audited position, then events as JSON Lines.
@@ -113,14 +117,14 @@ func (l *Logs) Note(e fleet.Event) {
 		return
 	}
 	e.Time = time.Now().UTC()
-	l.group.AddLazy(note{events: []Item{{e, private(&e)}}})
+	l.group.AddLazy(note{events: []Item{{Event: e, Private: private(&e)}}})
 }
 
 // private reports whether an event is for the audit log alone: who was refused, who
 // only looked, and what was done to no bot.
 func private(e *fleet.Event) bool {
 	switch e.Type {
-	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom:
+	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyEnded:
 		return true
 	}
 	return len(e.Subjects()) == 0 && e.By != "" && !ofUpgrades(e)
@@ -134,6 +138,10 @@ func ofRollout(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "rollout.
 // Record is Note that returns once the event is on disk. It fails only if the store has, which stops the relay.
 func (l *Logs) Record(e fleet.Event) error {
 	l.Note(e)
+	return l.awaitDisk()
+}
+
+func (l *Logs) awaitDisk() error {
 	l.Flush()
 	if l.failed.Err() != nil {
 		return gateway.Stopping()
@@ -208,11 +216,16 @@ func (l *Logs) write(notes []note) {
 			item := &n.events[at]
 			line.Reset()
 			_ = encoder.Encode(&item.Event) // it is plain data
-			if item.By != "" || item.Private {
-				l.audit.pending = append(l.audit.pending, line.Bytes()...)
-			}
 			if !item.Private {
 				l.events.pending = append(l.events.pending, line.Bytes()...)
+			}
+			if item.AuditDetail != "" {
+				item.Detail = item.AuditDetail
+				line.Reset()
+				_ = encoder.Encode(&item.Event)
+			}
+			if item.Private || item.By != "" && !item.unaudited {
+				l.audit.pending = append(l.audit.pending, line.Bytes()...)
 			}
 		}
 		l.audit.position = max(l.audit.position, n.position)

@@ -30,7 +30,7 @@ func (l *Logs) After(ctx context.Context, seq uint64) (lines []byte, at uint64, 
 func Narrow(caller *gateway.Caller, bots string, lookup Lookup) (func(event []byte) []byte, error) {
 	v, err := newView(caller, bots, lookup, nil)
 	return func(event []byte) []byte {
-		if !caller.Narrowed() && bots == "" {
+		if !caller.Narrowed() && caller.MaySendAll() && bots == "" {
 			return event
 		}
 		var e fleet.Event

@@ -1,14 +1,14 @@
-// Package files owns who may tail and copy. It audits each request and joins it to
-// the bot, and the bytes only pass through.
+// Package files owns who may tail and copy. It joins each request to the bot, and audits
+// it with what came of it. It keeps none of the bytes.
 package files
 
 import (
 	"cmp"
 	"net/http"
-	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/botlog"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/hub"
@@ -46,13 +46,12 @@ func (s *Service) Mount(g *gateway.Gateway) {
 func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) error {
 	caller, path := gateway.CallerOf(request.Context()), request.URL.Query().Get("path")
 	if r.service == wire.TailService && path == "" {
-		r.action = "logs"
+		r.action = botlog.Action
 	} else if path == "" || len(path) > maxPath {
 		return fleet.Invalid("the path on the bot must have from 1 to %d bytes", maxPath)
 	}
-	if !caller.MayUse(r.action) {
-		return fleet.Denied("this needs the action %s, and %s may use only %s", r.action, caller.By, strings.Join(caller.Actions, ", ")).
-			WithHint("ask an admin for more access")
+	if err := caller.CheckUse(r.action); err != nil {
+		return err
 	}
 	bot, err := s.Registry.Named(caller, request.PathValue("bot"))
 	if err != nil {
@@ -73,5 +72,15 @@ func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) e
 	default:
 		s.Events.Note(event)
 	}
-	return s.Hub.Splice(w, request, bot, r.service, []byte(path))
+	var joint hub.Joint = hub.Plain{}
+	if botlog.NeedsRedacting(caller, r.action) {
+		joint = newRedactedTail(bot)
+	}
+	if r.service == wire.TailService {
+		return s.Hub.SpliceThrough(joint, w, request, bot, r.service, []byte(path))
+	}
+	audit := newCopyAudit(r.service == wire.CopyToService, path)
+	err = s.Hub.SpliceThrough(audit, w, request, bot, r.service, []byte(path))
+	s.Events.Note(audit.ended(event, err))
+	return err
 }

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -18,10 +19,15 @@ type Caller struct {
 	Key identity.Fingerprint
 	// By is how it is written in runs and the audit log.
 	By string
+	// NameReused, if set, reports whether a bot of this name has ever been removed.
+	NameReused func(bot string) bool
 
 	bots   fleet.Target
 	ctx    context.Context
 	revoke context.CancelFunc
+
+	mu   sync.Mutex
+	open map[*openRequest]bool
 }
 
 // NewCaller returns the caller that a grant describes.
@@ -40,9 +46,6 @@ func NewCaller(grant fleet.Grant, key identity.Fingerprint) (*Caller, error) {
 	return c, nil
 }
 
-// Revoke ends the caller's open requests.
-func (c *Caller) Revoke() { c.revoke() }
-
 // Revoked reports whether Revoke has been called.
 func (c *Caller) Revoked() bool { return c.ctx.Err() != nil }
 
@@ -56,7 +59,11 @@ func (c *Caller) Sees(b *fleet.Bot) bool { return c.Bots == "" || b != nil && c.
 // Saw is Sees for what was recorded under the bot's name at some time. What is older than
 // the bot belongs to one that was removed, and the grant may never have covered that one.
 func (c *Caller) Saw(b *fleet.Bot, at time.Time) bool {
-	return c.Bots == "" || c.Sees(b) && !at.Before(b.Enrolled)
+	if c.Bots == "" || !c.Sees(b) {
+		return c.Bots == ""
+	}
+	// A clock that was wrong can put the enrolment after all that has happened since.
+	return !at.Before(b.Enrolled) || b.Enrolled.After(time.Now()) && c.NameReused != nil && !c.NameReused(b.Name)
 }
 
 // StreamsOnly reports whether the grant names streams and no actions. Such a caller reaches only

@@ -53,7 +53,8 @@ func (g *Gateway) Routes() []Route {
 type guardedMux struct{ *Gateway }
 
 func (m guardedMux) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
-	m.mux.HandleFunc(pattern, m.guard(m.routes[pattern], handler))
+	route := m.routes[pattern]
+	m.mux.HandleFunc(pattern, m.guard(route, m.withinGrant(route, handler)))
 }
 
 // useProblems makes huma's own refusals look like ours. It has no setting for that but this variable.
@@ -169,7 +170,7 @@ func (g *Gateway) Raw(route Route, handler func(http.ResponseWriter, *http.Reque
 func (g *Gateway) failed(ctx context.Context, route Route, err error) *fleet.Problem {
 	g.Refused(CallerOf(ctx), route.Pattern, err)
 	if caller := CallerOf(ctx); caller != nil && caller.Revoked() {
-		return fleet.Problemf(http.StatusUnauthorized, "%s has been revoked", caller.By)
+		return fleet.AsProblem(caller.CheckAdmitted())
 	}
 	if errors.Is(err, context.Canceled) {
 		return Stopping()

@@ -83,6 +83,12 @@ func New(r *registry.Registry, records Records, e Events, log *slog.Logger) *Hub
 	}
 	h.stopping, h.stop = context.WithCancel(context.Background())
 	h.sweeper.Go(h.hangUpSilentLinks)
+	awaited := h.awaitedBots()
+	h.sweeper.Go(func() {
+		for wait := grace; len(awaited) > 0 && await.Sleep(h.stopping, wait) == nil; wait = sweepInterval {
+			awaited = h.declareOffline(awaited)
+		}
+	})
 	return h
 }
 

@@ -24,10 +24,30 @@ type pipe struct {
 	done   chan struct{}
 }
 
+// Joint carries the two directions of a pipe, each on a goroutine of its own, until reading or writing fails.
+type Joint interface {
+	ToBot(bot io.Writer, caller io.Reader) error
+	FromBot(caller io.Writer, bot io.Reader) error
+}
+
+// Plain is the Joint that passes bytes on without looking at them.
+type Plain struct{}
+
+// ToBot implements Joint.
+func (Plain) ToBot(bot io.Writer, caller io.Reader) error { return transport.Pass(bot, caller) }
+
+// FromBot implements Joint.
+func (Plain) FromBot(caller io.Writer, bot io.Reader) error { return transport.Pass(caller, bot) }
+
 // Splice asks a bot to open a stream for a service, and joins it to the caller's
 // full-duplex request until either ends. The bytes never touch the link, and each
 // side's flow control holds the other back.
 func (h *Hub) Splice(w http.ResponseWriter, r *http.Request, bot *registry.Bot, service string, params []byte) error {
+	return h.SpliceThrough(Plain{}, w, r, bot, service, params)
+}
+
+// SpliceThrough is Splice for a service that has to see, or to change, what passes.
+func (h *Hub) SpliceThrough(joint Joint, w http.ResponseWriter, r *http.Request, bot *registry.Bot, service string, params []byte) error {
 	id := rand.Text()
 	p := &pipe{bot: bot, opened: make(chan io.ReadWriteCloser), done: make(chan struct{})}
 	h.mu.Lock()
@@ -50,23 +70,19 @@ func (h *Hub) Splice(w http.ResponseWriter, r *http.Request, bot *registry.Bot, 
 		return err
 	}
 	defer release()
-	copyBothWays(callerEnd, botEnd)
+	copyBothWays(joint, callerEnd, botEnd)
 	return nil
 }
 
 // copyBothWays returns when either direction has ended. Closing the two streams only stops the copying.
 // What was written to each is delivered when its handler returns, and only then does its peer see the end.
-func copyBothWays(a, b io.ReadWriteCloser) {
-	ended := make(chan struct{}, 2)
-	pass := func(to, from io.ReadWriteCloser) {
-		_ = transport.Pass(to, from) // the bot and the caller each notice a break for themselves
-		ended <- struct{}{}
-	}
-	go pass(a, b)
-	go pass(b, a)
+func copyBothWays(joint Joint, caller, bot io.ReadWriteCloser) {
+	ended := make(chan error, 2) // the bot and the caller each notice a break for themselves
+	go func() { ended <- joint.ToBot(bot, caller) }()
+	go func() { ended <- joint.FromBot(caller, bot) }()
 	<-ended
-	_ = a.Close()
-	_ = b.Close()
+	_ = caller.Close()
+	_ = bot.Close()
 	<-ended
 }
 

@@ -34,6 +34,7 @@ func (r *Registry) addMember(row store.Row[member]) error {
 	if err != nil {
 		return err
 	}
+	caller.NameReused = r.nameReused
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.members[m.Name], r.callers[credential{m.Kind, m.Key}] = row, caller
@@ -123,7 +124,7 @@ func (r *Registry) considerMember(t *token, key identity.Fingerprint) (*entry, e
 func (r *Registry) newKey(caller *gateway.Caller, grant fleet.Grant) (*fleet.Key, error) {
 	r.admitting.Lock()
 	defer r.admitting.Unlock()
-	if err := r.checkGrant(&grant); err != nil {
+	if err := cmp.Or(caller.CheckAdmitted(), r.checkGrant(&grant)); err != nil {
 		return nil, err
 	}
 	key := identity.NewBearerKey()
@@ -180,7 +181,7 @@ func (r *Registry) identities() []fleet.Identity {
 }
 
 // revokeAccess also voids the tokens that the identity made, since it has seen their secrets.
-func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Identity, error) {
+func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Revocation, error) {
 	r.admitting.Lock()
 	defer r.admitting.Unlock()
 	name = strings.ToLower(name)
@@ -196,13 +197,9 @@ func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Ide
 		return nil, fleet.NotFound("nobody named %q has access", fleet.Clip(name, 80)).
 			WithHint("an invite that is not yet used is revoked with `edgectl tokens revoke ID`").Suggest(name, names)
 	}
-	for _, other := range r.tokens {
-		if t := *other.Value; (t.By == name || t.Invite != nil && t.Name == name) && t.describe().State == "active" {
-			t.Revoked = true
-			if err := r.saveToken(&t); err != nil {
-				return nil, err
-			}
-		}
+	tokens, err := r.voidTokensOf(name)
+	if err != nil {
+		return nil, err
 	}
 	if err := r.dropClaims(row.Value.Key); err != nil {
 		return nil, err
@@ -212,14 +209,16 @@ func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Ide
 	}
 	key := credential{row.Value.Kind, row.Value.Key}
 	r.mu.Lock()
-	r.callers[key].Revoke()
+	revoked := r.callers[key]
 	delete(r.callers, key)
 	delete(r.members, name)
 	r.mu.Unlock()
 	r.memberShutOut(row.Value)
-	r.endWork(name, caller.By)
-	if err := r.Events.Record(fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant)}); err != nil {
+	requests := revoked.Revoke()
+	ended := append(append(r.endWork(name, caller.By), tokens...), requests...)
+	event := fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant) + describeEnded(ended), Ended: ended}
+	if err := r.Events.Record(event); err != nil {
 		return nil, err
 	}
-	return &row.Value.Identity, nil
+	return &fleet.Revocation{Identity: row.Value.Identity, Ended: ended}, nil
 }

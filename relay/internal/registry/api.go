@@ -17,6 +17,11 @@ type botParam struct {
 	Bot string `path:"bot"`
 }
 
+type labelInput struct {
+	gateway.ChangeLimit
+	Body fleet.LabelChange
+}
+
 type body[T any] struct{ Body T }
 
 // Mount adds the registry's routes.
@@ -46,8 +51,8 @@ func (r *Registry) mountBots(g *gateway.Gateway) {
 			return b.Describe(), nil
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/labels", Need: gateway.Admin, ID: "label-bots", Summary: "Set and remove labels"},
-		func(_ context.Context, c *gateway.Caller, in *body[fleet.LabelChange]) ([]fleet.Bot, error) {
-			return r.label(c, in.Body)
+		func(_ context.Context, c *gateway.Caller, in *labelInput) ([]fleet.Bot, error) {
+			return r.label(c, in.Body, in.ChangeLimit)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/bots/{bot}/revoke", Need: gateway.Admin, ID: "revoke-bot", Summary: "Shut a bot's key out"},
 		func(_ context.Context, c *gateway.Caller, in *botParam) (*fleet.Bot, error) {
@@ -94,7 +99,7 @@ func (r *Registry) mountAccess(g *gateway.Gateway) {
 			return r.newKey(c, in.Body)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "DELETE /v1/access/{name}", Need: gateway.Owner, ID: "revoke-access", Summary: "Shut an identity out"},
-		func(_ context.Context, c *gateway.Caller, in *nameParam) (*fleet.Identity, error) {
+		func(_ context.Context, c *gateway.Caller, in *nameParam) (*fleet.Revocation, error) {
 			return r.revokeAccess(c, in.Name)
 		})
 }

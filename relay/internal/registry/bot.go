@@ -19,6 +19,8 @@ import (
 // maxSkew is how wrong a bot's clock may be before a warning names it.
 const maxSkew = 30 * time.Second
 
+const maxShellWarnings = 8
+
 // Record is what the store holds of a bot.
 type Record struct {
 	Name     string               `json:"name"`
@@ -71,6 +73,7 @@ type Bot struct {
 	heard, latency, skew atomic.Int64
 	journalSeq           atomic.Uint64
 	loads                atomic.Pointer[Loads]
+	shellWarnings        atomic.Pointer[[]string]
 
 	mu       sync.Mutex // held across a change
 	revision uint64
@@ -86,11 +89,11 @@ func (r *Registry) addBot(row store.Row[Record], started time.Time) *Bot {
 		caller.Revoke()
 	}
 	b := &Bot{Name: record.Name, registry: r, caller: caller, revision: row.Revision}
-	state := State{Record: *record, AwaySince: record.LastSeen}
-	if record.Linked {
-		state.AwaySince = started
-	} else if record.LastSeen.IsZero() {
-		state.AwaySince = record.Enrolled // it is about to link
+	state := State{Record: *record, AwaySince: started}
+	if !record.Linked {
+		// It is counted back from started, so that it is not in the future and no later jump of the clock moves it.
+		away := started.Sub(cmp.Or(record.LastSeen, record.Enrolled))
+		state.AwaySince = started.Add(-max(away, 0))
 	}
 	b.journalSeq.Store(record.JournalSeq)
 	b.publish(state)
@@ -185,6 +188,15 @@ func (b *Bot) Heard(clock time.Time, latency time.Duration) {
 	}
 }
 
+// SetShellWarnings notes what the bot's shell warns of, which it can do when the bot itself cannot.
+func (b *Bot) SetShellWarnings(warnings []string) {
+	var kept []string
+	for _, warning := range warnings[:min(len(warnings), maxShellWarnings)] {
+		kept = append(kept, fleet.PrintableLine(fleet.Clip(warning, 1000)))
+	}
+	b.shellWarnings.Store(&kept)
+}
+
 // JournalSeq returns the highest journal sequence that the bot's present store is known to have reached.
 func (b *Bot) JournalSeq() uint64 { return b.journalSeq.Load() }
 
@@ -197,16 +209,23 @@ func (b *Bot) RaiseJournalSeq(store, journalSeq uint64) bool {
 	return true
 }
 
+func (b *Bot) lastSeen(s *State) time.Time {
+	if s.Online {
+		return time.Unix(0, b.heard.Load()).UTC()
+	}
+	return s.LastSeen
+}
+
 // Describe returns the bot as the API shows it.
 func (b *Bot) Describe() fleet.Bot {
 	s := b.State()
 	view := s.View
 	view.Labels, view.Facts = orEmpty(view.Labels), orEmpty(view.Facts)
-	if seen := s.LastSeen; s.Online {
-		seen = time.Unix(0, b.heard.Load()).UTC()
-		view.LastSeen, view.LatencyMS = &seen, float64(b.latency.Load()/1000)/1000
-	} else if !seen.IsZero() {
+	if seen := b.lastSeen(s); !seen.IsZero() {
 		view.LastSeen = &seen
+	}
+	if s.Online {
+		view.LatencyMS = float64(b.latency.Load()/1000) / 1000
 	}
 	view.Warnings = []string{}
 	if s.Clone {
@@ -218,6 +237,13 @@ func (b *Bot) Describe() fleet.Bot {
 		view.Warnings = append(view.Warnings, fmt.Sprintf("its clock is %s behind", fleet.FormatDuration(skew.Abs())))
 	}
 	view.Warnings = slices.Concat(view.Warnings, s.Report.Warnings)
+	if said := b.shellWarnings.Load(); said != nil {
+		for _, warning := range *said {
+			if !slices.Contains(view.Warnings, warning) {
+				view.Warnings = append(view.Warnings, warning)
+			}
+		}
+	}
 	if view.Warnings == nil {
 		view.Warnings = []string{}
 	}

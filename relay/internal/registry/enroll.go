@@ -104,6 +104,8 @@ func (r *Registry) checkToken(t *token, key identity.Fingerprint) error {
 		return fleet.Denied("token %s has been used up", t.ID).WithHint(hint + ", with --uses for more than one bot")
 	case time.Now().After(t.Expires):
 		return fleet.Denied("token %s expired %s ago", t.ID, fleet.FormatDuration(time.Since(t.Expires))).WithHint(hint + ", with --ttl for longer")
+	case r.expired(t):
+		return fleet.Denied("token %s has expired, though the relay's clock was wrong when it was made or is wrong now", t.ID).WithHint(hint)
 	}
 	return nil
 }

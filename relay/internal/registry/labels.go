@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -12,37 +11,23 @@ import (
 // within the caller's grant has. A slip such as regoin!=eu would otherwise pick the whole fleet.
 // A target that does not parse is left for Match to refuse, and a bot is told nothing of the fleet.
 func (r *Registry) UnknownLabels(caller *gateway.Caller, target string) error {
+	return r.unknownLabels(caller, target, nil)
+}
+
+func (r *Registry) unknownLabels(caller *gateway.Caller, target string, known fleet.Labels) error {
 	parsed, _ := fleet.ParseTarget(target)
 	if caller.Role == fleet.RoleBot {
 		return nil
 	}
-	visible := SeenBy(caller)
-	for _, key := range parsed.Keys() {
-		hasKey := func(b *Bot) bool { return b.State().View.Has(key) && visible(b) }
-		if !slices.ContainsFunc(r.All(), hasKey) {
-			return fleet.Invalid("no bot has the label %q", key).WithHint("`edgectl bots` shows their labels").Suggest(key, r.selectorKeys(visible))
-		}
+	keys := slices.DeleteFunc(parsed.Keys(), func(key string) bool { return known[key] != "" })
+	if len(keys) == 0 {
+		return nil
 	}
-	return nil
-}
-
-// selectorKeys returns all that a target can test of the visible bots.
-func (r *Registry) selectorKeys(visible func(*Bot) bool) []string {
-	keys, facts := map[string]bool{"status": true, "version": true, "transport": true}, map[string]bool{}
-	for _, b := range r.All() {
-		if !visible(b) {
-			continue
+	return fleet.CheckKeys(keys, func(yield func(*fleet.Bot) bool) {
+		for _, b := range r.All() {
+			if view := &b.State().View; caller.Sees(view) && !yield(view) {
+				return
+			}
 		}
-		view := &b.State().View
-		for key := range view.Labels {
-			keys[key] = true
-		}
-		for fact := range view.Facts {
-			facts[fact] = true
-		}
-	}
-	for fact := range facts {
-		keys["facts."+fact] = true
-	}
-	return slices.Collect(maps.Keys(keys))
+	})
 }

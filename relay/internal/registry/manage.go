@@ -1,9 +1,7 @@
 package registry
 
 import (
-	"cmp"
 	"maps"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -38,48 +36,74 @@ func (r *Registry) Listed(caller *gateway.Caller, target string) ([]*Bot, error)
 	return bots, nil
 }
 
-// label checks every bot before it changes any.
-func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange) ([]fleet.Bot, error) {
+// label checks every bot, and audits the old values, before it changes any.
+func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange, limit gateway.ChangeLimit) ([]fleet.Bot, error) {
 	if len(change.Set)+len(change.Remove) == 0 {
 		return nil, fleet.Invalid("there is no label to set or remove").WithHint("k=v sets one, and k- removes one")
 	}
+	r.labelling.Lock()
+	defer r.labelling.Unlock()
 	bots, err := r.Match(change.Target, SeenBy(caller))
 	if err != nil {
 		return nil, err
 	}
-	for _, b := range bots {
-		labels := merged(b.State().Labels, change.Set, change.Remove)
-		if err := labels.Check(); err != nil {
-			return nil, err
-		}
-		if !caller.Sees(&fleet.Bot{Name: b.Name, Labels: labels}) {
-			return nil, fleet.Denied("that would put %s outside %s, to which %s is narrowed", b.Name, caller.Bots, caller.By)
-		}
+	// A label that is being set may be new, as in `bots label 'region!=*' region=eu`.
+	if err := r.unknownLabels(caller, change.Target, change.Set); err != nil {
+		return nil, err
 	}
-	changed, err := relabel(bots, change)
-	if len(changed) > 0 {
-		detail := change.Set.String()
-		if len(change.Remove) > 0 {
-			detail = strings.TrimSpace(detail + " " + fleet.Clip(strings.Join(change.Remove, "- "), 1<<10) + "-")
-		}
-		err = cmp.Or(err, r.Events.Record(fleet.Event{Type: fleet.EventBotLabelled, By: caller.By, Detail: detail}.About(changed...)))
+	changed, event, err := planLabels(caller, bots, change)
+	if err != nil || len(changed) == 0 {
+		return describeAll(bots), err
 	}
-	return describeAll(bots), err
+	if err := limit.Check(event.Subjects()); err != nil {
+		return nil, err
+	}
+	if err := r.Events.AuditChange(event); err != nil {
+		return nil, err
+	}
+	if err := relabel(changed, change); err != nil {
+		return nil, err
+	}
+	return describeAll(bots), r.Events.Announce(event)
 }
 
-// relabel returns the names of the bots that it changed.
-func relabel(bots []*Bot, change fleet.LabelChange) ([]string, error) {
-	changed := make([]string, len(bots))
+// planLabels returns the bots whose labels would change, and the event that says so.
+func planLabels(caller *gateway.Caller, bots []*Bot, change fleet.LabelChange) (changed []*Bot, event fleet.Event, err error) {
+	event = fleet.Event{Type: fleet.EventBotLabelled, By: caller.By, Detail: change.Set.String()}
+	if len(change.Remove) > 0 {
+		event.Detail = strings.TrimSpace(event.Detail + " " + fleet.Clip(strings.Join(change.Remove, "- "), 4<<10) + "-")
+	}
+	var names []string
+	for _, b := range bots {
+		old := b.State().Labels
+		labels := merged(old, change.Set, change.Remove)
+		if err := labels.Check(); err != nil {
+			return nil, event, err
+		}
+		if !caller.Sees(&fleet.Bot{Name: b.Name, Labels: labels}) {
+			return nil, event, fleet.Denied("that would put %s outside %s, to which %s is narrowed", b.Name, caller.Bots, caller.By)
+		}
+		if maps.Equal(labels, old) {
+			continue
+		}
+		replaced := map[string]string{}
+		for key, value := range old {
+			if _, set := change.Set[key]; set || labels[key] != value {
+				replaced[key] = value
+			}
+		}
+		changed, names, event.Before = append(changed, b), append(names, b.Name), append(event.Before, replaced)
+	}
+	return changed, event.About(names...), nil
+}
+
+func relabel(bots []*Bot, change fleet.LabelChange) error {
 	var writing errgroup.Group
 	writing.SetLimit(concurrentWrites)
-	for i, b := range bots {
+	for _, b := range bots {
 		writing.Go(func() error {
 			err := b.Change(func(s *State) bool {
-				labels := merged(s.Labels, change.Set, change.Remove)
-				if maps.Equal(labels, s.Labels) {
-					return false
-				}
-				s.Labels, changed[i] = labels, b.Name
+				s.Labels = merged(s.Labels, change.Set, change.Remove)
 				return true
 			})
 			if b.State().Removed {
@@ -88,8 +112,7 @@ func relabel(bots []*Bot, change fleet.LabelChange) ([]string, error) {
 			return err
 		})
 	}
-	err := writing.Wait()
-	return slices.DeleteFunc(changed, func(name string) bool { return name == "" }), err
+	return writing.Wait()
 }
 
 // shutOut revokes or removes a bot, as eventType says.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/commit"
@@ -34,14 +35,18 @@ type presence struct {
 type presenceEntry struct {
 	Format int        `json:"format"`
 	Bots   []presence `json:"bots"`
+	// HeardUntil is the latest that a linked bot may have been heard, if this entry is the last. It is zero after a clean stop.
+	HeardUntil time.Time `json:"heard_until,omitzero"`
 }
 
-// presenceLog writes down the presence of the bots that are added to it.
+// presenceLog writes down the presence of the bots that are added to it. A nil one only renews heardUntil.
 type presenceLog struct {
 	*commit.Group[*Bot]
 	log   *store.Log
 	all   func() []*Bot
 	lines int
+	// heardUntil goes into each entry. Until the relay serves, it is that of the last one.
+	heardUntil atomic.Pointer[time.Time]
 }
 
 // openPresence also returns the latest presence of each name. Its Group is yet to be started.
@@ -51,6 +56,7 @@ func openPresence(ctx context.Context, s *store.Store, all func() []*Bot) (*pres
 		return nil, nil, err
 	}
 	p, latest := &presenceLog{log: log, all: all}, map[string]presence{}
+	p.heardUntil.Store(&time.Time{})
 	for stored, err := range log.All(ctx) {
 		if err != nil {
 			return nil, nil, err
@@ -65,7 +71,8 @@ func openPresence(ctx context.Context, s *store.Store, all func() []*Bot) (*pres
 		for _, line := range entry.Bots {
 			latest[line.Name] = line
 		}
-		p.lines += len(entry.Bots)
+		p.lines += max(len(entry.Bots), 1)
+		p.heardUntil.Store(&entry.HeardUntil)
 	}
 	return p, latest, nil
 }
@@ -76,16 +83,30 @@ func (p presence) override(record *Record) {
 	}
 }
 
+// cover moves the LastSeen of a bot that was linked when the relay crashed up to about the time of the crash.
+func (p *presenceLog) cover(record *Record, started time.Time) {
+	crashed := *p.heardUntil.Load()
+	if crashed.After(started) {
+		crashed = started.UTC()
+	}
+	if record.Linked && crashed.After(record.LastSeen) {
+		record.LastSeen = crashed
+	}
+}
+
 func (p *presenceLog) write(bots []*Bot) {
 	all := p.all()
 	afresh := p.lines > presenceLines*len(all)+presenceSlack
 	if afresh {
-		bots, p.lines = all, 0
+		bots, p.lines = append(slices.Clip(all), nil), 0
 	}
 	var first uint64
 	for some := range slices.Chunk(bots, presenceEntrySize) {
-		entry := presenceEntry{Format: presenceFormat}
+		entry := presenceEntry{Format: presenceFormat, HeardUntil: *p.heardUntil.Load()}
 		for _, b := range some {
+			if b == nil {
+				continue
+			}
 			// A line of a bot that was replaced would hide those of its successor.
 			if line, removed := b.presence(); !removed {
 				entry.Bots = append(entry.Bots, line)
@@ -96,7 +117,7 @@ func (p *presenceLog) write(bots []*Bot) {
 		if err != nil {
 			return // the relay stops
 		}
-		p.lines += len(entry.Bots)
+		p.lines += max(len(entry.Bots), 1)
 		if first == 0 {
 			first = seq
 		}
@@ -110,7 +131,7 @@ func (b *Bot) presence() (line presence, removed bool) {
 	b.mu.Lock() // so that the journal sequence is of this store
 	defer b.mu.Unlock()
 	s := b.State()
-	return presence{b.Name, s.Store, b.JournalSeq(), s.Transport, s.Linked, s.LastSeen}, s.Removed
+	return presence{b.Name, s.Store, b.JournalSeq(), s.Transport, s.Linked, b.lastSeen(s)}, s.Removed
 }
 
 // SavePresence returns once the store knows whether, and by which transport, the bot is linked.

@@ -45,11 +45,17 @@ type Registry struct {
 	listeners       []func(*Bot)
 	shutOutListener func(...Admission)
 	enders          []func(name, by string) []fleet.EndedWork
+	stop            context.CancelFunc
+	upkeep          sync.WaitGroup
 
+	// labelling is held from the reading of the old labels until the new ones are stored.
+	labelling sync.Mutex
 	// admitting is held across each change to who belongs, and guards tokens.
 	admitting sync.Mutex
 	tokens    map[identity.Fingerprint]store.Row[token]
 	swept     time.Time
+	// removals are the rows of removed, the oldest first.
+	removals []store.Row[removedBot]
 
 	mu      sync.RWMutex
 	bots    map[string]*Bot
@@ -81,6 +87,7 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	started := time.Now()
 	r.botTable, err = load(ctx, r.Store, "bots", func(row store.Row[Record]) error {
 		latest[row.Value.Name].override(row.Value)
+		presences.cover(row.Value, started)
 		r.addBot(row, started)
 		return nil
 	})
@@ -96,6 +103,7 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	}
 	r.removedTable, err = load(ctx, r.Store, "removed", func(row store.Row[removedBot]) error {
 		r.removed[row.Value.Name] = row
+		r.removals = append(r.removals, row)
 		return nil
 	})
 	if err != nil {
@@ -106,6 +114,9 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	}
 	r.presence, presences.Group = presences, commit.Start(presences.write)
 	r.entrants = commit.Start(r.enrollAll)
+	var background context.Context
+	background, r.stop = context.WithCancel(context.WithoutCancel(ctx))
+	r.upkeep.Go(func() { r.keepLastSeen(background) })
 	return r, nil
 }
 
@@ -123,7 +134,10 @@ func load[T any](ctx context.Context, s *store.Store, name string, add func(stor
 
 // Close writes what waits.
 func (r *Registry) Close() {
+	r.stop()
+	r.upkeep.Wait()
 	r.entrants.Close()
+	r.saveLastSeen()
 	r.presence.Close()
 }
 

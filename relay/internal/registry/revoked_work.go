@@ -1,6 +1,9 @@
 package registry
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -20,10 +23,48 @@ func (r *Registry) endWork(name, by string) []fleet.EndedWork {
 	return ended
 }
 
+// voidTokensOf revokes the tokens that an identity made, and those that invite it. One that has expired
+// goes too, since a wrong clock may be the cause. It is called with admitting held.
+func (r *Registry) voidTokensOf(name string) (ended []fleet.EndedWork, err error) {
+	for _, row := range r.tokens {
+		t := *row.Value
+		concerned := t.By == name || t.Invite != nil && t.Name == name
+		if !concerned || t.Revoked || t.Used >= t.Uses {
+			continue
+		}
+		if !r.expired(&t) {
+			ended = append(ended, fleet.EndedWork{Kind: "token", ID: t.ID, Outcome: "revoked"})
+		}
+		t.Revoked = true
+		if err := r.saveToken(&t); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(ended, func(a, b fleet.EndedWork) int { return strings.Compare(a.ID, b.ID) })
+	return ended, nil
+}
+
+// describeEnded names the first few, to follow a grant in the audit log.
+func describeEnded(ended []fleet.EndedWork) string {
+	const most = 10
+	var text strings.Builder
+	for _, work := range ended[:min(len(ended), most)] {
+		fmt.Fprintf(&text, "; %s %s %s", work.Kind, work.ID, work.Outcome)
+	}
+	if len(ended) > most {
+		fmt.Fprintf(&text, "; and %d more", len(ended)-most)
+	}
+	return text.String()
+}
+
 // StillAdmitted reports whether the person or program that had a name at some time has not been revoked since.
 func (r *Registry) StillAdmitted(name string, since time.Time) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	m := r.members[name].Value
-	return m != nil && !m.Created.After(since)
+	// One that was let in while the clock was ahead would otherwise seem newer than all of its work.
+	return m != nil && (!m.Created.After(since) || time.Until(m.Created) > clockSlack)
 }
+
+// RevokedWhileDown is who ends, at a start, the work that a crash kept a revocation from ending.
+const RevokedWhileDown = "relay:revocation"

@@ -22,7 +22,7 @@ const (
 	defaultTTL = time.Hour
 	maxTTL     = 10 * 365 * 24 * time.Hour
 	maxTokens  = 2 * fleet.MaxBots
-	// tokenMemory is how long an expired token is remembered, so that a refusal can say why.
+	// tokenMemory is how long a token that is of no more use is remembered, so that a refusal can say why.
 	tokenMemory = 7 * 24 * time.Hour
 )
 
@@ -35,9 +35,22 @@ type token struct {
 	Scope string `json:"scope,omitempty"`
 	// Claims are the last keys that it was spent on, which may try again if the relay stopped before adding them.
 	Claims []identity.Fingerprint `json:"claims,omitempty"`
+	// Issued is when it was made, and Saved when it last changed. Version 0.1.0 stored neither.
+	Issued time.Time `json:"issued,omitzero"`
+	Saved  time.Time `json:"saved,omitzero"`
 }
 
-func (t *token) describe() fleet.Token {
+// expiredFor asks the store's clock, which knows what was written while the machine's was wrong.
+func (r *Registry) expiredFor(t *token, d time.Duration) bool {
+	issued := cmp.Or(t.Issued, t.Expires)
+	return r.Store.Expired(issued, t.Expires.Sub(issued)+d)
+}
+
+// expired believes whichever clock says so. Setting the machine's back then revives no token,
+// and one that was made while it was ahead does not last for that much longer.
+func (r *Registry) expired(t *token) bool { return time.Now().After(t.Expires) || r.expiredFor(t, 0) }
+
+func (r *Registry) describeToken(t *token) fleet.Token {
 	d := t.Token
 	d.Labels, d.State = orEmpty(d.Labels), "active"
 	switch {
@@ -45,7 +58,7 @@ func (t *token) describe() fleet.Token {
 		d.State = "revoked"
 	case t.Used >= t.Uses:
 		d.State = "used"
-	case time.Now().After(t.Expires):
+	case r.expired(t):
 		d.State = "expired"
 	}
 	return d
@@ -96,7 +109,7 @@ func (r *Registry) issue(caller *gateway.Caller, t *token, ttlText string) (*fle
 	t.stamp(secret, caller.By, ttl)
 
 	r.admitting.Lock()
-	err := r.sweepTokens()
+	err := cmp.Or(caller.CheckAdmitted(), r.sweepTokens())
 	if err == nil && len(r.tokens) >= maxTokens {
 		err = fleet.Conflict("the relay holds %d tokens, which is the limit", maxTokens).WithHint("one token with --uses serves many bots")
 	}
@@ -110,14 +123,15 @@ func (r *Registry) issue(caller *gateway.Caller, t *token, ttlText string) (*fle
 	if err := r.Events.Record(fleet.Event{Type: fleet.EventTokenCreated, By: caller.By, Detail: t.summary()}); err != nil {
 		return nil, err
 	}
-	d := t.describe()
+	d := r.describeToken(t)
 	d.Token = secret.Encode()
 	return &d, nil
 }
 
 func (t *token) stamp(secret *identity.Token, by string, ttl time.Duration) {
 	t.Hash = identity.Hash(secret.Secret[:])
-	t.ID, t.By, t.Expires = t.Hash.Short()[:12], by, time.Now().Add(ttl).UTC()
+	t.ID, t.By, t.Issued = t.Hash.Short()[:12], by, time.Now().UTC()
+	t.Expires = t.Issued.Add(ttl)
 }
 
 func (t *token) summary() string {
@@ -132,6 +146,7 @@ func (t *token) summary() string {
 }
 
 func (r *Registry) saveToken(t *token) error {
+	t.Saved = time.Now().UTC()
 	revision, err := r.tokenTable.Put(t.Hash.String(), t, r.tokens[t.Hash].Revision)
 	if err == nil {
 		r.tokens[t.Hash] = store.Row[token]{Value: t, Revision: revision}
@@ -145,7 +160,9 @@ func (r *Registry) sweepTokens() error {
 	}
 	r.swept = time.Now()
 	for hash, row := range r.tokens {
-		if time.Since(row.Value.Expires) > tokenMemory {
+		t := row.Value
+		spent := t.Revoked || t.Used >= t.Uses
+		if r.expiredFor(t, tokenMemory) || spent && !t.Saved.IsZero() && r.Store.Expired(t.Saved, tokenMemory) {
 			if err := r.tokenTable.Delete(row.Revision); err != nil {
 				return err
 			}
@@ -171,7 +188,7 @@ func (r *Registry) listTokens(caller *gateway.Caller) []fleet.Token {
 	defer r.admitting.Unlock()
 	list := []fleet.Token{}
 	for _, t := range r.visibleTokens(caller) {
-		list = append(list, t.describe())
+		list = append(list, r.describeToken(t))
 	}
 	slices.SortFunc(list, func(a, b fleet.Token) int { return cmp.Or(a.Expires.Compare(b.Expires), cmp.Compare(a.ID, b.ID)) })
 	return list
@@ -194,7 +211,7 @@ func (r *Registry) revokeToken(caller *gateway.Caller, id string) (*fleet.Token,
 	if err := r.Events.Record(fleet.Event{Type: fleet.EventTokenRevoked, By: caller.By, Detail: t.summary()}); err != nil {
 		return nil, err
 	}
-	d := t.describe()
+	d := r.describeToken(&t)
 	return &d, nil
 }
 

@@ -1,0 +1,201 @@
+package files
+
+import (
+	"cmp"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/wire"
+)
+
+// maxAuditedName bounds each name, and each path or problem, in the audit of a copy.
+const maxAuditedName = 1024
+
+// auditedKinds leave out the blocks, which then pass without being decoded.
+var auditedKinds = wire.Expect(wire.Of[wire.Problem], wire.Of[wire.Copy], wire.Of[wire.Item], wire.Of[wire.Digest], wire.Of[wire.Placed])
+
+// copyAudit learns from the frames of one pipe which files were copied, and how that ended. It reads
+// both directions, so that a caller cannot keep a file out of the audit by hanging up or by saying nothing.
+type copyAudit struct {
+	toBot bool
+	// path is the one on the bot that was asked for.
+	path string
+
+	mu sync.Mutex
+	// files are by the names that lead to each from the source.
+	files map[string]*auditedFile
+	// sourceName is the source's own name.
+	sourceName string
+	mode       string
+	unlisted   int
+	unreadable int
+	finished   bool
+	problem    *fleet.Problem
+}
+
+type auditedFile struct {
+	fleet.CopiedFile
+	// vouched is true once the size and the digest are the bot's word, which the caller's does not replace.
+	vouched bool
+}
+
+func newCopyAudit(toBot bool, botPath string) *copyAudit {
+	a := &copyAudit{toBot: toBot, path: botPath, files: map[string]*auditedFile{}}
+	if !toBot {
+		a.sourceName = path.Base(strings.ReplaceAll(botPath, `\`, "/"))
+	}
+	return a
+}
+
+// ToBot implements hub.Joint.
+func (a *copyAudit) ToBot(bot io.Writer, caller io.Reader) error { return a.pass(bot, caller, false) }
+
+// FromBot implements hub.Joint.
+func (a *copyAudit) FromBot(caller io.Writer, bot io.Reader) error { return a.pass(caller, bot, true) }
+
+// pass forwards bytes as they are read, so frames and fields that this relay does not know pass too.
+func (a *copyAudit) pass(to io.Writer, from io.Reader, fromBot bool) error {
+	frames := wire.NewReader(io.TeeReader(from, to), auditedKinds, wire.MaxFrame)
+	frames.Reuse = true
+	var item *wire.Item
+	for {
+		frame, err := frames.Next()
+		if err != nil {
+			return err
+		}
+		if next, ok := frame.(*wire.Item); ok {
+			item = next
+		}
+		a.note(frame, item, fromBot)
+	}
+}
+
+// note takes in a frame. item is the last one that came the same way.
+func (a *copyAudit) note(frame wire.Frame, item *wire.Item, fromBot bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if problem, ok := frame.(*wire.Problem); ok && a.problem == nil {
+		a.problem = &problem.Problem
+	}
+	if fromBot == a.toBot {
+		if placed, ok := frame.(*wire.Placed); ok {
+			a.notePlacedLocked(placed, fromBot)
+		}
+		return
+	}
+	switch f := frame.(type) {
+	case *wire.Copy:
+		if a.toBot && a.sourceName == "" {
+			a.sourceName = f.Name
+		}
+	case *wire.Item:
+		a.noteItemLocked(f)
+	case *wire.Digest:
+		if file := a.fileLocked(item); file != nil && !file.vouched {
+			file.SHA256, file.vouched = hex.EncodeToString(f.SHA256[:]), fromBot
+		}
+	}
+}
+
+func (a *copyAudit) noteItemLocked(item *wire.Item) {
+	switch {
+	case item.Type == wire.ItemFailed:
+		a.unreadable++
+	case item.Type == wire.ItemMode:
+		a.mode = fmt.Sprintf("with mode %04o", item.Mode)
+	case isFile(item) && a.fileLocked(item) == nil:
+		a.unlisted++
+	}
+}
+
+func (a *copyAudit) notePlacedLocked(placed *wire.Placed, fromBot bool) {
+	if placed.Type == wire.ItemEnd {
+		a.finished = true
+	}
+	// An answer may be looked at before what it answers, and so adds the file. A caller cannot fill the list in that way.
+	if !fromBot && a.files[nameOf(&placed.Item)] == nil && len(a.files) >= fleet.MaxAuditedFiles/2 {
+		return
+	}
+	file := a.fileLocked(&placed.Item)
+	if file == nil {
+		return
+	}
+	file.Arrived = true
+	if fromBot {
+		file.Size, file.SHA256, file.vouched = placed.Size, hex.EncodeToString(placed.SHA256[:]), true
+	}
+}
+
+func isFile(item *wire.Item) bool {
+	return item != nil && (item.Type == wire.ItemFile || item.Type == wire.ItemLargeFile)
+}
+
+func nameOf(item *wire.Item) string { return fleet.Clip(strings.Join(item.Names, "/"), maxAuditedName) }
+
+// fileLocked returns an item's entry, or nil if it is no file or the list is full.
+func (a *copyAudit) fileLocked(item *wire.Item) *auditedFile {
+	if !isFile(item) {
+		return nil
+	}
+	name := nameOf(item)
+	if a.files[name] == nil && len(a.files) < fleet.MaxAuditedFiles {
+		a.files[name] = &auditedFile{CopiedFile: fleet.CopiedFile{Size: item.Size}}
+	}
+	return a.files[name]
+}
+
+// ended returns the audit's line about the end of the copy that began with started. err is why its pipe never opened, if so.
+func (a *copyAudit) ended(started fleet.Event, err error) fleet.Event {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	event := started
+	event.Type = fleet.EventCopyEnded
+	for _, name := range slices.Sorted(maps.Keys(a.files)) {
+		file := a.files[name].CopiedFile
+		file.Name = path.Join(fleet.Clip(a.sourceName, maxAuditedName), name)
+		event.Files = append(event.Files, file)
+	}
+	if err != nil {
+		a.problem = fleet.AsProblem(err)
+	}
+	status, why := a.outcomeLocked()
+	parts := []string{a.summaryLocked(event.Files), a.mode, fleet.Clip(why, maxAuditedName)}
+	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
+	event.Statuses = []fleet.Status{status}
+	event.Detail = fleet.PrintableLine(a.path + ": " + strings.Join(parts, ", "))
+	return event
+}
+
+func (a *copyAudit) outcomeLocked() (status fleet.Status, why string) {
+	switch {
+	case a.finished && a.unreadable > 0:
+		return fleet.Failed, fmt.Sprintf("%d could not be read", a.unreadable)
+	case a.finished:
+		return fleet.OK, ""
+	case a.problem == nil:
+		return fleet.Interrupted, ""
+	case a.problem.Status == http.StatusServiceUnavailable:
+		return fleet.Offline, ""
+	case slices.Contains([]int{http.StatusForbidden, http.StatusBadRequest, http.StatusConflict}, a.problem.Status):
+		return fleet.Refused, a.problem.Detail
+	}
+	return fleet.Failed, a.problem.Detail
+}
+
+func (a *copyAudit) summaryLocked(files []fleet.CopiedFile) string {
+	switch {
+	case len(files) == 1:
+		return fmt.Sprintf("%s, %d bytes, sha256 %s", files[0].Name, files[0].Size, cmp.Or(files[0].SHA256, "unknown"))
+	case a.unlisted > 0:
+		return fmt.Sprintf("%d files, of which %d are listed", len(files)+a.unlisted, len(files))
+	}
+	return fmt.Sprintf("%d files", len(files))
+}
