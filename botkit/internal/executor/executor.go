@@ -1,11 +1,13 @@
 // Package executor owns the one path that every action takes on a bot: policy,
 // journal, run, log. A run that changes anything is on disk before it starts,
-// and its result stays there until the relay has it, so it never runs twice.
+// its result stays there until the relay has it, and its status long after, so it
+// never runs twice.
 package executor
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 
@@ -29,6 +31,8 @@ type Config struct {
 	// AdmitPeer returns an error unless another bot may ask for the action.
 	AdmitPeer func(caller *fleet.Bot, action string) error
 	Log       *slog.Logger
+	// HasRun is true if the bot has run before, so that a store that is missing has been lost.
+	HasRun bool
 }
 
 // Link carries frames to the relay. Send never waits.
@@ -37,10 +41,12 @@ type Link interface{ Send(wire.Frame) }
 // Executor runs the actions that a link brings.
 type Executor struct {
 	Config
-	// Warning is set if the store was damaged, and had to be started afresh.
+	// Warning is set if the store was damaged or lost, and had to be started afresh.
 	Warning string
 
 	journal *journal
+	// newStore is true if the store knows nothing of what earlier processes began.
+	newStore bool
 	// Each action that is running has put one value in one of these.
 	changePlaces, readOnlyPlaces chan struct{}
 	// ctx is the parent of every run's context, and ends when the bot stops.
@@ -52,6 +58,9 @@ type Executor struct {
 	link    Link
 	runs    map[fleet.RunID]*run
 	outputs map[fleet.RunID]*liveOutput
+	// finished are the runs that have left runs, and local those that have ended and are yet to be forgotten.
+	finished finishedRuns
+	local    map[fleet.RunID]finishedRun
 	// journalSeqDue is true while a timer is set to send the journal's sequence.
 	journalSeqDue bool
 }
@@ -59,7 +68,8 @@ type Executor struct {
 // run is a run that is under way, or whose result the relay has yet to acknowledge.
 // If it has neither cancel nor result, an earlier process died during it. The executor's lock guards it.
 type run struct {
-	action string
+	action  string
+	request requestDigest
 	// cancel is set while it is under way.
 	cancel context.CancelCauseFunc
 	result *wire.Result
@@ -69,27 +79,40 @@ type run struct {
 
 func (r *run) underWayLocked() bool { return r.cancel != nil }
 
-// Open reads the journal.
+// Open reads the journal. On a disk that cannot be written it succeeds, and what needs the journal is refused.
 func Open(config Config) (*Executor, error) {
-	journal, records, warning, err := openJournal(config.Dir)
+	journal, found, err := openJournal(config.Dir)
 	if err != nil {
 		return nil, err
 	}
 	e := &Executor{
 		Config:         config,
-		Warning:        warning,
+		newStore:       len(found.meta.Lineage) == 0,
 		journal:        journal,
 		changePlaces:   make(chan struct{}, MaxRunning),
 		readOnlyPlaces: make(chan struct{}, MaxRunning),
 		runs:           map[fleet.RunID]*run{},
 		outputs:        map[fleet.RunID]*liveOutput{},
+		local:          map[fleet.RunID]finishedRun{},
 	}
 	e.ctx, e.stop = context.WithCancelCause(context.Background())
-	for id, r := range records {
-		e.runs[id] = &run{action: r.Action, result: r.Result}
+	for id, r := range found.records {
+		e.runs[id] = &run{action: r.Action, request: r.Request, result: r.Result}
+	}
+	for _, f := range found.finished {
+		e.finished.add(f)
+	}
+	const loss = "so results that the relay had yet to get are lost"
+	if damage := journal.file.Damage(); damage != nil {
+		e.Warning = fmt.Sprintf("its store %s is damaged (%v) and is set aside, %s; a restart clears this warning", journal.path, damage, loss)
+	} else if e.newStore && config.HasRun {
+		e.Warning = fmt.Sprintf("its store %s was missing, %s; a restart clears this warning", journal.path, loss)
 	}
 	return e, nil
 }
+
+// RetryJournal returns why the journal's last write failed, if it did, and then starts another.
+func (e *Executor) RetryJournal() error { return e.journal.retry() }
 
 // Position returns what a hello says of the store.
 func (e *Executor) Position() (lineage []string, journalSeq uint64) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -46,12 +47,15 @@ func TestWhateverAnActionDoesBecomesAResult(t *testing.T) {
 
 func TestARefusedRunIsNeitherJournalledNorStarted(t *testing.T) {
 	for name, spoil := range map[string]func(*rig, *wire.Action){
-		"no such action":              func(_ *rig, a *wire.Action) { a.Name = "dance" },
-		"the owner's policy":          func(r *rig, _ *wire.Action) { r.forbid("change") },
-		"an unknown argument":         func(_ *rig, a *wire.Action) { a.Args = fleet.Args{{Name: "x", Value: json.RawMessage("1")}} },
-		"a change sent as read-only":  func(_ *rig, a *wire.Action) { a.ReadOnly = true },
-		"a bot that is not let in":    func(_ *rig, a *wire.Action) { a.By = "bot:stranger" },
-		"a journal that cannot write": func(r *rig, _ *wire.Action) { r.check(r.journal.db.Close()) },
+		"no such action":             func(_ *rig, a *wire.Action) { a.Name = "dance" },
+		"the owner's policy":         func(r *rig, _ *wire.Action) { r.forbid("change") },
+		"an unknown argument":        func(_ *rig, a *wire.Action) { a.Args = fleet.Args{{Name: "x", Value: json.RawMessage("1")}} },
+		"a change sent as read-only": func(_ *rig, a *wire.Action) { a.ReadOnly = true },
+		"a bot that is not let in":   func(_ *rig, a *wire.Action) { a.By = "bot:stranger" },
+		"a journal that cannot write": func(r *rig, _ *wire.Action) {
+			r.check(r.journal.file.Close())
+			r.check(os.RemoveAll(r.dir))
+		},
 	} {
 		scenario(t, name, func(r *rig) {
 			asked := request("change")
@@ -108,7 +112,7 @@ func TestAResultIsKeptUntilItIsAcknowledged(t *testing.T) {
 			equal(r, "busy once it is acknowledged", r.Busy(), false)
 			r.restart()
 			r.handle(&wire.Ask{ID: asked.ID})
-			r.want("offline")
+			r.want("ok")
 		})
 	}
 }
@@ -301,6 +305,7 @@ func TestALocalRunIsNeverRunTwice(t *testing.T) {
 	} {
 		scenario(t, c.name, func(r *rig) {
 			r.finish()
+			r.restart()
 			if !c.linked {
 				r.Attach(nil)
 			}

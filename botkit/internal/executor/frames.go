@@ -41,6 +41,7 @@ func (e *Executor) handleAction(asked *wire.Action) {
 	defer e.mu.Unlock()
 	earlier, known := e.runs[asked.ID]
 	live := e.outputs[asked.ID]
+	finished, remembered := e.finished.find(asked.ID)
 	switch {
 	case e.stopping():
 		// The relay sends it again when the bot is back.
@@ -48,6 +49,9 @@ func (e *Executor) handleAction(asked *wire.Action) {
 		// Its result is sent when it ends.
 	case known && (earlier.result != nil || refusal != nil || !action.repeatable()):
 		e.sendResultLocked(asked.ID, earlier)
+	case !known && remembered && finished.answers(asked):
+		e.Log.Warn("a finished run was sent again, and was not run", "run", asked.ID, "action", asked.Name)
+		e.sendLocked(finished.result())
 	case live != nil && live.result != nil:
 		// A read-only run is not kept, but this one's caller is still reading its output.
 		e.sendLocked(live.result)
@@ -69,7 +73,10 @@ func (e *Executor) handleAsk(ask *wire.Ask) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	r := e.runs[ask.ID]
+	finished, remembered := e.finished.find(ask.ID)
 	switch {
+	case r == nil && remembered:
+		e.sendLocked(finished.result())
 	case r == nil:
 		// This status tells the relay that the run never arrived.
 		e.sendLocked(&wire.Result{ID: ask.ID, Result: fleet.Result{Status: fleet.Offline}})
@@ -96,8 +103,14 @@ func (e *Executor) handleAck(id fleet.RunID) {
 	r := e.runs[id]
 	if r != nil && !r.underWayLocked() {
 		delete(e.runs, id)
-		e.journal.removeSoon(id)
+		e.finishLocked(summarize(id, r.request, r.result))
 	}
+}
+
+// finishLocked lets a run's result go, and remembers only how it ended.
+func (e *Executor) finishLocked(f finishedRun) {
+	e.finished.add(f)
+	e.journal.finishSoon(f)
 }
 
 func (e *Executor) sendLocked(frame wire.Frame) {

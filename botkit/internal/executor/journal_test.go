@@ -10,13 +10,14 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/edgectl/edgectl/botkit/internal/boltfile"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
 // onDisk returns the run's record as the store has it, or nil.
 func (r *rig) onDisk(id fleet.RunID) (stored *record) {
-	_ = r.journal.db.View(func(tx *bbolt.Tx) error {
+	_ = r.journal.file.View(func(tx *bbolt.Tx) error {
 		if value := tx.Bucket(runsBucket).Get(id[:]); value != nil {
 			stored = &record{}
 			return wire.Unmarshal(value, stored)
@@ -95,7 +96,10 @@ func TestADamagedStoreIsSetAside(t *testing.T) {
 
 func TestAStoreOfALaterFormatIsLeftAlone(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
-		r.check(r.journal.db.Update(func(tx *bbolt.Tx) error { return putMeta(tx, meta{Format: StoreFormat + 1}) }))
+		r.check(r.journal.file.Update(func(tx *boltfile.Tx) error {
+			putMeta(tx, meta{Format: StoreFormat + 1})
+			return nil
+		}))
 		r.check(r.Close())
 		_, err := Open(r.config())
 		equal(r, "it is refused", err != nil, true)

@@ -24,18 +24,26 @@ func (e *Executor) Local(asked *wire.Action, restarts int) *wire.Result {
 	delete(e.runs, asked.ID)
 	// After a restart it was in e.runs, and a relay acknowledges the results that it does not know. So a
 	// missing record proves that the run never began only if no relay can have seen that record.
-	mayHaveBegun := earlier != nil || restarts > 1 || restarts == 1 && e.link != nil
+	mayHaveBegun := earlier != nil || restarts > 1 || restarts == 1 && (e.link != nil || e.newStore)
+	finished, remembered := e.finished.find(asked.ID)
+	// The relay may have acknowledged the record of a run that a crash cut short.
+	runAgain := restarts > 0 && refusal == nil && action.repeatable() && endings[finished.ending] == fleet.Interrupted
 
 	var result *wire.Result
 	switch {
 	case earlier != nil && earlier.result != nil:
 		result = earlier.result
+	case earlier == nil && remembered && finished.answers(asked) && !runAgain:
+		result = finished.result()
 	case mayHaveBegun && (refusal != nil || !action.repeatable()):
 		result = interrupted(asked.ID)
 	case refusal != nil:
 		result = e.refuse(asked, refusal)
 	}
 	if result != nil {
+		if earlier != nil {
+			e.local[asked.ID] = summarize(asked.ID, earlier.request, result)
+		}
 		e.mu.Unlock()
 		return result
 	}
@@ -47,8 +55,21 @@ func (e *Executor) Local(asked *wire.Action, restarts int) *wire.Result {
 	defer e.workers.Done()
 	e.mu.Unlock()
 	w.work(ctx)
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if w.run.result != nil && (w.journalled || earlier != nil) {
+		e.local[asked.ID] = summarize(asked.ID, w.run.request, w.run.result)
+	}
 	return w.run.result
 }
 
-// Forget removes a local run from the journal, once its caller has stored the result.
-func (e *Executor) Forget(id fleet.RunID) { e.journal.removeSoon(id) }
+// Forget lets the result of a local run go, once its caller has stored it.
+func (e *Executor) Forget(id fleet.RunID) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if f, journalled := e.local[id]; journalled {
+		delete(e.local, id)
+		e.finishLocked(f)
+	}
+}

@@ -6,16 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
-	"syscall"
-	"time"
 
 	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/edgectl/edgectl/botkit/internal/boltfile"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/commit"
 	"github.com/edgectl/edgectl/internal/disk"
@@ -31,111 +27,73 @@ const (
 // maxLineage bounds the processes that a hello names.
 const maxLineage = 64
 
-var errDamaged = errors.New("it is damaged")
+// stored is what a store held when it was opened.
+type stored struct {
+	meta     meta
+	records  map[fleet.RunID]*record
+	finished []finishedRun
+}
 
-// openJournal opens the store, and returns the records that it holds. Nobody can walk up to the machine
-// to mend a damaged store, so that is set aside and another is started. The relay sees a new epoch.
-func openJournal(dir string) (j *journal, records map[fleet.RunID]*record, warning string, err error) {
+// openJournal opens the store, and returns what it holds. Nobody can walk up to the machine to mend a
+// damaged store, so that is set aside and another is started. The relay sees a new epoch.
+func openJournal(dir string) (*journal, *stored, error) {
 	path := filepath.Join(dir, StoreFile)
-	j, records, err = readStore(path)
-	if errors.Is(err, errDamaged) {
-		warning = fmt.Sprintf("its store could not be read, and was set aside as %s.damaged: %v", path, err)
-		j, records, err = replaceStore(path)
+	file, err := boltfile.Open(path)
+	if err != nil {
+		return nil, nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	found := &stored{records: map[fleet.RunID]*record{}}
+	err = file.View(found.load)
+	if refusal := disk.CheckFormat(path, found.meta.Format, StoreFormat); refusal != nil {
+		return nil, nil, errors.Join(refusal, file.Close())
 	}
 	if err != nil {
-		return nil, nil, "", fmt.Errorf("open %s: %w", path, err)
+		file.Discard(err)
 	}
+	j := &journal{file: file, path: path}
+	if file.Damage() != nil {
+		found = &stored{finished: salvageFinished(path)}
+		j.salvaged = found.finished
+	}
+	j.begin(found.meta)
 	j.group = commit.Start(j.write)
-	return j, records, warning, nil
+	return j, found, nil
 }
 
-func replaceStore(path string) (*journal, map[fleet.RunID]*record, error) {
-	if err := os.Rename(path, path+".damaged"); err != nil {
-		return nil, nil, err
+// begin adds this process to the store's lineage.
+func (j *journal) begin(before meta) {
+	lineage := slices.Clone(before.Lineage)
+	if len(lineage) >= maxLineage {
+		lineage = slices.Delete(lineage, 1, 2) // the first stays, since it is the one that the relay knows
 	}
-	return readStore(path)
+	j.meta = meta{Format: StoreFormat, Lineage: append(lineage, rand.Text()), JournalSeq: before.JournalSeq}
+	j.write(nil)
+	if j.failure != nil && len(before.Lineage) > 0 {
+		// The next process could not show a name that is not on disk, and would be taken
+		// for a copy. So this one goes by the name of the last that could write.
+		j.meta.Lineage = before.Lineage
+	}
 }
 
-func readStore(path string) (_ *journal, records map[fleet.RunID]*record, err error) {
-	j := &journal{}
-	// bbolt maps the file into memory, and panics or faults on one that is cut short.
-	before := debug.SetPanicOnFault(true)
-	defer debug.SetPanicOnFault(before)
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", errDamaged, cause)
-		}
-		if err != nil && j.db != nil {
-			_ = j.db.Close()
-		}
-	}()
-
-	j.db, err = openDatabase(path)
-	if err != nil {
-		return nil, nil, err
+func (s *stored) load(tx *bbolt.Tx) error {
+	about, runs := tx.Bucket(metaBucket), tx.Bucket(runsBucket)
+	if about == nil && runs == nil {
+		return nil // it was made, and never written
 	}
-	records = map[fleet.RunID]*record{}
-	err = j.db.Update(func(tx *bbolt.Tx) error { return j.load(tx, records) })
-	if err != nil {
-		return nil, nil, err
+	if about == nil || runs == nil {
+		return errors.New("a part of it is missing")
 	}
-	return j, records, disk.SyncDir(filepath.Dir(path))
-}
-
-// openDatabase takes every failure for damage, unless the system refused or another process holds the file.
-func openDatabase(path string) (*bbolt.DB, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType})
-	if err == nil {
-		return db, nil
-	}
-	_, fromSystem := errors.AsType[syscall.Errno](err)
-	if fromSystem || errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, err
-	}
-	return nil, fmt.Errorf("%w: %w", errDamaged, err)
-}
-
-// load reads the store into j and records, and adds this process to its lineage.
-func (j *journal) load(tx *bbolt.Tx, records map[fleet.RunID]*record) error {
-	about, err := tx.CreateBucketIfNotExists(metaBucket)
-	if err != nil {
+	if err := json.Unmarshal(about.Get(metaKey), &s.meta); err != nil {
 		return err
 	}
-	if text := about.Get(metaKey); text != nil {
-		if err := json.Unmarshal(text, &j.meta); err != nil {
-			return errDamaged
-		}
-	}
-	if err := disk.CheckFormat("it", j.meta.Format, StoreFormat); err != nil {
-		return err
-	}
-	if err := loadRecords(tx, records); err != nil {
-		return err
-	}
-
-	if len(j.meta.Lineage) >= maxLineage {
-		j.meta.Lineage = slices.Delete(j.meta.Lineage, 1, 2) // the first stays, since it is the one that the relay knows
-	}
-	j.meta.Lineage = append(j.meta.Lineage, rand.Text())
-	j.meta.Format = StoreFormat
-	return putMeta(tx, j.meta)
-}
-
-func loadRecords(tx *bbolt.Tx, records map[fleet.RunID]*record) error {
-	runs, err := tx.CreateBucketIfNotExists(runsBucket)
-	if err != nil {
-		return err
-	}
+	s.finished = loadFinished(tx)
 	return runs.ForEach(func(id, value []byte) error {
-		if len(id) != len(fleet.RunID{}) {
-			return errDamaged
-		}
 		r := &record{}
 		// The record would otherwise point into memory that is bbolt's only during the transaction.
-		if err := wire.Unmarshal(bytes.Clone(value), r); err != nil {
-			return errDamaged
+		if len(id) != len(fleet.RunID{}) || wire.Unmarshal(bytes.Clone(value), r) != nil {
+			return errors.New("one of its runs makes no sense")
 		}
-		records[fleet.RunID(id)] = r
+		s.records[fleet.RunID(id)] = r
 		return nil
 	})
 }

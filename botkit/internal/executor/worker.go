@@ -24,11 +24,11 @@ type worker struct {
 }
 
 func (e *Executor) newWorkerLocked(asked *wire.Action, action *Action, args fleet.Args, cancel context.CancelCauseFunc) *worker {
-	return &worker{
-		executor: e, asked: asked, action: action, args: args,
-		run:    &run{action: asked.Name, cancel: cancel},
-		output: e.newOutputLocked(asked),
+	r := &run{action: asked.Name, cancel: cancel}
+	if !asked.ReadOnly {
+		r.request = digestOf(asked)
 	}
+	return &worker{executor: e, asked: asked, action: action, args: args, run: r, output: e.newOutputLocked(asked)}
 }
 
 func (w *worker) work(ctx context.Context) {
@@ -80,7 +80,7 @@ func (w *worker) prepare(ctx context.Context) error {
 		w.args = args
 	}
 	if !w.asked.ReadOnly && !w.journalled && ctx.Err() == nil {
-		written := e.journal.put(w.asked.ID, &record{Action: w.asked.Name})
+		written := e.journal.put(w.asked.ID, &record{Action: w.asked.Name, Request: w.run.request})
 		if err := <-written; err != nil {
 			return fmt.Errorf("the bot cannot write to its journal: %w", err)
 		}
@@ -143,7 +143,7 @@ func (w *worker) deliver(result *wire.Result) {
 	e.mu.Lock()
 	if w.journalled {
 		// It is queued under the lock, so that its removal after an Ack is written later.
-		written = e.journal.put(id, &record{Action: w.asked.Name, Result: result})
+		written = e.journal.put(id, &record{Action: w.asked.Name, Result: result, Request: w.run.request})
 	} else {
 		delete(e.runs, id)
 	}
