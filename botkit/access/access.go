@@ -49,7 +49,7 @@ func (e *env) Connection(name string) (*connector.Connection, error) {
 	shared, err := e.machine.Connection(name)
 	if shared == nil {
 		return nil, fleet.Denied("this machine has no connection %q", fleet.Clip(name, 80)).
-			WithHint("its owner can add `%s: {url: URL}` under `connections:` in %s", fleet.PrintableLine(fleet.Clip(name, 80)), p)
+			WithHint("%s", p.ConnectionHint(name))
 	}
 	if err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"maps"
 	"math"
 	"net"
@@ -67,7 +66,7 @@ func (p *Policy) admitAddress(allowed []string, address, key, what string) error
 	if plain, ok := plainAddress(address); ok && slices.Contains(allowed, plain) {
 		return nil
 	}
-	return p.refuse(what+" "+shown(address), fmt.Sprintf("%s: [%q]", key, fleet.Clip(address, 300)))
+	return p.refuse(what+" "+shown(address), p.outline.allowing(key, strconv.Quote(fleet.Clip(address, 300))))
 }
 
 // plainAddress returns the one spelling of a host and port.

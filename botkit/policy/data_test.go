@@ -14,9 +14,9 @@ func TestOnlyListedAddressesAreAllowed(t *testing.T) {
 	must(t, p.AdmitConnect("db.INTERNAL:5432"))
 	must(t, p.AdmitConnect("[::1]:80"))
 	must(t, p.AdmitListen("127.0.0.1:8125"))
-	wantError(t, p.AdmitConnect("db.internal:22"), `connect: ["db.internal:22"]`)
+	wantError(t, p.AdmitConnect("db.internal:22"), "add `\"db.internal:22\"` to the list `connect:")
 	wantError(t, p.AdmitConnect("127.0.0.1:8125"), "does not allow")
-	wantError(t, p.AdmitListen(":8125"), `listen: [":8125"]`)
+	wantError(t, p.AdmitListen(":8125"), "add `\":8125\"` to the list `listen:")
 }
 
 func TestAPasswordInAVariableMayHoldAnySign(t *testing.T) {

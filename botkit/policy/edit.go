@@ -2,6 +2,8 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,15 +58,16 @@ func AllowRead(dir string, paths ...string) error {
 }
 
 // edit lets change alter keys under allow, and writes the file only if it did.
-// A file that is invalid before or after is left as it is.
+// A file that is invalid before or after is left as it is. That is no error if the policy in force needs no change.
 func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node)) error {
 	s, err := Open(dir)
 	if err != nil {
 		return err
 	}
+	current, fault := s.Current()
 	var out bytes.Buffer
 	doc := new(yamlfile.Reader).Document(s.yaml.data)
-	if doc == nil {
+	if doc == nil || fault != nil {
 		// Comments with no document to hang on are kept as text.
 		doc = &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
 		for line := range bytes.Lines(s.yaml.data) {
@@ -75,7 +78,7 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 		}
 	}
 	changed := false
-	change(s.policy, func(key string) *yaml.Node {
+	change(current, func(key string) *yaml.Node {
 		changed = true
 		n := field(field(doc.Content[0], "allow"), key)
 		unshare(doc, n)
@@ -83,6 +86,9 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 	})
 	if !changed {
 		return nil
+	}
+	if fault != nil {
+		return cmp.Or(errors.Unwrap(fault), fault)
 	}
 	encoded, err := yaml.Dump(doc, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
 	if err != nil {
@@ -94,7 +100,7 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 	if crlf {
 		s.yaml.data = bytes.ReplaceAll(s.yaml.data, []byte("\n"), []byte("\r\n"))
 	}
-	if _, err := s.parse(); err != nil {
+	if _, err := s.parseFiles(); err != nil {
 		return err
 	}
 	return save(s.yaml.path, s.yaml.data)

@@ -18,9 +18,12 @@ const (
 	maxSummary  = 200
 )
 
+func defaults(dir string) *Policy { return &Policy{dir: dir, spool: DefaultSpool, outline: outline{}} }
+
 func parse(file string, data []byte, dir string, vars variables) (*Policy, error) {
-	r, p := newReader(file, vars), &Policy{dir: dir, spool: DefaultSpool}
-	if doc := r.Document(data); doc != nil {
+	r, p := newReader(file, vars), defaults(dir)
+	doc := r.Document(data)
+	if doc != nil {
 		r.Fields(doc.Content[0], "the policy", yamlfile.Keys{
 			"allow": func(n *yaml.Node) {
 				r.Fields(n, "allow", yamlfile.Keys{
@@ -54,6 +57,9 @@ func parse(file string, data []byte, dir string, vars variables) (*Policy, error
 	}
 	if r.Err() != nil {
 		return nil, r.Err()
+	}
+	if doc != nil {
+		p.outline.add("", doc.Content[0], 3) // as deep as allow.peers.NAME
 	}
 	return p, nil
 }

@@ -43,7 +43,7 @@ func (p *Policy) admitAny(a access) error {
 	if len(p.paths(a)) > 0 {
 		return nil
 	}
-	return p.refuse(fmt.Sprintf("the fleet to %s any file", a), fmt.Sprintf("%s: [FOLDER]", a))
+	return p.refuse(fmt.Sprintf("the fleet to %s any file", a), p.outline.allowing(string(a), "FOLDER"))
 }
 
 func (p *Policy) paths(a access) []yamlfile.Value {
@@ -60,7 +60,7 @@ func (p *Policy) outside(a access, path string) error {
 	if strings.ContainsAny(path, ",[]{}#:'\" ") {
 		word = "'" + strings.ReplaceAll(path, "'", "''") + "'"
 	}
-	return p.refuse(fmt.Sprintf("the fleet to %s %s", a, path), fmt.Sprintf("%s: [%s]", a, word))
+	return p.refuse(fmt.Sprintf("the fleet to %s %s", a, path), p.outline.allowing(string(a), word))
 }
 
 func private(path string) error {

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
+	"sync/atomic"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/yamlfile"
@@ -18,7 +18,7 @@ const (
 	EnvFile = "bot.env"
 )
 
-// Policy is one reading of bot.yaml. It never changes, and printing it shows no secret.
+// Policy is one reading of bot.yaml. What it allows never changes, and printing it shows no secret.
 type Policy struct {
 	dir         string
 	exec        bool
@@ -31,6 +31,12 @@ type Policy struct {
 	connect, listen []string
 	spool           int64
 	connections     map[string]Connection
+
+	// heldBecause is set if upgrades are held for want of the owner's word on them.
+	heldBecause string
+	outline     outline
+	// fileIsInvalid is true while this policy stands in for a bot.yaml that cannot be used.
+	fileIsInvalid atomic.Bool
 }
 
 type peer struct {
@@ -40,18 +46,12 @@ type peer struct {
 
 func (p *Policy) String() string { return filepath.Join(p.dir, File) }
 
-// refuse names the line that would allow what was refused.
-func (p *Policy) refuse(what, line string) *fleet.Problem {
-	return fleet.Denied("this machine's policy does not allow %s", what).
-		WithHint("its owner can add `%s` under `allow:` in %s", line, p)
-}
-
 // AdmitExec refuses unless any command line at all may run.
 func (p *Policy) AdmitExec() error {
 	if p.exec {
 		return nil
 	}
-	return p.refuse("exec", "exec: true")
+	return p.refuse("exec", p.outline.allowingExec())
 }
 
 // AdmitPeer refuses unless the bot caller may ask this one for the action.
@@ -62,8 +62,7 @@ func (p *Policy) AdmitPeer(caller *fleet.Bot, action string) error {
 		}
 	}
 	name, action := fleet.PrintableLine(fleet.Clip(caller.Name, 80)), fleet.PrintableLine(fleet.Clip(action, 80))
-	return p.refuse(fmt.Sprintf("the bot %s to ask for %s", name, action),
-		fmt.Sprintf("peers: {%s: [%s]}", strconv.Quote(name), action))
+	return p.refuse(fmt.Sprintf("the bot %s to ask for %s", name, action), p.outline.allowingPeer(name, action))
 }
 
 // Peers returns, for each target as the owner wrote it, the actions that its bots may ask for.

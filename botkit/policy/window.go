@@ -47,6 +47,9 @@ func (p *Policy) UpgradeWait(now time.Time) (wait time.Duration, reason string) 
 	if p.hold {
 		return holdWait, "the machine's owner has put upgrades on hold in " + File
 	}
+	if p.heldBecause != "" {
+		return holdWait, p.heldBecause
+	}
 	if p.window == nil || p.window.open(now) {
 		return 0, ""
 	}

@@ -4,7 +4,6 @@ package disk
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -69,22 +65,25 @@ func WriteJSON[T any](path string, v *T) error {
 	return Write(path, append(data, '\n'), 0o600)
 }
 
-// ReadJSON reads what WriteJSON stored, unless its format is later than known.
+// ReadJSON reads what WriteJSON or WriteCheckedJSON stored, unless its format is later than known.
 func ReadJSON[T any](path string, known int) (*T, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
+	if !checksumHolds(data) {
+		return nil, fmt.Errorf("%s is %w: it does not match its checksum", path, ErrDamaged)
+	}
 	var stamp struct{ Format int }
 	if err := json.Unmarshal(data, &stamp); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+		return nil, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	if err := CheckFormat(path, stamp.Format, known); err != nil {
 		return nil, err
 	}
 	v := new(T)
 	if err := json.Unmarshal(data, v); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w", path, err)
+		return nil, fmt.Errorf("%s is %w: %w", path, ErrDamaged, err)
 	}
 	return v, nil
 }
@@ -96,40 +95,6 @@ func CheckFormat(what string, format, known int) error {
 			WithHint("run the newer edgectl that wrote it")
 	}
 	return nil
-}
-
-// LockFile is what Lock leaves in a folder.
-const LockFile = "lock"
-
-// Lock makes dir if need be, and holds it until unlock is called or the process ends.
-// holder names the kind of process that could be holding it.
-func Lock(dir, holder string) (unlock func(), err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
-	}
-	lock := flock.New(filepath.Join(dir, LockFile))
-	// Held takes the lock for a moment, and a process that was just killed may still have it.
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	held, err := lock.TryLockContext(ctx, 20*time.Millisecond)
-	if err != nil && ctx.Err() == nil {
-		return nil, fmt.Errorf("lock %s: %w", dir, err)
-	}
-	if !held {
-		return nil, fleet.Conflict("another %s is using %s", holder, dir).WithHint("stop it, or give this one another folder")
-	}
-	return func() { _ = lock.Unlock() }, nil
-}
-
-// Held reports whether a process has locked dir.
-func Held(dir string) (bool, error) {
-	lock := flock.New(filepath.Join(dir, LockFile), flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	free, err := lock.TryRLock()
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return !free, err
 }
 
 // DataFolder returns where edgectl keeps the named kind of state by default: a

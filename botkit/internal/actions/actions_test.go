@@ -266,7 +266,7 @@ func TestFilesAreWrittenAndReadWithinThePolicy(t *testing.T) {
 	b.fails("file.write", `{"path": "TOP/gone/deep/x", "content": ""}`, "no such file")
 	b.refuses("file.read", `{"path": "TOP/bot/bot.yaml"}`, "private")
 	b.refuses("file.write", `{"path": "TOP/bot/plugins/x", "content": ""}`, "private")
-	b.refuses("file.write", `{"path": "TOP/drop/../x", "content": ""}`, "`write: [TOP/x]`")
+	b.refuses("file.write", `{"path": "TOP/drop/../x", "content": ""}`, "add `TOP/x` to the list `write:")
 	b.refuses("file.write", `{"path": "TOP/drop/x", "content": "", "mode": "4755"}`, "at most 0777")
 	b.refuses("file.write", `{"path": "TOP/drop/x", "content": "!", "base64": true}`, "not base64")
 }

@@ -102,7 +102,7 @@ func (s *Set) Lookup(name string) (*executor.Action, error) {
 func (s *Set) Catalog() (actions []fleet.Action, warnings []string) {
 	p, err := s.config.Policy.Current()
 	if err != nil {
-		warnings = append(warnings, policy.File+" is invalid, so the last good one is in force: "+err.Error())
+		warnings = append(warnings, err.Error())
 	}
 	all := maps.Clone(s.fixed)
 	for _, a := range s.governed(p) {
