@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"path/filepath"
@@ -119,6 +120,9 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 		Dir: dir, Name: profile.Name, Version: b.Version, Policy: source, Log: log,
 		Actions: slices.Clone(b.Actions), Services: map[string]host.Service{},
 	}
+	if profile.Damage != nil {
+		h.Warn("identity", fmt.Sprintf("%v; its copy %s was used, and a restart clears this warning", profile.Damage, identity.BotCopyFile))
+	}
 	var runners []func(context.Context)
 	for _, part := range slices.Concat([]host.Part{files.Part, upgrade.Part}, b.Parts) {
 		run, err := part(h)
@@ -134,7 +138,7 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 		return err
 	}
 	exec, err := executor.Open(executor.Config{
-		Dir: dir, Lookup: set.Lookup, Log: log,
+		Dir: dir, Lookup: set.Lookup, Log: log, HasRun: hasRun(dir),
 		AdmitPeer: func(caller *fleet.Bot, action string) error {
 			current, _ := source.Current() // after a bad edit it is the last good one
 			return current.AdmitPeer(caller, action)
@@ -152,11 +156,14 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 		return err
 	}
 
+	u.catchUp()
+
 	log.Info("started", "name", u.profile.Name, "version", b.Version, "dir", dir)
 	// The link outlives the actions, so that their last results can leave.
 	linked, unlink := context.WithCancel(context.WithoutCancel(ctx))
 	var linking sync.WaitGroup
 	linking.Go(func() { u.keep(linked) })
+	linking.Go(func() { u.upkeep(linked) })
 	var running sync.WaitGroup
 	for _, run := range runners {
 		running.Go(func() { run(awake) })

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -62,16 +63,25 @@ func (b *Bot) token() (*identity.Token, error) {
 
 func (b *Bot) loadProfile() (*identity.Profile, error) {
 	profile, err := identity.LoadProfile(b.profilePath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fleet.Invalid("no bot is enrolled in %s", b.dir()).WithHint("give its folder with --dir, or enrol one: `edgectl bot run --token T`, with a token from `edgectl enroll`")
+	if errors.Is(err, disk.ErrDamaged) {
+		return nil, fleet.Invalid("%v", err).WithHint("enrol the bot again: `edgectl bot run --token T`, with a token from `edgectl enroll NAME --replace`")
 	}
-	return profile, err
+	if !errors.Is(err, fs.ErrNotExist) {
+		return profile, err
+	}
+	hint := "give its folder with --dir, or enrol one: `edgectl bot run --token T`, with a token from `edgectl enroll`"
+	if _, err := os.Stat(filepath.Join(b.dir(), identity.BotCopyFile)); err == nil {
+		hint = fmt.Sprintf("if its %s was lost, copy %s to that name; otherwise %s", identity.BotFile, identity.BotCopyFile, hint)
+	}
+	return nil, fleet.Invalid("no bot is enrolled in %s", b.dir()).WithHint("%s", hint)
 }
 
 // prepare checks what it can before it spends the token, and saves the settings only afterwards.
+// An invalid policy stops only a first enrolment, when somebody is there to mend it.
 func (b *Bot) prepare(ctx context.Context) error {
-	if _, err := policy.Load(b.dir()); err != nil {
-		return err
+	_, fault := policy.Load(b.dir())
+	if _, err := os.Stat(b.profilePath()); err != nil && fault != nil {
+		return fault
 	}
 	if b.Token != "" {
 		if err := b.redeem(ctx); err != nil {
@@ -95,12 +105,18 @@ func (b *Bot) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if b.AllowExec != nil {
+	return b.saveAllowed(fault != nil)
+}
+
+// saveAllowed writes to bot.yaml what the flags allow. A service may give them at every start, so if the
+// file is invalid the bot starts without what they would add. It never starts with what they take away.
+func (b *Bot) saveAllowed(fileIsInvalid bool) error {
+	if b.AllowExec != nil && (!fileIsInvalid || !*b.AllowExec) {
 		if err := policy.AllowExec(b.dir(), *b.AllowExec); err != nil {
 			return err
 		}
 	}
-	if len(b.AllowRead) > 0 {
+	if len(b.AllowRead) > 0 && !fileIsInvalid {
 		return policy.AllowRead(b.dir(), b.AllowRead...)
 	}
 	return nil

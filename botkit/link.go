@@ -135,7 +135,7 @@ func (l *link) read(reader *wire.Reader) error {
 			l.arrived.Add(alive)
 			l.latency.Store(int64(time.Since(l.opened)) - int64(f.Nonce))
 		case *wire.Ping:
-			l.report()
+			l.report(l)
 			l.writer.Send(&wire.Pong{Nonce: f.Nonce})
 		case *wire.Welcome:
 			l.learn(l.conn.Kind(), f.Relay)
@@ -151,13 +151,6 @@ func (l *link) read(reader *wire.Reader) error {
 			l.executor.Handle(frame)
 		}
 	}
-}
-
-func (l *link) report() {
-	l.reporter.tell(false, func(report *wire.Report) {
-		l.warn(report.Warnings)
-		l.writer.Send(report)
-	})
 }
 
 // beat pings the relay, and closes the link when that goes unanswered, the link fails or the bot stops.
@@ -186,7 +179,7 @@ func (l *link) beat(stopping context.Context) error {
 			return nil
 		}
 		if age%wire.Heartbeat == 0 {
-			l.report()
+			l.report(l)
 		}
 		// The second ping carries the first one's round trip.
 		if heartbeat := age <= 2*pulse || age%wire.Heartbeat == 0; heartbeat || l.executor.Busy() {

@@ -26,6 +26,12 @@ type reporter struct {
 	last     []byte
 }
 
+// catalog returns the bot's actions, and all of its warnings.
+func (r *reporter) catalog() ([]fleet.Action, []string) {
+	offered, warnings := r.actions.Catalog()
+	return offered, append(warnings, r.host.Warnings()...)
+}
+
 // tell calls send with the present report, if always is set or it has changed since the last.
 func (r *reporter) tell(always bool, send func(*wire.Report)) {
 	r.mu.Lock()
@@ -37,8 +43,7 @@ func (r *reporter) tell(always bool, send func(*wire.Report)) {
 	}
 	current, _ := r.host.Policy.Current() // the catalog warns of a bad edit
 	report := &wire.Report{Version: r.host.Version, Facts: r.facts, Peers: current.Peers()}
-	report.Actions, report.Warnings = r.actions.Catalog()
-	report.Warnings = append(report.Warnings, r.host.Warnings()...)
+	report.Actions, report.Warnings = r.catalog()
 	if encoded := wire.Marshal(report); always || !bytes.Equal(encoded, r.last) {
 		r.last = encoded
 		send(report)

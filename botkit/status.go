@@ -2,10 +2,13 @@ package botkit
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/policy"
@@ -58,8 +61,9 @@ func ReadStatus(dir string) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	saved, err := disk.ReadJSON[savedStatus](filepath.Join(b.dir(), statusFile), statusFormat)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(b.dir(), statusFile)
+	saved, err := disk.ReadJSON[savedStatus](path, statusFormat)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, disk.ErrDamaged) {
 		saved = &savedStatus{Status: Status{State: StateConnecting}}
 	} else if err != nil {
 		return nil, err
@@ -75,7 +79,42 @@ func ReadStatus(dir string) (*Status, error) {
 	if _, err := policy.Load(b.dir()); err != nil && !running {
 		s.Warnings = append(s.Warnings, err.Error())
 	}
+	if running && onReadOnlyDisk(path) {
+		s.Warnings = append(s.Warnings, "its disk is read-only, so this may be out of date; `edgectl bots` is not")
+	}
 	return s, nil
+}
+
+func onReadOnlyDisk(path string) bool {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err == nil {
+		_ = f.Close()
+	}
+	return errors.Is(err, syscall.EROFS)
+}
+
+// writeStatus returns an error unless the file could be replaced. A full disk
+// has no room for a second file, but the one that is there can be overwritten.
+func writeStatus(dir string, status *savedStatus) error {
+	path := filepath.Join(dir, statusFile)
+	err := disk.WriteCheckedJSON(path, status)
+	if err == nil {
+		return nil
+	}
+	if f, cause := os.OpenFile(path, os.O_WRONLY, 0); cause == nil {
+		text, _ := json.Marshal(status) // it is plain data
+		if _, cause := f.Write(text); cause == nil {
+			_ = f.Truncate(int64(len(text)))
+		}
+		_ = f.Close()
+	}
+	return err
+}
+
+// hasRun reports whether a bot has run in dir before.
+func hasRun(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, statusFile))
+	return err == nil
 }
 
 // Doctor tries each way to the relay, and says why any fails. It changes nothing,

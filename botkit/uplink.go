@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,7 +17,6 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/witness"
 	"github.com/edgectl/edgectl/internal/await"
-	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
 )
@@ -44,6 +44,9 @@ type uplink struct {
 	mu         sync.Mutex
 	status     savedStatus
 	complained time.Time
+	// statusFailure is that of the last write of the status, and unsavedProfile is one that could not be written.
+	statusFailure  error
+	unsavedProfile *identity.Profile
 }
 
 func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAgent string) (u *uplink, err error) {
@@ -52,6 +55,9 @@ func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAg
 		witness: witness.Open(h.Dir, h.Log),
 		climb:   transport.ClimbPace(),
 		status:  savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
+	}
+	if profile.Mend(filepath.Join(h.Dir, identity.BotFile)) != nil {
+		u.unsavedProfile = new(*profile)
 	}
 	if u.dialer, err = profile.Dialer(userAgent); err == nil {
 		u.dialer.Patient = true
@@ -116,27 +122,25 @@ func (u *uplink) note(state string, kind transport.Kind, cause error) {
 		s.Error, u.complained = cause.Error(), time.Now()
 		u.log.Warn("not linked, trying again", "reason", s.Error)
 	}
-	u.saveStatus()
+	u.saveStatusLocked()
 }
 
 func (u *uplink) warn(warnings []string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if reflect.DeepEqual(warnings, u.status.Warnings) {
+	if slices.Equal(warnings, u.status.Warnings) {
 		return
 	}
 	for _, warning := range warnings {
-		u.log.Warn(warning)
+		if !slices.Contains(u.status.Warnings, warning) {
+			u.log.Warn(warning)
+		}
 	}
 	u.status.Warnings = warnings
-	u.saveStatus()
+	u.saveStatusLocked()
 }
 
-func (u *uplink) saveStatus() {
-	if err := disk.WriteJSON(filepath.Join(u.host.Dir, statusFile), &u.status); err != nil {
-		u.log.Warn("`bot status` will be out of date", "error", err)
-	}
-}
+func (u *uplink) saveStatusLocked() { u.statusFailure = writeStatus(u.host.Dir, &u.status) }
 
 // learn saves the transport that won, and the relay's addresses. Earlier addresses
 // stay behind them, so that a relay which names itself wrongly strands nobody.
@@ -149,9 +153,10 @@ func (u *uplink) learn(kind transport.Kind, relay transport.Addresses) {
 		return
 	}
 	u.profile.Last, u.profile.Relay = kind, relay
-	if err := u.profile.Save(filepath.Join(u.host.Dir, identity.BotFile)); err != nil {
-		u.log.Warn("the relay's addresses were not saved", "error", err)
-	}
+	u.mu.Lock()
+	u.unsavedProfile = new(*u.profile)
+	u.mu.Unlock()
+	_ = u.saveUnsaved() // upkeep tries again, and warns
 }
 
 // better returns a connection on a better transport than kind, or nil once ctx ends or there can be none.

@@ -3,10 +3,15 @@ package host
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/await"
@@ -17,6 +22,8 @@ import (
 const (
 	documentsFolder = "documents"
 	documentFormat  = 1
+	// unknownRevision is that of no value, so a relay that hears it always sends the document.
+	unknownRevision = "unknown"
 )
 
 // Document is a value that the relay keeps current, and that the bot keeps on disk.
@@ -24,8 +31,15 @@ type Document struct {
 	host    *Host
 	name    string
 	changed chan struct{}
-	stored  storedDocument // guarded by the host's lock, as is status
-	status  []byte
+
+	// The host's lock guards these.
+	stored storedDocument
+	status []byte
+	// known is false while the bot has no copy, and the relay has yet to send one.
+	known bool
+
+	// unsaved is true if stored is not on disk. The host's saving lock guards it, and is held to change stored.
+	unsaved bool
 }
 
 type storedDocument struct {
@@ -34,13 +48,24 @@ type storedDocument struct {
 	Data     []byte `json:"data"`
 }
 
+// holdsRevision reports whether the data is what its revision was made from.
+func (s *storedDocument) holdsRevision() bool {
+	sum := sha256.Sum256(s.Data)
+	return s.Revision == hex.EncodeToString(sum[:12]) || s.Revision == "" && s.Data == nil
+}
+
 // Document subscribes to the named document. A part calls it while it registers.
 func (h *Host) Document(name string) *Document {
 	d := &Document{host: h, name: name, changed: make(chan struct{}, 1)}
-	if stored, err := disk.ReadJSON[storedDocument](d.path(), documentFormat); err == nil {
-		d.stored = *stored
+	stored, err := disk.ReadJSON[storedDocument](d.path(), documentFormat)
+	if err == nil && !stored.holdsRevision() {
+		err = fmt.Errorf("%s is %w: it does not match its revision", d.path(), disk.ErrDamaged)
+	}
+	if err == nil {
+		d.stored, d.known = *stored, true
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		h.Log.Warn("a document will be fetched again", "name", name, "error", err)
+		h.Warn("document "+name, fmt.Sprintf("it goes without its %s until the relay sends that again: %v", name, err))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -60,12 +85,20 @@ func (d *Document) Value() (data []byte, revision string) {
 	return d.stored.Data, d.stored.Revision
 }
 
+// Known reports whether Value is the relay's word. If it is not, the bot is new or has
+// lost its copy, and nothing may be deleted for not being in it.
+func (d *Document) Known() bool {
+	d.host.mu.Lock()
+	defer d.host.mu.Unlock()
+	return d.known
+}
+
 // Changed is signalled when Value has changed.
 func (d *Document) Changed() <-chan struct{} { return d.changed }
 
 // Keep calls sync until ctx ends: at once, after each change, and after a pause that grows for
-// as long as sync reports that it is not done. sync is called only while there is a link, so that
-// a bot which has lost its document does not take it for an empty one while it is alone.
+// as long as sync reports that it is not done. sync is called only while there is a link and the
+// document is Known, so that a bot which has lost it does not take it for an empty one.
 func (d *Document) Keep(ctx context.Context, sync func(link *Link, data []byte) (done bool)) {
 	pauses := await.Backoff{First: time.Second, Longest: time.Minute, Growth: 1.6, Jitter: 0.5}
 	for {
@@ -73,9 +106,10 @@ func (d *Document) Keep(ctx context.Context, sync func(link *Link, data []byte) 
 		if err != nil {
 			return
 		}
+		known := d.Known()
 		data, _ := d.Value()
 		var retry <-chan time.Time
-		if sync(link, data) {
+		if !known || sync(link, data) {
 			pauses.Reset()
 		} else {
 			retry = time.After(pauses.Next())
@@ -100,8 +134,12 @@ func (d *Document) Report(status []byte) {
 }
 
 func (d *Document) tell() {
+	revision := d.stored.Revision
+	if !d.known {
+		revision = unknownRevision
+	}
 	if link := d.host.link; link != nil {
-		link.Frames.Send(&wire.Holding{Name: d.name, Revision: d.stored.Revision, Status: d.status})
+		link.Frames.Send(&wire.Holding{Name: d.name, Revision: revision, Status: d.status})
 	}
 }
 
@@ -113,22 +151,44 @@ func (h *Host) Receive(f *wire.Document) {
 	if d == nil {
 		return
 	}
-	stored, warning := storedDocument{documentFormat, f.Revision, f.Data}, ""
-	err := os.MkdirAll(filepath.Dir(d.path()), 0o700)
-	if err == nil {
-		err = disk.WriteJSON(d.path(), &stored)
-	}
-	if err != nil {
-		warning = "it will not remember its " + f.Name + " over a restart: " + err.Error()
-	}
-	h.Warn("document "+f.Name, warning)
+	h.saving.Lock()
+	defer h.saving.Unlock()
+	stored := storedDocument{documentFormat, f.Revision, f.Data}
+	err := d.write(stored)
+	h.Warn("document "+f.Name, "")
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	d.stored = stored
+	d.stored, d.known, d.unsaved = stored, true, err != nil
 	d.tell()
 	select {
 	case d.changed <- struct{}{}:
 	default:
 	}
+}
+
+func (d *Document) write(stored storedDocument) error {
+	if err := os.MkdirAll(filepath.Dir(d.path()), 0o700); err != nil {
+		return err
+	}
+	return disk.WriteJSON(d.path(), &stored)
+}
+
+// SaveDocuments writes those that could not be written when they came.
+func (h *Host) SaveDocuments() error {
+	h.saving.Lock()
+	defer h.saving.Unlock()
+	h.mu.Lock()
+	all := slices.Collect(maps.Values(h.documents))
+	h.mu.Unlock()
+	for _, d := range all {
+		if !d.unsaved {
+			continue
+		}
+		if err := d.write(d.stored); err != nil {
+			return err
+		}
+		d.unsaved = false
+	}
+	return nil
 }

@@ -39,6 +39,9 @@ type Host struct {
 	Actions  []executor.Action
 	Services map[string]Service
 
+	// saving is held while a document is written.
+	saving sync.Mutex
+
 	mu        sync.Mutex
 	link      *Link
 	changed   await.Signal

@@ -11,6 +11,7 @@ import (
 	"os"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -29,9 +30,11 @@ type Enrollment struct {
 func Enroll(ctx context.Context, path string, e Enrollment) (*Profile, error) {
 	former, err := LoadProfile(path)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, disk.ErrDamaged):
 	case err != nil:
 		return nil, err
+	case former.CA != e.Token.CA && former.Damage != nil:
+		former = nil // its owner may have emptied the file in order to leave that fleet
 	case former.CA != e.Token.CA:
 		return nil, fleet.Conflict("%s belongs to another fleet than the token does", path).
 			WithHint("use another folder or name, or remove that file to leave the other fleet")

@@ -33,6 +33,8 @@ type Profile struct {
 	// Token is the hash of the secret that enrolled Key.
 	Token      Fingerprint `json:"token,omitzero"`
 	ReleaseKey []byte      `json:"release_key,omitempty"`
+	// Damage is what is wrong with the profile's file, if it was read from the copy.
+	Damage error `json:"-"`
 }
 
 // Route is the owner's say in how connections leave the machine.
@@ -62,19 +64,12 @@ func (r Route) With(change Route) Route {
 	return r
 }
 
-// LoadProfile reads the profile at path.
-func LoadProfile(path string) (*Profile, error) {
+func readProfile(path string) (*Profile, error) {
 	p, err := disk.ReadJSON[Profile](path, profileFormat)
 	if err == nil && p.Key == nil {
-		return nil, fmt.Errorf("%s is damaged: it holds no key", path)
+		return nil, fmt.Errorf("%s is %w: it holds no key", path, disk.ErrDamaged)
 	}
 	return p, err
-}
-
-// Save writes the profile at path.
-func (p *Profile) Save(path string) error {
-	p.Format = profileFormat
-	return disk.WriteJSON(path, p)
 }
 
 // Dialer returns a dialer that shows the profile's key and trusts only its relay.
