@@ -204,7 +204,7 @@ func TestASpoolCutShortIsReportedAndReadAgainFromTheSource(t *testing.T) {
 	s.f.StartRelay()
 	s.Start()
 	s.awaitEachOnce()
-	s.await(fleet.CollectorRunning, "could not be read")
+	s.await(fleet.CollectorRunning, "100 records were lost from the end")
 	s.awaitEvent(fleet.EventSpoolDamaged)
 }
 

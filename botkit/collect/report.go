@@ -55,9 +55,7 @@ func (p *part) say(subject, before, now string) {
 		return
 	}
 	p.host.Warn(subject, now)
-	if now != "" {
-		p.host.Log.Warn(now)
-	} else {
+	if now == "" {
 		p.host.Log.Info("its spool has room again")
 	}
 }

@@ -2,7 +2,6 @@ package spool
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -21,6 +20,8 @@ type Lane struct {
 	spool *Spool
 	dir   string
 	grown chan struct{}
+	// marks is nil if it could not be opened.
+	marks *os.File
 
 	// writing is held across a write and its sync, and guards these.
 	writing       sync.Mutex
@@ -29,8 +30,9 @@ type Lane struct {
 	store, number uint64
 
 	// These are the deliverer's.
-	cursorFile *os.File
-	sentStore  uint64
+	cursorFile   *os.File
+	sentStore    uint64
+	sentPosition []byte
 
 	mu       sync.Mutex
 	bases    []int64 // where each segment starts
@@ -96,19 +98,18 @@ func (l *Lane) load() error {
 	if err != nil {
 		return err
 	}
-	switch _, err := unseal(l.cursorFile, 0, maxEntry, &l.sent); {
-	case errors.Is(err, errDamaged):
-		// What is delivered again is known to the relay by its number.
-		if l.sent, err = l.beginning(); err != nil {
-			return err
-		}
-	case err != nil:
+	written, delivered := l.openMarks()
+	if l.sent, err = l.findCursor(delivered.cursor); err != nil {
 		return err
-	case l.sent.Offset > l.end:
-		unread, l.sent = max(unread, l.sent.Offset-l.end), cursor{l.end, l.total}
 	}
-	if unread > 0 {
-		l.damage = fmt.Sprintf("the last %d bytes of its spool could not be read, as after a power failure; it went on from its position before them", unread)
+	if err := l.mendEnd(written, delivered, unread); err != nil {
+		return err
+	}
+	l.mark(0, &writtenMark{l.total})
+	l.sentPosition = delivered.position
+	if l.sent.Total == l.total {
+		l.sentPosition = l.position
+		l.mark(deliveredAt, &deliveredMark{l.sent, l.position})
 	}
 	return errors.Join(l.saveCursor(l.sent), l.cursorFile.Sync())
 }
@@ -166,4 +167,5 @@ func (l *Lane) close() {
 	// Closing a nil file is harmless, and all that matters has been synced.
 	_ = l.active.Close()
 	_ = l.cursorFile.Close()
+	_ = l.marks.Close()
 }

@@ -100,7 +100,7 @@ func (s *Spool) stamp() error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	return errors.Join(disk.WriteJSON(path, &stamp{Format}), disk.SyncDir(filepath.Dir(s.dir)))
+	return errors.Join(disk.WriteCheckedJSON(path, &stamp{Format}), disk.SyncDir(filepath.Dir(s.dir)))
 }
 
 // Close closes the lanes. None of them may be in use.

@@ -207,6 +207,7 @@ func TestALostCursorSendsBatchesAgainUnderTheirOwnNumbers(t *testing.T) {
 	check(t, errors.Join(err, l.Delivered(first[0])))
 	s.Close()
 	check(t, os.Truncate(filepath.Join(l.dir, cursorFile), 3))
+	check(t, os.Remove(filepath.Join(l.dir, marksFile)))
 
 	s, l = open(t, dir)
 	defer s.Close()

@@ -72,6 +72,20 @@ func (l *Lane) setFailure(err error) {
 
 // write needs the writing lock, under which the lane's end and total do not change.
 func (l *Lane) write(batch *wire.Batch, position []byte) error {
+	size, err := l.storeEntry(batch, position)
+	if err != nil {
+		return err
+	}
+	l.spool.waiting.Add(size)
+	select {
+	case l.grown <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// storeEntry adds an entry to the lane, and returns its size.
+func (l *Lane) storeEntry(batch *wire.Batch, position []byte) (size int64, err error) {
 	e := entry{Before: l.total, Position: position, Store: l.store}
 	if batch != nil {
 		// Numbers follow the clock, which a machine that is reverted with its memory is given anew.
@@ -81,7 +95,7 @@ func (l *Lane) write(batch *wire.Batch, position []byte) error {
 	}
 	base, err := l.segment()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	data := seal(&e)
 	if _, err = l.active.WriteAt(data, l.end-base); err == nil {
@@ -89,17 +103,13 @@ func (l *Lane) write(batch *wire.Batch, position []byte) error {
 	}
 	if err != nil {
 		l.torn = l.active.Truncate(l.end-base) != nil
-		return err
+		return 0, err
 	}
-	l.spool.waiting.Add(int64(len(data)))
+	l.mark(0, &writtenMark{l.total + e.Count})
 	l.mu.Lock()
 	l.end, l.total, l.position = l.end+int64(len(data)), l.total+e.Count, position
 	l.mu.Unlock()
-	select {
-	case l.grown <- struct{}{}:
-	default:
-	}
-	return nil
+	return int64(len(data)), nil
 }
 
 // segment makes ready the segment that takes the next entry, and returns where it starts.
