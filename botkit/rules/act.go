@@ -21,6 +21,8 @@ const (
 	keptOutput = 4 << 10
 	// stale, as a rule's count of stored entities, has its next save write them all.
 	stale = 1 << 30
+	// lanePrefix starts the name of a rule's lanes. No collector's name has a dot.
+	lanePrefix = "rule."
 )
 
 // run is an action that a rule has decided on, until its outcome is stored.
@@ -90,6 +92,8 @@ func (s *set) warn(err error) {
 func (s *set) save(all bool) bool {
 	c := &s.unsaved
 	needed := len(c.runs)+len(c.letters)+len(c.ended) > 0
+	// The stored time must keep up, or a quiet half year would look like a leap at the next start.
+	needed = needed || all && s.store.file.Exists() && s.now.Sub(s.store.Now).Abs() > 24*time.Hour
 	for _, r := range s.rules {
 		// A rule that waits for a time must remember how much of it has passed.
 		needed = needed || r.engine != nil && (r.engine.Moved() || all && (r.engine.Unsaved() > 0 || r.engine.Due() < 24*time.Hour))
@@ -178,7 +182,7 @@ func (s *set) deliver(ctx context.Context, open func(spool.Name) (*spool.Lane, e
 func (s *set) spool(ctx context.Context, open func(spool.Name) (*spool.Lane, error), letters []*letter) error {
 	byLane := map[spool.Name][]*letter{}
 	for _, l := range letters {
-		name := spool.Name{Collector: "rule." + l.Rule, Stream: l.Stream} // no collector's name has a dot
+		name := spool.Name{Collector: lanePrefix + l.Rule, Stream: l.Stream}
 		byLane[name] = append(byLane[name], l)
 	}
 	for name, list := range byLane {

@@ -68,7 +68,7 @@ type set struct {
 	library *library
 	rules   map[string]*running
 	streams map[string]*stream.Settings
-	// now is the time of records that have none. It never goes back, whatever the machine's clock does. It was set at passed.
+	// now is the time of records that have none. It follows a leap of the machine's clock, and otherwise never goes back. It was set at passed.
 	now, passed, saved time.Time
 	// replay has, for each collector, the records that were seen just before the last stop, and may come again.
 	replay  map[string][]uint64
@@ -96,7 +96,7 @@ func (s *set) Start(ctx context.Context, open func(spool.Name) (*spool.Lane, err
 		defer s.mu.Unlock()
 		s.pass()
 		s.save(true)
-		s.store.close()
+		_ = s.store.file.Close() // all that matters has been synced
 	}
 }
 
@@ -137,7 +137,9 @@ func (s *set) apply() {
 		kept, used = append(kept, r.bucket), append(used, r.spec.Uses...)
 	}
 	maps.DeleteFunc(s.library.books, func(name string, _ *book) bool { return !slices.Contains(used, name) })
-	s.warn(s.store.keepOnly(kept))
+	if s.document.Known() {
+		s.warn(s.store.keepOnly(kept))
+	}
 }
 
 func (s *set) learned(name string) {
@@ -145,20 +147,6 @@ func (s *set) learned(name string) {
 	defer s.mu.Unlock()
 	s.library.reload(name)
 	nudge(s.wake)
-}
-
-// pass moves the clocks on.
-func (s *set) pass() {
-	d := time.Since(s.passed).Truncate(time.Microsecond)
-	s.passed, s.now = s.passed.Add(d), s.now.Add(d)
-	if wall := time.Now().Round(0); wall.After(s.now) {
-		s.now = wall
-	}
-	for _, r := range s.rules {
-		if r.engine != nil {
-			r.engine.Pass(d)
-		}
-	}
 }
 
 // keepTime fires what falls due with no record, follows the document, and reports.
@@ -253,6 +241,7 @@ func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records
 				record.Time = own
 			}
 		}
+		record.Time = s.inPresent(record.Time)
 		records = append(records, record)
 	}
 	s.replay[lane.Collector] = replay

@@ -7,15 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	"go.etcd.io/bbolt"
 
+	"github.com/edgectl/edgectl/botkit/internal/boltfile"
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/disk"
@@ -29,10 +29,12 @@ const (
 
 var metaBucket, seenBucket, runsBucket, outboxBucket, statesBucket = []byte("meta"), []byte("seen"), []byte("runs"), []byte("outbox"), []byte("states")
 
+var buckets = [][]byte{metaBucket, seenBucket, runsBucket, outboxBucket, statesBucket}
+
 // store is made when a rule first has something to keep. The set's lock guards it.
 type store struct {
-	dir string
-	db  *bbolt.DB
+	dir  string
+	file *boltfile.File
 	meta
 	// letters counts those in the outbox.
 	letters, dropped int
@@ -43,6 +45,8 @@ type meta struct {
 	// ID tells this store's letters from those of one that was lost.
 	ID  string    `json:"id"`
 	Now time.Time `json:"now"`
+	// Leaps has how far the clock has leapt since each of its earlier settings.
+	Leaps []time.Duration `json:"leaps,omitempty"`
 }
 
 // change is what is stored in one transaction.
@@ -68,138 +72,118 @@ func encode[T any](v T) []byte {
 
 func (st *store) path() string { return filepath.Join(st.dir, StoreFile) }
 
-func (st *store) open() (err error) {
-	if st.db == nil {
-		st.db, err = bbolt.Open(st.path(), 0o600, &bbolt.Options{Timeout: time.Second})
-		err = errors.Join(err, disk.SyncDir(st.dir))
-	}
-	return err
-}
-
-func (st *store) close() {
-	if st.db != nil {
-		_ = st.db.Close() // all that matters has been synced
-		st.db = nil
-	}
-}
-
 // recover reads what the last life left. It runs before the bot can have a link, which the executor relies on.
 // A store that cannot be read is set aside, since nobody can walk up to the machine to do it.
-func (s *set) recover() error {
+func (s *set) recover() (err error) {
 	st := s.store
 	st.meta = meta{Format: StoreFormat, ID: rand.Text()}
-	if _, err := os.Stat(st.path()); errors.Is(err, fs.ErrNotExist) {
+	if st.file, err = boltfile.Open(st.path()); err != nil {
+		return fmt.Errorf("open %s: %w", st.path(), err)
+	}
+	if err := st.file.View(s.read); err != nil {
+		st.file.Discard(err)
+	}
+	loss := ""
+	if damage := st.file.Damage(); damage != nil {
+		loss = fmt.Sprintf("could not be read, and is set aside (%v)", damage)
+	} else if !st.file.Exists() && hasLanes(st.dir) {
+		loss = "was missing"
+	}
+	if loss != "" {
+		st.meta, st.letters, s.unsaved = meta{Format: StoreFormat, ID: rand.Text()}, 0, change{}
+		clear(s.replay)
+		s.host.Warn("rules store", fmt.Sprintf("its rules start afresh, since %s %s; a restart clears this warning", st.path(), loss))
+		_ = st.write(&change{}) // if that fails, the next start only warns again
 		return nil
 	}
-	err := s.read()
-	if err == nil {
-		s.now = st.Now
-		// Unless the restart is counted, a run could be taken for one that never began.
-		if len(s.unsaved.runs) > 0 && st.write(&change{now: st.Now, runs: s.unsaved.runs}) != nil {
-			s.unsaved.runs = nil
-		}
-		return nil
+	s.now = st.Now
+	// Unless the restart is counted, a run could be taken for one that never began.
+	if len(s.unsaved.runs) > 0 && st.write(&change{now: st.Now, runs: s.unsaved.runs}) != nil {
+		s.unsaved.runs = nil
 	}
-	st.close()
-	st.meta, st.letters, s.unsaved = meta{Format: StoreFormat, ID: rand.Text()}, 0, change{}
-	s.host.Warn("rules store", fmt.Sprintf("its rules start afresh, since %s could not be read, and was set aside: %v", st.path(), err))
-	return os.Rename(st.path(), st.path()+".damaged")
+	return nil
 }
 
-func (s *set) read() (err error) {
-	// bbolt maps the file, and panics or faults on one that is cut short.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
-		}
-	}()
-	if err := s.store.open(); err != nil {
+// hasLanes reports whether a rule has ever written to the spool, which it does only from its store.
+func hasLanes(dir string) bool {
+	names, _ := spool.New(dir, nil).Names() // the collectors warn of a spool that cannot be read
+	return slices.ContainsFunc(names, func(name spool.Name) bool { return strings.HasPrefix(name.Collector, lanePrefix) })
+}
+
+func (s *set) read(tx *bbolt.Tx) error {
+	if tx.Bucket(metaBucket) == nil {
+		return nil
+	}
+	if err := json.Unmarshal(tx.Bucket(metaBucket).Get(metaBucket), &s.store.meta); err != nil {
 		return err
 	}
-	return s.store.db.View(func(tx *bbolt.Tx) error {
-		if tx.Bucket(metaBucket) == nil {
-			return nil
-		} else if err := json.Unmarshal(tx.Bucket(metaBucket).Get(metaBucket), &s.store.meta); err != nil {
+	if err := disk.CheckFormat("it", s.store.Format, StoreFormat); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(buckets, func(name []byte) bool { return tx.Bucket(name) == nil }) {
+		return errors.New("a part of it is missing")
+	}
+	s.store.letters = tx.Bucket(outboxBucket).Stats().KeyN
+	return errors.Join(
+		tx.Bucket(seenBucket).ForEach(func(collector, hashes []byte) error {
+			s.replay[string(collector)] = make([]uint64, len(hashes)/8)
+			_, err := binary.Decode(hashes, binary.BigEndian, s.replay[string(collector)])
 			return err
-		} else if err := disk.CheckFormat("it", s.store.Format, StoreFormat); err != nil {
+		}),
+		tx.Bucket(runsBucket).ForEach(func(_, text []byte) error {
+			r := &run{}
+			err := json.Unmarshal(text, r)
+			r.Restarts, s.unsaved.runs = r.Restarts+1, append(s.unsaved.runs, r)
 			return err
-		}
-		s.store.letters = tx.Bucket(outboxBucket).Stats().KeyN
-		_ = tx.Bucket(statesBucket).Stats() // it visits each page, so damage shows here
-		return errors.Join(
-			tx.Bucket(seenBucket).ForEach(func(collector, hashes []byte) error {
-				s.replay[string(collector)] = make([]uint64, len(hashes)/8)
-				_, err := binary.Decode(hashes, binary.BigEndian, s.replay[string(collector)])
-				return err
-			}),
-			tx.Bucket(runsBucket).ForEach(func(_, text []byte) error {
-				r := &run{}
-				err := json.Unmarshal(text, r)
-				r.Restarts, s.unsaved.runs = r.Restarts+1, append(s.unsaved.runs, r)
-				return err
-			}))
-	})
-}
-
-func push(b *bbolt.Bucket, value []byte) error {
-	number, err := b.NextSequence()
-	return errors.Join(err, b.Put(binary.BigEndian.AppendUint64(nil, number), value))
+		}))
 }
 
 func (st *store) write(c *change) error {
-	if err := st.open(); err != nil {
-		return err
-	}
-	st.Now = c.now
-	err := st.db.Update(func(tx *bbolt.Tx) (err error) {
-		for _, name := range [][]byte{metaBucket, seenBucket, runsBucket, outboxBucket, statesBucket} {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
+	next := st.meta
+	next.Now = c.now
+	err := st.file.Update(func(tx *boltfile.Tx) error {
+		for _, name := range buckets {
+			tx.Bucket(name)
 		}
-		err = tx.Bucket(metaBucket).Put(metaBucket, encode(st.meta))
+		tx.Bucket(metaBucket).Put(metaBucket, encode(next))
 		for collector, hashes := range c.seen {
 			data, _ := binary.Append(nil, binary.BigEndian, hashes) // they have a fixed size
-			err = errors.Join(err, tx.Bucket(seenBucket).Put([]byte(collector), data))
+			tx.Bucket(seenBucket).Put([]byte(collector), data)
 		}
 		for _, r := range c.runs {
-			err = errors.Join(err, tx.Bucket(runsBucket).Put(r.ID[:], encode(r)))
+			tx.Bucket(runsBucket).Put(r.ID[:], encode(r))
 		}
 		for _, id := range c.ended {
-			err = errors.Join(err, tx.Bucket(runsBucket).Delete(id[:]))
+			tx.Bucket(runsBucket).Delete(id[:])
 		}
 		for _, l := range c.letters {
-			err = errors.Join(err, push(tx.Bucket(outboxBucket), encode(l)))
+			tx.Bucket(outboxBucket).Push(encode(l))
 		}
 		for _, s := range c.states {
-			err = errors.Join(err, s.write(tx.Bucket(statesBucket)))
+			s.write(tx.Bucket(statesBucket))
 		}
-		return err
+		return nil
 	})
 	if err == nil {
+		st.Now = c.now
 		st.letters += len(c.letters)
 	}
 	return err
 }
 
-func (s *state) write(states *bbolt.Bucket) error {
+func (s *state) write(states boltfile.Bucket) {
 	if s.whole {
-		_ = states.DeleteBucket([]byte(s.bucket)) // there may be none
+		states.DeleteBucket([]byte(s.bucket))
 	}
-	b, err := states.CreateBucketIfNotExists([]byte(s.bucket))
-	for i := 0; err == nil && i < len(s.parts); i++ {
-		err = push(b, s.parts[i])
+	b := states.Bucket([]byte(s.bucket))
+	for _, part := range s.parts {
+		b.Push(part)
 	}
-	return err
 }
 
 // view calls look with a bucket, if there is one.
 func (st *store) view(name []byte, look func(*bbolt.Bucket) error) error {
-	if st.db == nil {
-		return nil
-	}
-	return st.db.View(func(tx *bbolt.Tx) error {
+	return st.file.View(func(tx *bbolt.Tx) error {
 		if b := tx.Bucket(name); b != nil {
 			return look(b)
 		}
@@ -222,20 +206,25 @@ func (st *store) load(bucket string, engine *flow.Engine) error {
 }
 
 // keepOnly drops the state of rules that have gone or changed.
-func (st *store) keepOnly(buckets []string) error {
+func (st *store) keepOnly(kept []string) error {
 	var gone []string
 	err := st.view(statesBucket, func(states *bbolt.Bucket) error {
 		return states.ForEachBucket(func(name []byte) error {
-			if !slices.Contains(buckets, string(name)) {
+			if !slices.Contains(kept, string(name)) {
 				gone = append(gone, string(name))
 			}
 			return nil
 		})
 	})
-	for _, name := range gone {
-		err = errors.Join(err, st.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(statesBucket).DeleteBucket([]byte(name)) }))
+	if err != nil || len(gone) == 0 {
+		return err
 	}
-	return err
+	return st.file.Update(func(tx *boltfile.Tx) error {
+		for _, name := range gone {
+			tx.Bucket(statesBucket).DeleteBucket([]byte(name))
+		}
+		return nil
+	})
 }
 
 // oldest returns about a batch of the letters that wait.
@@ -255,11 +244,11 @@ func (st *store) oldest() (letters []*letter, err error) {
 }
 
 func (st *store) delivered(letters []*letter) error {
-	err := st.db.Update(func(tx *bbolt.Tx) (err error) {
+	err := st.file.Update(func(tx *boltfile.Tx) error {
 		for _, l := range letters {
-			err = errors.Join(err, tx.Bucket(outboxBucket).Delete(binary.BigEndian.AppendUint64(nil, l.number)))
+			tx.Bucket(outboxBucket).Delete(boltfile.Number(l.number))
 		}
-		return err
+		return nil
 	})
 	if err == nil {
 		st.letters -= len(letters)
