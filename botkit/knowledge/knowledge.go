@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/internal/digests"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/rule"
 	"github.com/edgectl/edgectl/internal/disk"
@@ -29,8 +30,12 @@ const Folder = "knowledge"
 const fetchTime = 10 * time.Minute
 
 // Read returns the version of a name that the bot in a folder holds. If it has none, the error is fs.ErrNotExist.
+// A file that is not as it was fetched is an error too.
 func Read(botDir, name string) ([]byte, error) {
 	if err := fleet.CheckKnowledgeName(name); err != nil {
+		return nil, err
+	}
+	if err := digests.Check(filepath.Join(botDir, Folder), name); err != nil {
 		return nil, err
 	}
 	return os.ReadFile(filepath.Join(botDir, Folder, name))
@@ -56,9 +61,17 @@ type keeper struct {
 func (k *keeper) run(ctx context.Context) {
 	entries, _ := os.ReadDir(k.dir) // there may be none
 	for _, entry := range entries {
-		if name := entry.Name(); fleet.CheckKnowledgeName(name) == nil {
-			k.held[name] = rule.Held{SHA256: release.DigestOf(filepath.Join(k.dir, name))}
+		name := entry.Name()
+		if fleet.CheckKnowledgeName(name) != nil {
+			continue
 		}
+		if err := digests.Check(k.dir, name); err != nil {
+			// Plugins and commands read the file for themselves, and are better off with none.
+			k.Warn("knowledge "+name, fmt.Sprintf("it goes without %s until it can fetch that again: %v", name, err))
+			k.Log.Warn("knowledge will be fetched again", "name", name, "error", err)
+			_ = os.Remove(filepath.Join(k.dir, name))
+		}
+		k.held[name] = rule.Held{SHA256: release.DigestOf(filepath.Join(k.dir, name))}
 	}
 	k.report()
 	k.document.Keep(ctx, func(link *host.Link, data []byte) (done bool) { return k.sync(ctx, link, data) })
@@ -91,6 +104,7 @@ func (k *keeper) sync(ctx context.Context, link *host.Link, data []byte) (done b
 		case fleet.CheckKnowledgeName(name) != nil || !release.IsDigest(want.SHA256):
 			continue
 		case held.SHA256 == want.SHA256:
+			_ = digests.Expect(k.dir, name, want.SHA256) // for a file that an earlier version fetched
 		case room < 0 || want.Size > fleet.MaxKnowledgeSize:
 			held.Error = fmt.Sprintf("it would take the bot's knowledge past the limit of %d MiB", fleet.MaxKnowledgeHeld>>20)
 		default:
@@ -111,6 +125,7 @@ func (k *keeper) sync(ctx context.Context, link *host.Link, data []byte) (done b
 }
 
 func (k *keeper) tell(name string) {
+	k.Warn("knowledge "+name, "")
 	k.Log.Info("its knowledge changed", "name", name)
 	if k.changed != nil {
 		k.changed(name)
@@ -145,6 +160,9 @@ func (k *keeper) fetch(ctx context.Context, link *host.Link, name string, want r
 	}
 	if release.DigestOf(path) != want.SHA256 {
 		return errors.Join(errors.New("what came is not the version that was named"), os.Remove(path))
+	}
+	if err := digests.Expect(k.dir, name, want.SHA256); err != nil {
+		return err
 	}
 	return errors.Join(os.Rename(path, filepath.Join(k.dir, name)), disk.SyncDir(k.dir))
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/edgectl/edgectl/botkit/internal/digests"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
@@ -115,6 +116,9 @@ func (s *Set) plugin(p *plugin) *executor.Action {
 		return refused(fleet.Action{Name: p.name, Params: []fleet.Param{}, Open: true}, p.unusable(p.fault))
 	}
 	return &executor.Action{Action: a, Run: func(ctx context.Context, call *executor.Call) (json.RawMessage, error) {
+		if err := checkPushed(p); err != nil {
+			return nil, refuse(p.unusable(err.Error()))
+		}
 		var printed capped
 		err := s.run(ctx, call, p.name, process.Command{
 			Argv: []string{p.path}, Dir: folder, Stdin: append(call.Args.JSON(), '\n'), Stdout: &printed,
@@ -122,6 +126,15 @@ func (s *Set) plugin(p *plugin) *executor.Action {
 		output, garbled := pluginResult(printed, call)
 		return output, cmp.Or(err, garbled)
 	}}
+}
+
+// checkPushed returns an error if the disk has harmed a plugin that came over the link. Nothing says what an owner's should hold.
+func checkPushed(p *plugin) error {
+	folder, file := filepath.Split(p.path)
+	if filepath.Base(folder) != PushedDir {
+		return nil
+	}
+	return cmp.Or(digests.Check(folder, file), digests.Check(folder, p.name+".yaml"))
 }
 
 // pluginResult returns what a plugin printed if it is JSON. Anything else is the run's stdout.
