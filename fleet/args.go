@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // ArgvParam is the argument that holds what follows "--" on a command line.
@@ -106,9 +107,45 @@ func (args Args) JSON() []byte {
 
 // Describe writes the arguments as a command line for logs and listings: at
 // most 1 KiB, and without the values whose names suggest a secret.
-func (args Args) Describe() string {
-	const limit = 1 << 10
-	var words, argv []string
+func (args Args) Describe() string { return Clip(args.describe().line(), maxDescribed) }
+
+// HiddenValue is a value that Describe leaves out.
+type HiddenValue struct {
+	// Name is the argument's. That of a word of the command line is like "argv[2]".
+	Name, Text string
+	// Secret is false for input that need not be one, such as a script.
+	Secret bool
+}
+
+// Hidden returns the values that Describe masks. If that has to cut the line short, they begin with all of the arguments, as JSON.
+func (args Args) Hidden() []HiddenValue {
+	d := args.describe()
+	if len(d.line()) <= maxDescribed {
+		return d.hidden
+	}
+	return append([]HiddenValue{{Name: "all arguments", Text: string(args.JSON()), Secret: len(d.hidden) > 0}}, d.hidden...)
+}
+
+// HidesValues reports whether Hidden could return anything for the arguments that Describe gave this line for.
+func HidesValues(described string) bool {
+	return len(described) > maxDescribed-2*utf8.UTFMax || strings.Contains(described, masked)
+}
+
+const (
+	masked       = "***"
+	maxDescribed = 1 << 10
+)
+
+// description is the words of a command line, and the values that they leave out.
+type description struct {
+	words  []string
+	hidden []HiddenValue
+}
+
+func (d description) line() string { return strings.Join(d.words, " ") }
+
+func (args Args) describe() (d description) {
+	var argv []string
 	for _, arg := range args {
 		if list := []string(nil); arg.Name == ArgvParam && json.Unmarshal(arg.Value, &list) == nil {
 			argv = list
@@ -116,34 +153,48 @@ func (args Args) Describe() string {
 		}
 		text := string(arg.Value)
 		_ = json.Unmarshal(arg.Value, &text) // other types keep their JSON
-		words = append(words, describePair(arg.Name, text))
-	}
-	if len(argv) > 0 {
-		words = append(words, "--")
-	}
-	for i, word := range argv {
-		name, value, pair := strings.Cut(word, "=")
-		switch {
-		case i > 0 && strings.HasPrefix(argv[i-1], "--") && !strings.Contains(argv[i-1], "=") && secret(argv[i-1]):
-			words = append(words, masked)
-		case holdsSecret(word):
-			words = append(words, masked)
-		case pair && !strings.Contains(name, " "):
-			words = append(words, describePair(name, value))
-		default:
-			words = append(words, quote(word))
+		word := describePair(arg.Name, text)
+		d.words = append(d.words, word)
+		if strings.HasSuffix(word, "="+masked) || hasURLPassword(text) {
+			isInput := arg.Name == "stdin" || arg.Name == "content"
+			d.hidden = append(d.hidden, HiddenValue{quote(Clip(arg.Name, 80)), text, !isInput})
 		}
 	}
-	return Clip(strings.Join(words, " "), limit)
+	if len(argv) > 0 {
+		d.words = append(d.words, "--")
+	}
+	for i, text := range argv {
+		word := describeWord(argv, i)
+		d.words = append(d.words, word)
+		if strings.HasSuffix(word, masked) || hasURLPassword(text) {
+			d.hidden = append(d.hidden, HiddenValue{fmt.Sprintf("%s[%d]", ArgvParam, i), text, true})
+		}
+	}
+	return d
 }
 
-const masked = "***"
+func describeWord(argv []string, i int) string {
+	word := argv[i]
+	name, value, pair := strings.Cut(word, "=")
+	followsSecretFlag := i > 0 && strings.HasPrefix(argv[i-1], "--") && !strings.Contains(argv[i-1], "=") && secret(argv[i-1])
+	switch {
+	case followsSecretFlag, holdsSecret(word):
+		return masked
+	case pair && !strings.Contains(name, " "):
+		return describePair(name, value)
+	}
+	return quote(word)
+}
 
 func describePair(name, value string) string {
 	if secret(name) || holdsSecret(value) {
 		return fmt.Sprintf("%s=%s", quote(name), masked)
 	}
 	return quote(name) + "=" + quote(value)
+}
+
+func hasURLPassword(text string) bool {
+	return strings.Contains(text, "://") && urlPassword.MatchString(Clip(text, maxDescribed))
 }
 
 func secret(name string) bool {

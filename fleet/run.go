@@ -91,17 +91,22 @@ func summarise[S ~string](c map[S]int, order []S) string {
 	return strings.Join(parts, ", ")
 }
 
+// EventRunRevealed tells, in the audit log, that an admin was shown a run's arguments unmasked.
+const EventRunRevealed = "run.revealed"
+
 // Run is one action sent to the bots of a target.
 type Run struct {
 	ID     RunID  `json:"id"`
 	Action string `json:"action"`
-	// Args describes the arguments, with secrets masked.
-	Args     string    `json:"args"`
-	Target   string    `json:"target"`
-	By       string    `json:"by" doc:"The identity that sent it."`
-	Created  time.Time `json:"created"`
-	ReadOnly bool      `json:"read_only"`
-	Counts   Counts    `json:"counts"`
+	// Args describes the arguments, with secrets masked. It is empty for a caller who may not send the action.
+	Args string `json:"args"`
+	// Revealed is the arguments as they were sent, as a JSON object. Only an admin who asks for them gets it.
+	Revealed json.RawMessage `json:"revealed,omitempty" doc:"The arguments as they were sent. Only reveal gives them."`
+	Target   string          `json:"target"`
+	By       string          `json:"by" doc:"The identity that sent it."`
+	Created  time.Time       `json:"created"`
+	ReadOnly bool            `json:"read_only"`
+	Counts   Counts          `json:"counts"`
 	// Results has one entry for each bot, by name. Lists of runs leave it out.
 	Results []Result `json:"results,omitempty"`
 }
@@ -193,6 +198,9 @@ type SendOptions struct {
 	// MaxChanged, if not zero, refuses a run that could change more bots than
 	// that, with a Problem of status 428 that lists them.
 	MaxChanged int
+	// AllowUnknownLabels lets a run change bots though its target tests a label that no bot has,
+	// which is otherwise refused as a slip: regoin!=eu picks the whole fleet.
+	AllowUnknownLabels bool
 }
 
 // Filter narrows a list of runs or audit lines. The newest Limit entries are returned.

@@ -61,6 +61,7 @@ var admitted = map[string]string{
 	"GET /v1/runs/{id}":                    viewers,
 	"POST /v1/runs/{id}/cancel":            viewers,
 	"POST /v1/runs/{id}/retry":             viewers,
+	"POST /v1/runs/{id}/reveal":            admins,
 	"POST /v1/runs/{id}/output":            viewers + " bot",
 
 	"POST /v1/bots/{bot}/tail":      viewers,

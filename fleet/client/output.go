@@ -157,6 +157,8 @@ func (l *liveOutput) finish(ctx context.Context, result *fleet.Result, attempt u
 		return nil
 	case l.err != nil:
 		return &OutputError{fmt.Sprintf("%d bytes are missing, since %v", missing, l.err)}
+	case result.Stdout == "" && result.Stderr == "" && result.Error != "":
+		return &OutputError{fmt.Sprintf("%d bytes are missing: %s", missing, result.Error)}
 	}
 	return &OutputError{fmt.Sprintf("%d bytes are missing, since a stored result keeps only its start", missing)}
 }

@@ -55,6 +55,7 @@ func (f *Send) Fields(c *Codec) {
 	Int(c, &f.Age)
 	c.Bool(&f.Cancel)
 	c.Bool(&f.Starts)
+	c.Bool(&f.AllowUnknownLabels)
 }
 
 // Watch asks for the results of a run, those it has and those to come.

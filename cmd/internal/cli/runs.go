@@ -33,8 +33,15 @@ func (a *App) runsCommand() *cobra.Command {
 		return a.dispatch(ctx, &o, "the retry", func(r client.Request) (*fleet.Run, error) { return c.Retry(ctx, id, r) })
 	})
 	o.addRunFlags(retry)
+
+	var reveal bool
+	show := a.runCommand("show ID", "Show a run as it stands", func(ctx context.Context, c *client.Client, id fleet.RunID) error {
+		return a.showRun(ctx, c, id, reveal)
+	})
+	show.Example += "\n" + show.Example + " --reveal -o json | jq -j .revealed.stdin"
+	show.Flags().BoolVar(&reveal, "reveal", false, "also show the arguments as they were sent; for admins, and audited")
 	return parent(cmd,
-		a.runCommand("show ID", "Show a run as it stands", a.showRun),
+		show,
 		a.runCommand("wait ID", "Wait for a run's results; Ctrl-C leaves it running", a.waitRun),
 		a.runCommand("cancel ID", "End a run, and say what the bots confirm", a.cancelRun),
 		retry,
@@ -75,8 +82,12 @@ func (a *App) listRuns(ctx context.Context, c *client.Client, filter fleet.Filte
 	}.show(a, runs)
 }
 
-func (a *App) showRun(ctx context.Context, c *client.Client, id fleet.RunID) error {
-	run, err := c.Run(ctx, id)
+func (a *App) showRun(ctx context.Context, c *client.Client, id fleet.RunID, reveal bool) error {
+	get := c.Run
+	if reveal {
+		get = c.Reveal
+	}
+	run, err := get(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -88,6 +99,7 @@ func (a *App) showRun(ctx context.Context, c *client.Client, id fleet.RunID) err
 			screen.Field{Name: "Sent", Value: phrase.Time(run.Created) + " by " + run.By},
 		)
 		a.Screen.Out.Linef("")
+		report.Arguments(a.Screen.Out, run.Revealed)
 		report.Stored(a.Screen.Out, run)
 	})
 }

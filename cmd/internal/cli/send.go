@@ -33,13 +33,14 @@ func (a *App) sendCommand() *cobra.Command {
 		Short: "Run an action on bots",
 		Long: `Run an action on bots, and wait for every result. Ctrl-C cancels the run.
 
-One bot's output streams as it is made, and behaves in a pipe as ssh's does. Many bots
-give a table, with identical outputs folded together. A run that can change more than
-one bot asks first.
+One bot's output streams as it is made, to standard output and standard error. Many bots
+give a table, with identical outputs folded together. Standard input is sent only with
+--stdin. A run that can change more than one bot asks first.
 
 ` + targetHelp,
 		Example: `  edgectl send shop-17 facts
   edgectl send shop-17 exec -- tar -cz /etc/app > app.tgz
+  edgectl send shop-17 exec --stdin -- sh < script.sh
   edgectl send region=eu restart-app --batch 10% --max-failures 2
   edgectl send all exec --queue 24h --detach --yes -- apt-get -y upgrade`,
 		Args:              takes(2, many),
@@ -68,7 +69,8 @@ func (o *sendOptions) addRunFlags(cmd *cobra.Command) {
 func (o *sendOptions) addSendFlags(cmd *cobra.Command) {
 	o.addRunFlags(cmd)
 	cmd.Flags().BoolVar(&o.Any, "any", false, "run on the one least busy bot of the target")
-	cmd.Flags().BoolVar(&o.stdin, "stdin", false, "pass standard input as the argument stdin")
+	cmd.Flags().BoolVarP(&o.stdin, "stdin", "i", false, "pass standard input as the argument stdin")
+	cmd.Flags().BoolVar(&o.AllowUnknownLabels, "allow-unknown-labels", false, "go ahead though the target tests a label that no bot has")
 }
 
 func (a *App) send(cmd *cobra.Command, c *client.Client, o *sendOptions, words []string) error {
@@ -92,6 +94,10 @@ func (a *App) send(cmd *cobra.Command, c *client.Client, o *sendOptions, words [
 		refused = run != nil && run.Counts[fleet.Refused] > 0 || problemWith(err, http.StatusBadRequest) != nil
 		return run, err
 	})
+	// It is looked at last, since the command before this one in a pipeline may be slow to write.
+	if words[1] == "exec" && !o.stdin && a.Screen.InputWaits() {
+		a.Screen.Notef("Standard input was not sent. To send it, add --stdin.")
+	}
 	if refused && !o.peer && fleet.CheckName(words[0]) == nil {
 		a.noteWarnings(ctx, c, words[0])
 	}

@@ -7,6 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -118,6 +120,8 @@ func (l *Live) finishOne(result *fleet.Result) {
 		_ = to.Close()
 	}
 	switch {
+	case result.Status == fleet.OK && result.Error != "": // it says why there is no output
+		l.screen.Notef("%s: ok: %s", result.Bot, result.Error)
 	case result.Status == fleet.OK && (l.Picked || !l.spoke() && l.screen.Out.Terminal() && l.screen.Err.Terminal()):
 		l.screen.Notef("%s: ok in %s", result.Bot, fleet.FormatDuration(result.Duration()))
 	case result.Status != fleet.OK:
@@ -132,6 +136,20 @@ func Stored(out *screen.Stream, run *fleet.Run) {
 		t.add(&run.Results[i])
 	}
 	t.finish(run)
+}
+
+// Arguments writes each argument of a JSON object under its name, with a blank line after it.
+// Every line is indented, so that none can pass for a heading.
+func Arguments(out *screen.Stream, object json.RawMessage) {
+	var values map[string]json.RawMessage
+	_ = json.Unmarshal(object, &values) // there is then nothing to write
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		out.Linef("%s:", fleet.PrintableLine(name))
+		for line := range strings.Lines(fleet.Printable(readable(values[name]))) {
+			out.Linef("  %s", strings.TrimSuffix(line, "\n"))
+		}
+		out.Linef("")
+	}
 }
 
 // cause says why a result is not ok, with the exit code if there was one.

@@ -2,6 +2,7 @@ package runs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -14,19 +15,19 @@ import (
 )
 
 // submit starts a run, or joins it if it exists, and has w watch it. It never waits for
-// a bot, and only a retry waits for the log. A *staleCatalogError is for refreshAndResubmit.
+// a bot, and only a retry or a repeat waits for the disk. A *staleCatalogError is for refreshAndResubmit.
 func (s *Service) submit(caller *gateway.Caller, send *wire.Send, w watcher) error {
 	if send.Key != "" {
 		send.ID = fleet.KeyedRunID(caller.By, send.Key)
 	}
+	digest := digestOf(send)
 	// A repeat is looked up first, since it may no longer pass the checks that the first send did.
 	if send.Age > 0 || send.Key != "" || send.Cancel {
-		found, err := s.joinExisting(caller, send, w)
+		found, err := s.joinExisting(caller, send.ID, digest, send.Cancel, w)
 		if found || err != nil {
 			return err
 		}
 	}
-	digest := digestOf(send)
 	if isRetry(send) {
 		retry, err := s.retryOf(caller, send)
 		if err != nil {
@@ -40,16 +41,33 @@ func (s *Service) submit(caller *gateway.Caller, send *wire.Send, w watcher) err
 	}
 	p.Digest = digest
 
+	for {
+		known, err := s.startUnlessKnown(caller, p, send.Age, w)
+		if !known {
+			return err
+		}
+		found, err := s.joinExisting(caller, send.ID, digest, false, w)
+		if found || err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Service) startUnlessKnown(caller *gateway.Caller, p *plan, age time.Duration, w watcher) (known bool, err error) {
 	s.mu.Lock()
 	defer s.settleAndUnlock()
-	if r := s.runs[p.ID]; r != nil {
-		return r.joinLocked(caller, digest, w)
+	if s.runs[p.ID] != nil || s.history.pageOf[p.ID] != nil {
+		return true, nil
 	}
-	if err := s.checkAdmissionLocked(p, send.Age); err != nil {
-		return err
+	// A revocation cancels the sender's runs under this lock, so none can slip in after that.
+	if caller.Revoked() {
+		return false, fleet.Denied("%s has been revoked", caller.By)
+	}
+	if err := s.checkAdmissionLocked(p, age); err != nil {
+		return false, err
 	}
 	s.startLocked(p, w)
-	return nil
+	return false, nil
 }
 
 // refreshAndResubmit is given the outcome of submit. If that was refused for what the bots had last
@@ -66,31 +84,36 @@ func (s *Service) refreshAndResubmit(ctx context.Context, caller *gateway.Caller
 	return s.submit(caller, send, w)
 }
 
-// joinExisting has w watch the run of the send's id, if there is one, and cancels it if the send says so.
-func (s *Service) joinExisting(caller *gateway.Caller, send *wire.Send, w watcher) (found bool, err error) {
+// joinExisting has w watch the run of an id, if there is one, and cancels it if asked to.
+func (s *Service) joinExisting(caller *gateway.Caller, id fleet.RunID, digest []byte, cancel bool, w watcher) (found bool, err error) {
+	r, err := s.lookUp(id)
+	if err != nil {
+		return false, err
+	}
 	s.mu.Lock()
 	defer s.settleAndUnlock()
-	r := s.runs[send.ID]
+	r = cmp.Or(r, s.runs[id]) // it may have been sent meanwhile
 	if r == nil {
-		if !send.Cancel {
+		if !cancel {
 			return false, nil
 		}
-		if send.Key == "" {
-			s.rememberEarlyCancelLocked(caller.By, send.ID)
+		if digest == nil { // a key may be used again
+			s.rememberEarlyCancelLocked(caller.By, id)
 		}
 		return false, fleet.NotFound("the run is not under way")
 	}
-	if err := r.joinLocked(caller, digestOf(send), w); err != nil {
+	if err := s.checkRepeatLocked(caller, r, digest); err != nil {
 		return true, err
 	}
-	if send.Cancel {
+	r.watchLocked(w)
+	if cancel {
 		s.cancelLocked(r, caller.By)
 	}
 	return true, nil
 }
 
-// joinLocked has w watch the run, if the send that names it is truly a repeat.
-func (r *run) joinLocked(caller *gateway.Caller, digest []byte, w watcher) error {
+// checkRepeatLocked refuses a send that names a run, unless it is truly a repeat.
+func (s *Service) checkRepeatLocked(caller *gateway.Caller, r *run, digest []byte) error {
 	if r.By != caller.By {
 		return fleet.Conflict("the run's id is in use")
 	}
@@ -98,16 +121,23 @@ func (r *run) joinLocked(caller *gateway.Caller, digest []byte, w watcher) error
 		return fleet.Problemf(http.StatusUnprocessableEntity, "that key was used for run %s, which has another target, action or arguments", r.ID).
 			WithHint("use a new key for a new run")
 	}
-	r.watchLocked(w)
+	// The name may have been given out again, with a narrower grant. A sender can follow its run to the end, though labels change.
+	indexes, visible := s.visibleJobs(caller, &r.spec)
+	if r.openJobs == 0 && (!visible || indexes != nil) {
+		return fleet.Denied("run %s is over, and %s does not see all of it", r.ID, caller.By).WithHint("`edgectl runs show %s` has the rest", r.ID)
+	}
 	return nil
 }
 
 // checkAdmissionLocked says why the relay cannot take a new run now, if it cannot. age is how long ago that was first sent.
 func (s *Service) checkAdmissionLocked(p *plan, age time.Duration) error {
 	_, cancelled := s.earlyCancels[earlyCancel{p.By, p.ID}]
+	argsLimit := int(s.lastRoom.part(8, maxOpenArgs))
 	switch {
 	case s.stopped:
 		return gateway.Stopping()
+	case s.checkHoldLocked():
+		return fleet.Conflict("the relay is held, and sends its bots nothing").WithHint("`edgectl relay resume` ends the hold")
 	case cancelled:
 		return fleet.Conflict("the run was cancelled before it started")
 	case age > 0 && !p.ReadOnly && !s.history.reachesBackLocked(age):
@@ -117,12 +147,12 @@ func (s *Service) checkAdmissionLocked(p *plan, age time.Duration) error {
 		return overloaded("unfinished runs", maxOpenRuns)
 	case s.open.tasks+len(p.bots) > maxOpenTasks && !p.pickOne:
 		return overloaded("unfinished results", maxOpenTasks)
-	case s.open.args+p.Args.Size() > maxOpenArgs:
-		return overloaded("bytes of arguments in unfinished runs", maxOpenArgs)
+	case s.open.args+p.Args.Size() > argsLimit:
+		return overloaded("bytes of arguments in unfinished runs", argsLimit)
 	case s.backlog > 2*maxBacklog:
 		return fleet.Problemf(http.StatusServiceUnavailable, "the relay's disk is not keeping up").WithHint("try again in a moment")
 	}
-	return nil
+	return s.checkRoomLocked(p)
 }
 
 func overloaded(what string, limit int) error {
@@ -137,11 +167,19 @@ func (s *Service) startLocked(p *plan, w watcher) {
 	}
 	r := &run{spec: p.spec, jobs: make([]job, len(p.bots)), accepted: !p.Durable}
 	r.Bots = names(p.bots)
-	r.Created = time.Now()
+	r.sent = time.Now()
+	r.Created = r.sent.Round(0)
+	s.lastNumber++
+	r.Number = s.lastNumber
 	s.runs[r.ID] = r
 	s.open.runs++
 	s.open.args += r.Args.Size()
 	if r.logged() {
+		r.Doubt = s.storage.ClockDoubt()
+		r.Keys = make([]byte, 0, keyPrefixSize*len(p.bots))
+		for _, bot := range p.bots {
+			r.Keys = append(r.Keys, bot.State().Key[:keyPrefixSize]...)
+		}
 		// A durable run's write is started below, so that its dispatches share it.
 		s.recordLocked(entry{run: r, frame: &runEntry{Spec: wire.Marshal(&r.spec)}}, writeSoon)
 	}

@@ -24,6 +24,8 @@ func (s *Service) advanceLocked(t *task, now time.Time) {
 		result := t.pendingResult
 		t.pendingResult = nil
 		s.endLocked(t, result)
+	case s.held && (!t.dispatched.IsZero() || t.run.cancelledBy == ""):
+		// It is scheduled again when the hold ends.
 	case t.jobLocked().status == fleet.Unknown:
 		s.advanceUnknownLocked(t)
 	case t.dispatched.IsZero():
@@ -46,6 +48,8 @@ func (s *Service) advanceUndispatchedLocked(t *task, now time.Time) {
 		s.endWithStatusLocked(t, fleet.Offline, "the bot has been %s", describeGone(state))
 	case t.bot.link == nil:
 		s.waitForBotLocked(t, state, now)
+	case t.queueEndedWhileOffLocked():
+		s.expireLocked(t)
 	case state.Clone && !r.ReadOnly:
 		s.endWithStatusLocked(t, fleet.Refused, "%s", registry.CloneWarning(state.Name))
 	case t.inLine:
@@ -72,9 +76,12 @@ func describeGone(state *registry.State) string {
 
 // awaySince returns when a bot without a link went away. The registry says that
 // it is online while its link is just coming or going, and that counts as now.
-func awaySince(state *registry.State, now time.Time) time.Time {
+func (s *Service) awaySince(state *registry.State, now time.Time) time.Time {
 	if state.Online {
 		return now
+	}
+	if state.AwaySince.After(now) { // it is from before this start, and the clock has been put back
+		return s.started
 	}
 	return state.AwaySince
 }
@@ -82,25 +89,29 @@ func awaySince(state *registry.State, now time.Time) time.Time {
 // waitForBotLocked has an undispatched task wait for its bot, for as long as the run allows.
 func (s *Service) waitForBotLocked(t *task, state *registry.State, now time.Time) {
 	r := t.run
-	since := awaySince(state, now)
+	since := s.awaySince(state, now)
 	var left time.Duration
 	if r.Queue > 0 {
-		left = r.Created.Add(r.Queue).Sub(now)
+		left = r.sent.Add(r.Queue).Sub(now)
 	} else {
 		// The timeout counts from the send or from the bot's leaving, whichever was later.
-		waited := min(now.Sub(since), now.Sub(r.Created))
+		waited := min(now.Sub(since), now.Sub(r.sent))
 		left = min(since.Add(s.Patience).Sub(now), r.Timeout-waited)
 	}
 	switch {
 	case left > 0:
 		s.scheduleAfterLocked(t, left)
 	case r.Queue > 0:
-		s.endWithStatusLocked(t, fleet.Expired, "the bot did not come back within %s", fleet.FormatDuration(r.Queue))
+		s.expireLocked(t)
 	case state.Session == "":
 		s.endWithStatusLocked(t, fleet.Offline, "the bot has never linked")
 	default:
 		s.endWithStatusLocked(t, fleet.Offline, "the bot has been away for %s", fleet.FormatDuration(now.Sub(since)))
 	}
+}
+
+func (s *Service) expireLocked(t *task) {
+	s.endWithStatusLocked(t, fleet.Expired, "the bot did not come back within %s", fleet.FormatDuration(t.run.Queue))
 }
 
 // dispatchLocked binds a task to the bot's present store. A durable run is sent once that is on disk.
@@ -109,12 +120,13 @@ func (s *Service) dispatchLocked(t *task, now time.Time) {
 	t.store = t.bot.link.Store
 	t.dispatched = now
 	t.takePlaceLocked()
+	t.beginChangeLocked()
 	if r.Queue > 0 {
 		s.scheduleLocked(t.bot.queueHeadLocked())
 	}
 	if r.Durable {
 		t.writing = true
-		frame := &dispatchEntry{ID: r.ID, Index: t.index, Store: t.store, Time: now}
+		frame := &dispatchEntry{ID: r.ID, Index: t.index, Store: t.store, Time: r.storedTime(now)}
 		s.recordLocked(entry{run: r, task: t, frame: frame}, writeNow)
 		return
 	}
@@ -138,7 +150,7 @@ func (s *Service) advanceDispatchedLocked(t *task, now time.Time) {
 	case state.Gone():
 		s.endUnansweredLocked(t, "the bot was "+describeGone(state)+" before it answered")
 	case link == nil:
-		patienceLeft := awaySince(state, now).Add(s.Patience).Sub(now)
+		patienceLeft := s.awaySince(state, now).Add(s.Patience).Sub(now)
 		if wait := min(left, patienceLeft); wait > 0 {
 			s.scheduleAfterLocked(t, wait)
 		} else {
@@ -164,7 +176,7 @@ func (t *task) informBotLocked(state *registry.State, left time.Duration) {
 		// The cancel is sent once it is on disk.
 	case t.link == t.bot.link:
 		// This link has been told.
-	case left <= 0, state.Clone && !r.ReadOnly:
+	case left <= t.unbelieved, state.Clone && !r.ReadOnly:
 		// It may not start now, but it may have started before.
 		t.askLocked()
 	default:
@@ -212,7 +224,7 @@ func (s *Service) advanceUnknownLocked(t *task) {
 	storeReplaced := state.Store != t.store && t.store != storeBeforeRestore
 	switch {
 	case state.Gone(), storeReplaced:
-		t.releaseLocked()
+		s.releaseLocked(t)
 	case t.bot.link != nil:
 		t.askLocked()
 	}

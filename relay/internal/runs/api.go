@@ -23,11 +23,14 @@ type Options struct {
 	Batch       string `query:"batch" doc:"How many bots may run at once." example:"10%"`
 	MaxFailures int    `query:"max_failures" default:"-1" minimum:"-1" doc:"Start no more bots once more than this have failed; -1 for no limit."`
 	Yes         bool   `query:"yes" doc:"Needed for a run that can change more than one bot."`
+
+	AllowUnknownLabels bool `query:"allow_unknown_labels" doc:"Needed for a run that can change bots, if its target tests a label that no bot has."`
 }
 
 // newSend returns a send with these options, and as yet no target or action.
 func (o *Options) newSend() (*wire.Send, error) {
 	send := &wire.Send{ID: fleet.NewRunID(), Detach: o.Detach, SendOptions: fleet.SendOptions{Key: o.Key, Any: o.Any, Batch: o.Batch}}
+	send.AllowUnknownLabels = o.AllowUnknownLabels
 	if o.MaxFailures >= 0 {
 		send.MaxFailures = &o.MaxFailures
 	}
@@ -70,11 +73,12 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	}, s.serveSend)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/actions", Need: gateway.Viewer, ID: "list-actions", Summary: "List what bots offer"}, s.serveActions)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs", Need: gateway.Viewer, ID: "list-runs", Summary: "List runs"},
-		func(_ context.Context, c *gateway.Caller, in *gateway.FilterParams) ([]fleet.Run, error) {
-			return s.list(c, in.Filter())
+		func(ctx context.Context, c *gateway.Caller, in *gateway.FilterParams) ([]fleet.Run, error) {
+			return s.list(ctx, c, in.Filter())
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs/{id}", Need: gateway.Viewer, ID: "get-run", Summary: "Show a run, or wait for it"}, s.serveRun)
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/cancel", Need: gateway.Viewer, ID: "cancel-run", Summary: "Cancel a run"}, s.serveCancel)
+	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/reveal", Need: gateway.Admin, ID: "reveal-run", Summary: "Show a run with its arguments unmasked"}, s.serveReveal)
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/retry", Need: gateway.Viewer, ID: "retry-run", Summary: "Send a run again where it did not succeed"}, s.serveRetry)
 }
 
@@ -129,7 +133,7 @@ type runInput struct {
 
 func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runInput) (*fleet.Run, error) {
 	w := newWaiter(!in.Wait)
-	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
+	err := s.withNamedRun(caller, in.ID, func(r *run, indexes []int) error {
 		w.indexes = indexes
 		r.watchLocked(w)
 		return nil
@@ -140,23 +144,17 @@ func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runI
 	return s.wait(ctx, caller, w)
 }
 
-// withRun finds the run whose id is text, and calls use under the lock with what findLocked returns.
-func (s *Service) withRun(caller *gateway.Caller, text string, use func(*run, []int) error) error {
+// withNamedRun is withRun for an id that is still text.
+func (s *Service) withNamedRun(caller *gateway.Caller, text string, use func(*run, []int) error) error {
 	id, err := fleet.ParseRunID(text)
 	if err != nil {
 		return err
 	}
-	s.mu.Lock()
-	defer s.settleAndUnlock()
-	r, indexes, err := s.findLocked(caller, id)
-	if err != nil {
-		return err
-	}
-	return use(r, indexes)
+	return s.withRun(caller, id, use)
 }
 
 func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Run, error) {
-	err := s.withRun(caller, in.ID, func(r *run, indexes []int) error {
+	err := s.withNamedRun(caller, in.ID, func(r *run, indexes []int) error {
 		operatesAllBots := indexes == nil && caller.Meets(gateway.Operator)
 		if r.By != caller.By && !operatesAllBots {
 			return fleet.Denied("the run is %s's, and to cancel it needs the operator role for all of its bots", r.By)
@@ -168,7 +166,7 @@ func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *I
 		return nil, err
 	}
 	<-s.group.Flushed()
-	if err := s.storeErr(); err != nil {
+	if err := context.Cause(s.storage.Failed()); err != nil {
 		return nil, err
 	}
 	return s.serveRun(ctx, caller, &runInput{IDParam: *in})
@@ -179,8 +177,8 @@ func (s *Service) serveOutput(w http.ResponseWriter, request *http.Request) erro
 	caller := gateway.CallerOf(request.Context())
 	var bot *registry.Bot
 	var id fleet.RunID
-	err := s.withRun(caller, request.PathValue("id"), func(r *run, _ []int) error {
-		if !r.Live || r.By != caller.By {
+	err := s.withNamedRun(caller, request.PathValue("id"), func(r *run, _ []int) error {
+		if !r.Live || r.By != caller.By || r.sightOf(caller) != seesAll {
 			return fleet.NotFound("run %s has no live output for %s", r.ID, caller.By)
 		}
 		if t := r.jobs[0].task; t != nil && (t.link == nil || t.link != t.bot.link) {

@@ -16,7 +16,11 @@ func (s *spec) event(kind string, at time.Time) events.Item {
 
 func (s *spec) sentEvent() events.Item {
 	event := s.event(fleet.EventRunSent, s.Created)
-	event.Detail = s.Described
+	// Every viewer reads the events, and sinks take them elsewhere, so only the audit log has the arguments.
+	event.AuditDetail = s.Described
+	if s.Hidden != "" {
+		event.AuditDetail += " (" + s.Hidden + ")"
+	}
 	return event
 }
 

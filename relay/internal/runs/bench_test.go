@@ -14,8 +14,7 @@ func BenchmarkRoundTrip(b *testing.B) {
 		b.Run(action, func(b *testing.B) {
 			relay := ht.New(b, ht.Registry(b))
 			config := Config{Registry: relay.Registry, Hub: relay.Hub, Events: &memoryAudit{}}
-			log := &memoryLog{}
-			service, err := open(b.Context(), config, log, log.err)
+			service, err := open(b.Context(), config, newMemoryStore())
 			ht.Check(b, err)
 			defer service.Close()
 			service.Mount(relay.Gateway)

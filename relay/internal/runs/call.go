@@ -21,7 +21,8 @@ type call struct {
 	// These are as in wire.Send.
 	detach, quiet, live, starts bool
 
-	run *run
+	run   *run
+	sight sight
 	// indexes are the jobs that the caller may see, or nil for all.
 	indexes []int
 	// resultsToCome counts those of them that have not ended.
@@ -39,6 +40,7 @@ func (c *call) acceptedLocked(r *run) {
 		return
 	}
 	snap := r.snapshotLocked(se.caller, c.indexes)
+	c.sight = snap.sight
 	c.unsentAccepted = c.acceptedFrame(snap)
 	if !c.quiet {
 		c.sendAcceptedLocked()
@@ -63,7 +65,7 @@ func (c *call) acceptedLocked(r *run) {
 
 func (c *call) acceptedFrame(snap *snapshot) *wire.Accepted {
 	frame := &wire.Accepted{
-		Call: c.number, ID: snap.ID, By: snap.By, Created: c.run.Created, ReadOnly: snap.ReadOnly, Live: c.run.Live && c.live,
+		Call: c.number, ID: snap.ID, By: snap.By, Created: c.run.Created, ReadOnly: snap.ReadOnly, Live: c.run.Live && c.live && snap.sight == seesAll,
 		Bots: snap.bots, Statuses: make([]fleet.Status, len(snap.jobs)),
 	}
 	for position, j := range snap.jobs {
@@ -120,6 +122,9 @@ func (c *call) sendResultLocked(position, index int) {
 	r := c.run
 	writer := c.session.writer
 	result := r.jobs[index].result
+	if c.sight == seesStatus {
+		result = &wire.Result{Result: fleet.Result{Status: r.jobs[index].status}}
+	}
 	if result != nil && (!r.logged() || result.Size() < smallResult || writer.Queued() < maxQueuedForCaller) {
 		writer.Send(c.endedFrame(position, result))
 		return
@@ -128,7 +133,7 @@ func (c *call) sendResultLocked(position, index int) {
 	// The writer reads it from the log when its turn comes.
 	s := c.session.service
 	if c.reader == nil {
-		c.reader = &resultReader{log: s.log, id: r.ID}
+		c.reader = &resultReader{service: s, id: r.ID}
 	}
 	writer.Send(&wire.Deferred{Make: func() wire.Frame {
 		s.mu.Lock()
@@ -139,5 +144,5 @@ func (c *call) sendResultLocked(position, index int) {
 }
 
 func (c *call) endedFrame(position int, result *wire.Result) *wire.Ended {
-	return &wire.Ended{Call: c.number, Index: position, Attempt: result.Attempt, Result: &result.Result}
+	return &wire.Ended{Call: c.number, Index: position, Attempt: result.Attempt, Result: c.sight.of(&result.Result)}
 }

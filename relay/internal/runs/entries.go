@@ -7,7 +7,7 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// The kinds of frame in the runs log. They are on disk, so a new one takes the next number.
+// The kinds of frame in the logs of runs. They are on disk, so a new one takes the next number.
 const (
 	kindRun wire.Kind = iota + 1
 	kindDispatch
@@ -15,19 +15,40 @@ const (
 	kindCancel
 	kindJournalled
 	kindRestore
+	kindOutput
+	kindState
+	kindPage
+	kindCheckpoint
 )
 
 var logKinds = wire.Expect(
 	wire.Of[runEntry], wire.Of[dispatchEntry], wire.Of[resultEntry],
 	wire.Of[cancelEntry], wire.Of[journalledEntry], wire.Of[restoreEntry],
+	wire.Of[outputEntry], wire.Of[stateEntry],
 )
 
-// runEntry starts a run. If it has Jobs, it restates all that the log has said of
-// a run that is under way, so that the entries before it can be trimmed.
+var indexKinds = wire.Expect(wire.Of[page], wire.Of[checkpointEntry])
+
+// runEntry starts a run. If it has Jobs, it restates all that the journal has said of
+// a run, so that the entries before it need not be read.
 type runEntry struct {
 	Spec        []byte
 	CancelledBy string
 	Jobs        []jobState
+	// ArgsAt is set if Spec lacks the arguments, and is the entry of the journal that has them.
+	ArgsAt  uint64
+	Outputs []jobOutput
+}
+
+// jobOutput is where the large result of the job at Index is.
+type jobOutput struct {
+	Index int
+	place
+}
+
+func (o *jobOutput) Fields(c *wire.Codec) {
+	wire.Int(c, &o.Index)
+	o.place.Fields(c)
 }
 
 // jobState is a job in a restated run. Seq is the entry that holds its result, if it has one.
@@ -50,6 +71,8 @@ func (e *runEntry) Fields(c *wire.Codec) {
 		c.Uint(&j.Store)
 		c.Time(&j.Dispatched)
 	})
+	c.Uint(&e.ArgsAt)
+	wire.List(c, &e.Outputs, fleet.MaxBots, func(c *wire.Codec, o *jobOutput) { o.Fields(c) })
 }
 
 // dispatchEntry says that the run may have reached one store of a bot.
@@ -86,6 +109,43 @@ func (e *resultEntry) Fields(c *wire.Codec) {
 	}
 	e.Result.Fields(c)
 }
+
+// outputEntry follows a resultEntry that is only a summary, if a share has the whole result.
+type outputEntry struct {
+	ID fleet.RunID
+	jobOutput
+}
+
+func (*outputEntry) Kind() wire.Kind { return kindOutput }
+
+func (e *outputEntry) Fields(c *wire.Codec) {
+	c.Array(e.ID[:])
+	e.jobOutput.Fields(c)
+}
+
+// stateEntry has what belongs to no run. Each checkpoint begins with one. A field that is zero says nothing.
+type stateEntry struct {
+	LastNumber    uint64
+	CompleteAfter stamp
+	DigestKey     []byte
+	Owners        []string
+}
+
+func (*stateEntry) Kind() wire.Kind { return kindState }
+
+func (e *stateEntry) Fields(c *wire.Codec) {
+	c.Uint(&e.LastNumber)
+	e.CompleteAfter.Fields(c)
+	c.Bytes(&e.DigestKey)
+	wire.List(c, &e.Owners, maxShares, (*wire.Codec).String)
+}
+
+// checkpointEntry, in the index, names the entry of the journal from which a start reads.
+type checkpointEntry struct{ From uint64 }
+
+func (*checkpointEntry) Kind() wire.Kind { return kindCheckpoint }
+
+func (e *checkpointEntry) Fields(c *wire.Codec) { c.Uint(&e.From) }
 
 // cancelEntry says who asked for a run to end.
 type cancelEntry struct {

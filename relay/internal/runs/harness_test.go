@@ -26,7 +26,7 @@ type rig struct {
 	t       *testing.T
 	service *Service
 	limits  Limits
-	log     *memoryLog
+	log     *memoryStore
 	audit   *memoryAudit
 	session *ht.Stream
 	calls   map[uint64]*sent
@@ -50,13 +50,14 @@ func scenario(t *testing.T, name string, script func(*rig)) {
 // onFakeTime runs a script, and then checks what must hold wherever that has left off.
 func onFakeTime(t *testing.T, script func(*rig)) {
 	ht.Run(t, func(t *testing.T, relay *ht.Relay) {
-		r := &rig{Relay: relay, t: t, log: &memoryLog{}, audit: &memoryAudit{}, calls: map[uint64]*sent{}}
+		r := &rig{Relay: relay, t: t, log: newMemoryStore(), audit: &memoryAudit{}, calls: map[uint64]*sent{}}
 		r.open()
 		t.Cleanup(r.crash)
 		script(r)
 		ht.Pass(commit.LazyDelay)
 		r.checkEachStartAndResultWasTold()
 		r.checkReplayGivesTheSameState()
+		r.checkACheckpointChangesNothing()
 	})
 }
 
@@ -66,7 +67,7 @@ func (r *rig) config() Config {
 
 func (r *rig) open() {
 	r.log.resume(nil)
-	service, err := open(r.t.Context(), r.config(), r.log, r.log.err)
+	service, err := open(r.t.Context(), r.config(), r.log)
 	ht.Check(r.t, err)
 	r.service = service
 	service.Mount(r.Gateway)
@@ -90,6 +91,16 @@ func (r *rig) restart() {
 	ht.Pass(0)
 	r.crash()
 	r.start()
+}
+
+// restore does to a relay that has crashed what ends a restore or a repair, and starts it. It returns the runs that were pending.
+func (r *rig) restore() []string {
+	r.t.Helper()
+	r.log.resume(nil)
+	pending, err := newService(r.config(), r.log).recover(r.t.Context())
+	ht.Check(r.t, err)
+	r.start()
+	return pending
 }
 
 func (r *rig) checkEachStartAndResultWasTold() {
@@ -125,6 +136,21 @@ func (r *rig) checkReplayGivesTheSameState() {
 	r.restart()
 	ht.Equal(r.t, "the state after a restart", r.state(), before)
 	ht.Equal(r.t, "the audit log after a restart", r.audit.String(), audited)
+}
+
+func (r *rig) checkACheckpointChangesNothing() {
+	r.t.Helper()
+	before := r.state()
+	r.checkpoint()
+	ht.Equal(r.t, "the state after a checkpoint", r.state(), before)
+	r.checkReplayGivesTheSameState()
+}
+
+// checkpoint makes one in the writer's place, while that is idle.
+func (r *rig) checkpoint() {
+	r.t.Helper()
+	ht.Pass(0)
+	ht.Check(r.t, r.service.checkpoint(r.t.Context()))
 }
 
 // state returns every run in the history as JSON, and checks that the service counts what is pending as they show.

@@ -4,55 +4,54 @@ import (
 	"context"
 	"time"
 
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
-	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// trimInterval is how often the history is held to its limits.
-const trimInterval = time.Second
+// upkeepInterval is how often the history is held to its limits.
+const upkeepInterval = time.Second
 
-// history is the logged runs, in the order of the log.
+// history is the finished runs that have left memory for pages.
 type history struct {
-	order         []historySlot
+	// pages are in the order written. Neither they nor the list's elements are changed, so a copy can be read without the lock.
+	pages         []*page
+	pageOf        map[fleet.RunID]*page
 	runs, results int
 	bytes         int64
-	// completeAfter is a time such that no run that was sent later has been dropped or lost.
+	// droppedThrough is the highest number of a run that has been dropped.
+	droppedThrough uint64
+	// completeAfter is a moment such that no run that was sent later has been dropped or lost.
 	completeAfter time.Time
 }
 
-// historySlot is the place of a run in the history.
-type historySlot struct {
-	run *run
-	seq uint64
-}
-
-// staleLocked reports whether the slot's run has been removed, or logged again in a later slot.
-func (s historySlot) staleLocked() bool { return s.run.seq != s.seq }
-
-// addLocked puts a run at the end of the history, and takes it from any earlier place.
-func (h *history) addLocked(r *run, seq uint64, at time.Time) {
-	h.removeLocked(r)
-	r.seq = seq
-	r.stored = at
-	h.order = append(h.order, historySlot{r, seq})
-	h.runs++
-	h.results += len(r.jobs)
-}
-
-func (h *history) growLocked(r *run, bytes int) {
-	r.bytes += int64(bytes)
-	h.bytes += int64(bytes)
-}
-
-func (h *history) removeLocked(r *run) {
-	if r.seq == 0 {
-		return
+func (h *history) addLocked(p *page, indexed uint64) {
+	p.indexed = indexed
+	h.pages = append(h.pages, p)
+	for _, id := range p.IDs {
+		h.pageOf[id] = p
 	}
-	h.runs--
-	h.results -= len(r.jobs)
-	h.bytes -= r.bytes
-	r.seq = 0
-	r.bytes = 0
+	h.runs += len(p.IDs)
+	h.results += p.Results
+	h.bytes += int64(p.Bytes)
+}
+
+func (h *history) dropOldestLocked() {
+	p := h.pages[0]
+	h.pages = h.pages[1:]
+	for _, id := range p.IDs {
+		if h.pageOf[id] == p {
+			delete(h.pageOf, id)
+		}
+	}
+	h.runs -= len(p.IDs)
+	h.results -= p.Results
+	h.bytes -= int64(p.Bytes)
+	h.droppedThrough = max(h.droppedThrough, p.LastNumber)
+}
+
+// forgetBeforeLocked notes that runs which were sent up to some moment may be missing.
+func (h *history) forgetBeforeLocked(moment time.Time) {
+	h.completeAfter = later(h.completeAfter, moment)
 }
 
 // reachesBackLocked reports whether a run that was sent this long ago would still be in the history.
@@ -61,86 +60,108 @@ func (h *history) reachesBackLocked(age time.Duration) bool {
 	return time.Now().Add(-age - transit).After(h.completeAfter)
 }
 
-// keepTrimmed holds the history to its limits, and trims the log to match, until ctx ends.
-func (s *Service) keepTrimmed(ctx context.Context) {
-	var trimmedTo uint64
-	for await.Sleep(ctx, trimInterval) == nil {
-		firstNeeded := s.dropOldRuns()
-		if firstNeeded <= trimmedTo {
-			continue
-		}
-		s.Events.Flush() // after a crash, events that were not stored are rebuilt from the log
-		if err := s.log.Trim(ctx, firstNeeded); err == nil {
-			trimmedTo = firstNeeded
-		}
+// keepUp has the writer do its upkeep regularly, until ctx ends.
+func (s *Service) keepUp(ctx context.Context) {
+	for await.Sleep(ctx, upkeepInterval) == nil {
+		s.askForUpkeep()
 	}
 }
 
-// dropOldRuns drops the oldest runs while the history is over a limit, and returns the first entry of the log that
-// is still needed. An unfinished run is never dropped. It is logged again, so that its old entries can be trimmed.
-func (s *Service) dropOldRuns() (firstNeeded uint64) {
+func (s *Service) askForUpkeep() {
+	s.upkeepDue.Store(true)
+	s.group.Add(entry{})
+}
+
+// upkeep holds the history to its limits. It is called by the writer, between two writes.
+func (s *Service) upkeep(ctx context.Context) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.expireEarlyCancelsLocked()
-	h := &s.history
-	for _, slot := range h.order {
-		if slot.staleLocked() {
+	tooMany := s.history.runs+len(s.runs) > s.Runs && s.tail.finished > s.Runs/8
+	s.mu.Unlock()
+	tooOld := !s.tail.oldest.IsZero() && s.storage.Expired(s.tail.oldest, s.History)
+	if tooMany || tooOld || s.tail.isLong() {
+		s.giveUpOnOldUnknowns()
+		if err := s.checkpoint(ctx); err != nil {
+			return err
+		}
+	}
+	room := s.makeRoom(ctx, 0)
+	s.outputsFit = room.has(room.reserve() / 2)
+	s.dropOldPages(ctx, room)
+	return nil
+}
+
+// giveUpOnOldUnknowns stops waiting for the true results of runs that are older than the history.
+func (s *Service) giveUpOnOldUnknowns() {
+	s.mu.Lock()
+	defer s.settleAndUnlock()
+	for _, r := range s.runs {
+		if r.openJobs > 0 || r.tasks == 0 || r.entriesPending > 0 {
 			continue
 		}
-		r := slot.run
-		if !s.overLimitLocked(r) {
-			break
+		if r.Number > s.history.droppedThrough && !s.storage.Expired(r.Created, s.History) {
+			continue
 		}
-		switch {
-		case r.entriesPending > 0:
-			// It is looked at again once they are stored.
-		case r.openJobs > 0:
-			s.recordLocked(entry{run: r, frame: r.restateLocked()}, writeNow)
-		default:
-			s.dropRunLocked(r)
+		for i := range r.jobs {
+			if t := r.jobs[i].task; t != nil {
+				s.releaseLocked(t)
+			}
 		}
 	}
-	for len(h.order) > 0 {
-		firstNeeded = h.order[0].seq
-		if !h.order[0].staleLocked() {
-			break
-		}
-		h.order = dropFirst(h.order)
-	}
-	return firstNeeded
 }
 
-// overLimitLocked reports whether the history is too large, or its oldest run too old.
-func (s *Service) overLimitLocked(oldest *run) bool {
+// dropOldPages drops the oldest pages while the history is over a limit, and then the entries that only they referred to.
+func (s *Service) dropOldPages(ctx context.Context, room room) {
+	if s.storage.OnHold() {
+		return
+	}
+	s.mu.Lock()
 	h := &s.history
-	tooLarge := h.runs > s.Runs || h.results > maxHistoryResults || h.bytes > maxHistoryBytes
-	return tooLarge || time.Since(oldest.stored) > s.History
+	before := h.pages
+	for len(h.pages) > 0 && s.overLimitLocked(room) {
+		h.forgetBeforeLocked(s.momentOf(h.pages[0].LastSent))
+		h.dropOldestLocked()
+	}
+	kept := h.pages
+	s.mu.Unlock()
+	dropped := before[:len(before)-len(kept)]
+	if len(dropped) == 0 {
+		return
+	}
+
+	// A trim that fails is made up for by the next.
+	keepFrom := dropped[len(dropped)-1].Seq + 1
+	for _, p := range kept {
+		keepFrom = min(keepFrom, p.Seq)
+	}
+	_ = s.pages.Trim(ctx, keepFrom)
+	for number, log := range s.outputLogs() {
+		keepFrom := firstNeeded(number, dropped, kept)
+		if log == s.journal {
+			keepFrom = min(keepFrom, s.tail.from)
+		}
+		_ = log.Trim(ctx, keepFrom)
+	}
 }
 
-func (s *Service) dropRunLocked(r *run) {
-	for i := range r.jobs {
-		if t := r.jobs[i].task; t != nil { // its status is unknown
-			t.releaseLocked()
-		}
-	}
-	if r.Created.After(s.history.completeAfter) {
-		s.history.completeAfter = r.Created
-	}
-	s.history.removeLocked(r)
-	delete(s.runs, r.ID)
+// overLimitLocked reports whether the history is too large, or its oldest page too old.
+func (s *Service) overLimitLocked(room room) bool {
+	h := &s.history
+	tooLarge := h.runs+len(s.runs) > s.Runs || h.results > maxHistoryResults || h.bytes > room.part(8, maxPageBytes)
+	return tooLarge || s.storage.Expired(h.pages[0].Ended, s.History)
 }
 
-// restateLocked returns an entry that gives the run as it stands. The outputs of its
-// results are not copied, and are lost when the entries that hold them are trimmed.
-func (r *run) restateLocked() *runEntry {
-	e := &runEntry{Spec: wire.Marshal(&r.spec), CancelledBy: r.cancelledBy, Jobs: make([]jobState, len(r.jobs))}
-	for i, j := range r.jobs {
-		state := jobState{Status: j.status, Seq: j.seq}
-		if j.task != nil {
-			state.Store = j.task.store
-			state.Dispatched = j.task.dispatched
+// firstNeeded returns the entry of a log that follows those of the dropped pages, or an earlier one that a kept page refers to.
+func firstNeeded(log int, dropped, kept []*page) (seq uint64) {
+	for _, p := range dropped {
+		if log < len(p.Spans) {
+			seq = max(seq, p.Spans[log].Last+1)
 		}
-		e.Jobs[i] = state
 	}
-	return e
+	for _, p := range kept {
+		if log < len(p.Spans) && p.Spans[log].First != 0 {
+			seq = min(seq, p.Spans[log].First)
+		}
+	}
+	return seq
 }

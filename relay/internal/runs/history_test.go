@@ -153,10 +153,10 @@ func TestTheLogRemembersHowFarABotsJournalHadCome(t *testing.T) {
 
 func TestADamagedLogStopsTheStart(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
-		damaged := &memoryLog{}
-		_, err := damaged.Append(wire.Append(nil, &runEntry{Spec: []byte("nonsense")}))
+		damaged := newMemoryStore()
+		_, err := memoryLog{damaged, journalLog}.Append(wire.Append(nil, &runEntry{Spec: []byte("nonsense")}))
 		ht.Check(r.t, err)
-		_, err = open(r.t.Context(), r.config(), damaged, damaged.err)
+		_, err = open(r.t.Context(), r.config(), damaged)
 		if err == nil {
 			r.t.Fatal("the service opened")
 		}
@@ -176,7 +176,7 @@ func TestOldRunsAreDroppedButNotUnfinishedOnes(t *testing.T) {
 			recent := r.send("a", change(plain))
 			a.answer(recent, fleet.OK)
 			ht.Pass(5 * time.Second)
-			ht.Equal(r.t, "the log has been trimmed", r.log.held()[0].Seq > 1, true)
+			ht.Equal(r.t, "the log has been trimmed", r.log.backUp()[journalLog].trimmed > 0, true)
 
 			for range 2 {
 				r.want(old, "absent")
@@ -200,16 +200,11 @@ func TestWhatWasPendingInABackupIsUnknownUntilABotHasItsResult(t *testing.T) {
 	} {
 		scenario(t, string(c.answer), func(r *rig) {
 			call := r.send("a", queued(time.Hour))
-			backup := r.log.held()
+			backup := r.log.backUp()
 			r.link("a").got("action")
 			r.crash()
 			r.log.revert(backup)
-			r.log.resume(nil)
-			pending, err := endPendingAsUnknown(r.t.Context(), r.config(), r.log)
-			ht.Check(r.t, err)
-			ht.Equal(r.t, "the pending runs", pending, []string{call.ID.String()})
-
-			r.start()
+			ht.Equal(r.t, "the pending runs", r.restore(), []string{call.ID.String()})
 			r.want(call, "unknown")
 			a := r.link("a")
 			a.got("ask")

@@ -38,6 +38,9 @@ func (s *Service) setLinkLocked(b *botState, l *hub.Link) {
 func (s *Service) botChanged(bot *registry.Bot) {
 	s.mu.Lock()
 	defer s.settleAndUnlock()
+	if bot.State().Gone() {
+		s.cancelAllOfLocked(botSender+bot.Name, revokedSender)
+	}
 	b := s.bots[bot]
 	if b == nil {
 		return

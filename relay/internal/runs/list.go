@@ -1,18 +1,20 @@
 package runs
 
 import (
+	"cmp"
+	"context"
 	"slices"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
-// list returns the newest runs that pass the filter, oldest first.
-func (s *Service) list(caller *gateway.Caller, filter fleet.Filter) ([]fleet.Run, error) {
-	var target fleet.Target
+// list returns the newest runs that pass the filter, in the order sent.
+func (s *Service) list(ctx context.Context, caller *gateway.Caller, filter fleet.Filter) ([]fleet.Run, error) {
+	l := &listing{service: s, caller: caller, filter: filter}
 	if filter.Bots != "" {
 		var err error
-		target, err = fleet.ParseTarget(filter.Bots)
+		l.target, err = fleet.ParseTarget(filter.Bots)
 		if err != nil {
 			return nil, err
 		}
@@ -22,33 +24,82 @@ func (s *Service) list(caller *gateway.Caller, filter fleet.Filter) ([]fleet.Run
 	}
 	<-s.group.Flushed() // a run joins the history once it is stored
 	s.mu.Lock()
-	order := slices.Clone(s.history.order)
+	pages := s.history.pages
+	recent := make([]*run, 0, len(s.runs))
+	for _, r := range s.runs {
+		if r.seq != 0 {
+			recent = append(recent, r)
+		}
+	}
 	s.mu.Unlock()
 
-	// The history can be long, so it is filtered without the lock. That reads only what never changes.
-	found := []fleet.Run{}
-	for _, slot := range slices.Backward(order) {
-		if len(found) == filter.Limit {
-			break
-		}
-		asked := &slot.run.spec
-		if !filter.Covers(asked.Created) {
+	slices.SortFunc(recent, inOrderSent)
+	l.add(recent)
+	for _, p := range slices.Backward(pages) {
+		if !l.wants(p.LastNumber) || p.Latest.Before(filter.Since) || !filter.Until.IsZero() && !p.Earliest.Before(filter.Until) {
 			continue
 		}
-		indexes, ok := s.visibleJobs(caller, asked)
-		if !ok || filter.Bots != "" && !s.matchesAnyBot(asked, indexes, target) {
+		runs, err := s.readPage(ctx, p, nil)
+		if err != nil {
+			return nil, err
+		}
+		l.add(runs)
+	}
+	found := make([]fleet.Run, len(l.found))
+	for i, listed := range l.found {
+		found[len(found)-1-i] = listed.Run
+	}
+	return found, nil
+}
+
+// listing gathers the newest runs that pass a filter.
+type listing struct {
+	service *Service
+	caller  *gateway.Caller
+	filter  fleet.Filter
+	target  fleet.Target
+	// found has the newest first.
+	found []*listedRun
+}
+
+type listedRun struct {
+	fleet.Run
+	number uint64
+}
+
+// wants reports whether a run of that number is new enough to be listed.
+func (l *listing) wants(number uint64) bool {
+	return len(l.found) < l.filter.Limit || len(l.found) > 0 && number > l.found[len(l.found)-1].number
+}
+
+// add takes runs in the order sent. They are filtered without the lock, which reads only what never changes.
+func (l *listing) add(runs []*run) {
+	s := l.service
+	before := len(l.found)
+	var added []*listedRun
+	for _, r := range slices.Backward(runs) {
+		if len(added) == l.filter.Limit || !l.wants(r.Number) {
+			break
+		}
+		if !l.filter.Covers(r.Created) {
+			continue
+		}
+		indexes, ok := s.visibleJobs(l.caller, &r.spec)
+		if !ok || l.filter.Bots != "" && !s.matchesAnyBot(&r.spec, indexes, l.target) {
 			continue
 		}
 		s.mu.Lock()
-		if !slot.staleLocked() {
-			snap := slot.run.snapshotLocked(caller, indexes)
-			snap.Counts = snap.counts()
-			found = append(found, snap.Run)
-		}
+		snap := r.snapshotLocked(l.caller, indexes)
 		s.mu.Unlock()
+		snap.Counts = snap.counts()
+		added = append(added, &listedRun{snap.Run, r.Number})
 	}
-	slices.SortFunc(found, func(a, b fleet.Run) int { return a.Created.Compare(b.Created) })
-	return found, nil
+	l.found = append(l.found, added...)
+	if before > 0 && len(added) > 0 && added[0].number >= l.found[before-1].number {
+		slices.SortStableFunc(l.found, func(a, b *listedRun) int { return cmp.Compare(b.number, a.number) })
+		l.found = slices.CompactFunc(l.found, func(a, b *listedRun) bool { return a.ID == b.ID }) // a repair can leave a run in two pages
+	}
+	l.found = l.found[:min(len(l.found), l.filter.Limit)]
 }
 
 // matchesAnyBot reports whether the target picks one of the run's bots. If indexes is not nil, only those count.

@@ -1,6 +1,8 @@
 package runs
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/wire"
@@ -10,17 +12,21 @@ import (
 const (
 	// maxAppend is the size at which a group of entries is split, so that reading one result back stays cheap.
 	maxAppend = 1 << 20
-	// entryOverhead and jobStateSize are rough sizes, for counting the backlog and the history.
+	// entryOverhead and jobStateSize are rough sizes, for counting the backlog.
 	entryOverhead = 48
 	jobStateSize  = 32
 )
 
 // entry is a frame on its way to the log, with the run and the task that wait for it, if any.
+// One with no frame only wakes the writer.
 type entry struct {
 	frame wire.Frame
 	run   *run
 	task  *task
 	size  int
+	// summarised is set for a result of which the journal gets only a summary. output is where the whole is, if it was kept.
+	summarised bool
+	output     place
 }
 
 // urgency says when an entry's write starts.
@@ -38,6 +44,7 @@ func (s *Service) recordLocked(e entry, when urgency) {
 	switch f := e.frame.(type) {
 	case *runEntry:
 		e.size += len(f.Spec) + jobStateSize*len(f.Jobs)
+		s.backlogOfRuns += e.size
 	case *resultEntry:
 		e.size += f.Result.Size()
 	}
@@ -52,28 +59,63 @@ func (s *Service) recordLocked(e entry, when urgency) {
 	}
 }
 
-// write puts a group of entries in the log, and then lets them take effect.
+// write puts entries in the journal, lets them take effect, and then does what upkeep is due.
+// A failure stops the relay, and nothing that was still to be written has been promised.
 func (s *Service) write(entries []entry) {
-	data := s.writeBuffer
+	ctx := s.storage.Failed()
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return e.frame == nil })
 	for len(entries) > 0 {
-		data = data[:0]
-		count := 0
-		for count < len(entries) && len(data) < maxAppend {
-			data = wire.Append(data, entries[count].frame)
+		count, size := 0, 0
+		for count < len(entries) && size < maxAppend {
+			size += entries[count].size
 			count++
 		}
-		seq, err := s.log.Append(data)
-		if err != nil {
-			return // the relay stops, and none of this was promised
-		}
-		if audit := s.applyStored(entries[:count], seq); len(audit) > 0 {
-			s.Events.RecordRuns(seq, audit)
+		if s.writeOne(ctx, entries[:count]) != nil {
+			return
 		}
 		entries = entries[count:]
+	}
+	if s.upkeepDue.Swap(false) {
+		_ = s.upkeep(ctx)
+	}
+}
+
+// writeOne makes one entry of the journal.
+func (s *Service) writeOne(ctx context.Context, entries []entry) error {
+	if err := s.storeOutputs(ctx, entries); err != nil {
+		return err
+	}
+	data := s.writeBuffer[:0]
+	for i := range entries {
+		data = entries[i].appendTo(data)
 	}
 	if cap(data) <= 4*maxAppend {
 		s.writeBuffer = data
 	}
+	seq, err := s.journal.Append(data)
+	if err != nil {
+		return err
+	}
+	s.tail.grow(len(data), time.Now())
+	if audit := s.applyStored(entries, seq); len(audit) > 0 {
+		s.Events.RecordRuns(seq, audit)
+	}
+	if s.tail.isLong() {
+		s.upkeepDue.Store(true)
+	}
+	return nil
+}
+
+func (e *entry) appendTo(data []byte) []byte {
+	if !e.summarised {
+		return wire.Append(data, e.frame)
+	}
+	result := e.frame.(*resultEntry)
+	data = wire.Append(data, summaryOf(result))
+	if e.output.Log == 0 {
+		return data
+	}
+	return wire.Append(data, &outputEntry{result.Result.ID, jobOutput{result.Index, e.output}})
 }
 
 // applyStored takes the steps that waited for entries to be stored at seq, and returns what is to be audited of them.
@@ -98,11 +140,11 @@ func (s *Service) applyEntryLocked(e *entry, seq uint64, now time.Time, audit []
 	r.entriesPending--
 	switch f := e.frame.(type) {
 	case *runEntry:
-		s.history.addLocked(r, seq, now)
-		if !f.restates() {
-			audit = append(audit, r.sentEvent())
-			r.acceptLocked()
-		}
+		s.backlogOfRuns -= e.size
+		r.seq = seq
+		r.stored = now
+		audit = append(audit, r.sentEvent())
+		r.acceptLocked()
 	case *dispatchEntry:
 		e.task.writing = false
 		e.task.markRunningLocked()
@@ -115,26 +157,29 @@ func (s *Service) applyEntryLocked(e *entry, seq uint64, now time.Time, audit []
 		if r.Durable {
 			s.publishLocked(e.task, f.Result)
 		}
-		audit = r.resultStoredLocked(f.Index, seq, now, audit)
+		audit = s.resultStoredLocked(r, f.Index, seq, e.output, now, audit)
 	}
-	s.history.growLocked(r, e.size)
 	return audit
 }
 
 // resultStoredLocked notes that a job's result is at seq in the log. Once all of
 // the run's results are stored, it appends the event of that to audit.
-func (r *run) resultStoredLocked(index int, seq uint64, at time.Time, audit []events.Item) []events.Item {
+func (s *Service) resultStoredLocked(r *run, index int, seq uint64, output place, at time.Time, audit []events.Item) []events.Item {
 	j := &r.jobs[index]
 	replacesUnknown := j.seq != 0
 	j.seq = seq
+	j.output = output
 	j.result = nil
+	r.stored = at
 	if !replacesUnknown {
 		r.resultsStored++
 	}
-	switch {
-	case r.resultsStored < len(r.jobs):
+	if r.resultsStored < len(r.jobs) {
 		return audit
-	case replacesUnknown:
+	}
+	s.tail.finished++
+	r.Args, r.Hidden = nil, ""
+	if replacesUnknown {
 		return append(audit, r.replacedEventLocked(index, at))
 	}
 	return append(audit, r.endedEventLocked(at))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/botlog"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
@@ -50,8 +51,8 @@ func (s *Service) plan(caller *gateway.Caller, send *wire.Send) (*plan, error) {
 	if err := checkSend(send); err != nil {
 		return nil, err
 	}
-	if !caller.MayUse(send.Action) {
-		return nil, fleet.Denied("%s may send only %s", caller.By, strings.Join(caller.Actions, ", ")).WithHint("ask an admin for more access")
+	if err := caller.CheckUse(send.Action); err != nil {
+		return nil, err
 	}
 	p := &plan{pickOne: send.Any, spec: spec{
 		ID: send.ID, By: caller.By, Target: fleet.Clip(send.Target, 1<<10), Action: send.Action, Args: send.Args,
@@ -69,6 +70,12 @@ func (s *Service) plan(caller *gateway.Caller, send *wire.Send) (*plan, error) {
 	p.ReadOnly, err = p.checkAction(caller)
 	if err != nil {
 		return nil, err
+	}
+	if !p.ReadOnly && !send.AllowUnknownLabels {
+		if err := s.Registry.UnknownLabels(caller, send.Target); err != nil {
+			problem := fleet.AsProblem(err)
+			return nil, problem.WithHint("%s\nnothing was sent; if the target is right, add --allow-unknown-labels, or in a URL allow_unknown_labels=true", problem.Hint)
+		}
 	}
 
 	count := len(p.bots)
@@ -95,9 +102,12 @@ func (s *Service) plan(caller *gateway.Caller, send *wire.Send) (*plan, error) {
 	}
 	p.Timeout = cmp.Or(send.Timeout, defaultTimeout)
 	p.Durable = !p.ReadOnly || send.Queue > 0 || send.Key != "" || send.Detach
-	p.Live = send.Live && count == 1 && !send.Detach
+	p.Live = send.Live && count == 1 && !send.Detach && !botlog.NeedsRedacting(caller, send.Action)
 	if p.logged() || !send.Quiet {
 		p.Described = send.Args.Describe()
+	}
+	if p.logged() && fleet.HidesValues(p.Described) {
+		p.Hidden = s.describeHidden(send.Args)
 	}
 	return p, nil
 }
@@ -137,7 +147,7 @@ func (s *Service) matchPeers(caller *gateway.Caller, send *wire.Send) ([]*regist
 	}
 	action := fleet.Clip(send.Action, 80)
 	denied := fleet.Denied("%s does not let %s ask for %s, or does not exist", fleet.Clip(send.Target, 80), caller.Name, action).
-		WithHint("its owner can add to its bot.yaml: allow: {peers: {%s: [%s]}}", caller.Name, action)
+		WithHint("its owner can add `%s: [%s]` under `peers`, in the `allow` of its bot.yaml", caller.Name, action)
 	if bot := s.Registry.Bot(send.Target); bot != nil {
 		return nil, nil, maybeStale(denied, []*registry.Bot{bot})
 	}

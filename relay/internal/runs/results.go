@@ -51,7 +51,10 @@ func (s *Service) applyResultLocked(l *hub.Link, result *wire.Result) {
 		t = b.tasks[result.ID]
 	}
 	if t == nil || !t.acceptsResultLocked(l, result.Status) {
-		if result.Kept {
+		if t != nil && !t.dispatched.IsZero() {
+			s.endChangeLocked(t) // whatever became of it, it is not running there
+		}
+		if result.Kept && !s.held {
 			l.Send(&wire.Ack{ID: result.ID}) // so that the bot stops sending it
 		}
 		return
@@ -108,6 +111,9 @@ func (s *Service) endLocked(t *task, result *wire.Result) {
 		s.countFailureLocked(r)
 	}
 	s.passTurnLocked(t)
+	if result.Status != fleet.Unknown {
+		s.endChangeLocked(t)
+	}
 
 	result.ID = r.ID
 	if r.logged() {
@@ -145,7 +151,7 @@ func (s *Service) publishLocked(t *task, result *wire.Result) {
 	if j.status == fleet.Unknown {
 		s.scheduleLocked(t) // to ask for the true result
 	} else {
-		t.releaseLocked()
+		s.releaseLocked(t)
 	}
 	if replacesUnknown {
 		return
@@ -166,7 +172,6 @@ func (s *Service) publishLocked(t *task, result *wire.Result) {
 func (s *Service) finishRunLocked(r *run) {
 	s.open.runs--
 	s.open.args -= r.Args.Size()
-	r.Args = nil
 	r.watchers = nil
 	r.waitingForPlace = nil
 	if !r.logged() {

@@ -129,7 +129,7 @@ func TestAReadOnlyRunReachesTheHistorySoonAndAPingNever(t *testing.T) {
 			a.got("")
 			r.collect()
 			ht.Equal(r.t, "results told", len(call.results), 1)
-			ht.Equal(r.t, "entries written at once", len(r.log.held()), 0)
+			ht.Equal(r.t, "entries written at once", len(r.log.backUp()[journalLog].entries), 0)
 			ht.Pass(commit.LazyDelay)
 			r.restart()
 			r.want(call, c.kept)

@@ -2,6 +2,7 @@ package runs
 
 import (
 	"cmp"
+	"context"
 	"strconv"
 	"strings"
 
@@ -15,16 +16,11 @@ func isRetry(send *wire.Send) bool { return send.Redo != fleet.RunID{} }
 // retryOf returns the send that repeats the run send.Redo on the bots where that did not succeed.
 // The options that send leaves out are those of the first run.
 func (s *Service) retryOf(caller *gateway.Caller, send *wire.Send) (*wire.Send, error) {
-	<-s.group.Flushed() // the first run's spec is read from the log
-	first, err := s.snapshot(caller, send.Redo)
+	first, asked, err := s.storedSpec(context.Background(), caller, send.Redo)
 	if err != nil {
 		return nil, err
 	}
 	bots, err := s.botsToRetry(first)
-	if err != nil {
-		return nil, err
-	}
-	asked, err := s.storedSpec(first)
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,10 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// spec is what was asked. It never changes, except that Args is dropped once no bot can need it.
+// keyPrefixSize is how much of each bot's key a run keeps.
+const keyPrefixSize = 4
+
+// spec is what was asked. It never changes, except that Args and Hidden are dropped once all results are stored.
 type spec struct {
 	ID      fleet.RunID
 	By      string
@@ -30,6 +33,14 @@ type spec struct {
 	// Digest tells a repeat of a keyed send from another send with the same key.
 	Digest []byte
 	Bots   []string
+	// Number is the run's place among all runs. It follows the journal, and no clock.
+	Number uint64
+	// Doubt makes a stamp of Created.
+	Doubt time.Duration
+	// Keys has the start of each bot's key, which tells it from a machine that takes its name later.
+	Keys []byte
+	// Hidden describes, for the audit log, the values that Described leaves out.
+	Hidden string
 }
 
 func (s *spec) Fields(c *wire.Codec) {
@@ -50,6 +61,10 @@ func (s *spec) Fields(c *wire.Codec) {
 	c.Bool(&s.Live)
 	c.Bytes(&s.Digest)
 	wire.List(c, &s.Bots, fleet.MaxBots, (*wire.Codec).String)
+	c.Uint(&s.Number)
+	wire.Int(c, &s.Doubt)
+	c.Bytes(&s.Keys)
+	c.String(&s.Hidden)
 }
 
 // logged reports whether the run is written at all. A plain ping is not, and is forgotten as it ends.
@@ -79,11 +94,13 @@ type run struct {
 	waitingForPlace []*task
 	entriesPending  int // entries on their way to the disk
 
-	// seq is the entry of the log that holds the spec, and stored is when that was written.
+	// sent is Created on the monotonic clock.
+	sent time.Time
+	// unbelieved is how much longer ago than sent the machine's clock put it, at this start.
+	unbelieved time.Duration
+	// seq is the entry of the journal that holds the arguments, and stored is when that, or the latest result, was written.
 	seq    uint64
 	stored time.Time
-	// bytes is what the run counts for in the history.
-	bytes int64
 	// resultsStored counts the jobs whose result is in the log.
 	resultsStored int
 }
@@ -99,6 +116,8 @@ type job struct {
 	// result is held here until it is in the log. After that, seq is the entry that holds it.
 	result *wire.Result
 	seq    uint64
+	// output is where the whole of a large result is, whose summary is at seq.
+	output place
 	task   *task // nil once nothing more can happen
 }
 

@@ -1,7 +1,8 @@
 // Package runs owns dispatch and results: every accepted run ends in exactly one
 // result for each of its bots, and a status never lies.
 //
-// All state is in memory under one lock, and is rebuilt at start from the runs log.
+// Unfinished and recent runs are in memory under one lock, and a start rebuilds them from the
+// journal's tail. Checkpoints move the others to pages on disk, and keep only their ids.
 // A method whose name ends in Locked needs that lock, whatever its receiver.
 //
 // An event, such as a new link or a timer, only schedules the tasks that it concerns.
@@ -12,9 +13,9 @@ package runs
 import (
 	"cmp"
 	"context"
-	"iter"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -42,7 +43,6 @@ const (
 	defaultPatience = time.Minute
 
 	maxHistoryResults = 2_000_000
-	maxHistoryBytes   = 2 << 30
 
 	maxOpenRuns  = 100_000
 	maxOpenTasks = 1_000_000
@@ -59,15 +59,8 @@ type Events interface {
 	// Audited returns the last entry of the runs log that was audited before this start.
 	Audited() uint64
 	RecordRuns(position uint64, items []events.Item)
+	Record(event fleet.Event) error
 	Flush()
-}
-
-// entryLog holds the runs log. It is *store.Log outside tests.
-type entryLog interface {
-	Append(data []byte) (seq uint64, err error)
-	Get(ctx context.Context, seq uint64) (store.Entry, error)
-	All(ctx context.Context) iter.Seq2[store.Entry, error]
-	Trim(ctx context.Context, seq uint64) error
 }
 
 // Config is what the service needs.
@@ -82,26 +75,46 @@ type Config struct {
 // Service dispatches runs.
 type Service struct {
 	Config
-	gateway     *gateway.Gateway
-	log         entryLog
-	storeErr    func() error // why the store has failed, or nil
-	group       *commit.Group[entry]
-	writeBuffer []byte // used only by write
-	stopTrimmer context.CancelFunc
-	trimmer     sync.WaitGroup
+	gateway *gateway.Gateway
+	storage storage
+	// logs are the journal, and the shares of large outputs that are in use.
+	logs         [maxShares + 1]atomic.Pointer[sizedLog]
+	journal      *sizedLog
+	pages, index entryLog
+	group        *commit.Group[entry]
+	upkeepDue    atomic.Bool
+	started      time.Time
+	stopLoops    context.CancelFunc
+	loops        sync.WaitGroup
+
+	// These are used only by the writer, which is the goroutine that calls write.
+	writeBuffer    []byte
+	tail           tail
+	indexTrimmedTo uint64
+	// owners has the sender whose large results go to each share, from share 1 on.
+	owners []string
+	// outputsFit is whether the disk had room for outputs when it was last asked, and unchecked is the bytes written since.
+	outputsFit bool
+	unchecked  int64
 
 	mu      sync.Mutex
 	stopped bool
-	runs    map[fleet.RunID]*run
-	bots    map[*registry.Bot]*botState
+	// held is true until the store's hold ends. No task takes a step meanwhile, but to end.
+	held bool
+	// runs are those that are not yet in pages.
+	runs       map[fleet.RunID]*run
+	lastNumber uint64
+	bots       map[*registry.Bot]*botState
+	lastRoom   room
+	digestKey  []byte
 	// scheduled are the tasks to advance before the lock is released.
 	scheduled []*task
 	open      load
-	// backlog is the bytes that wait for the disk.
-	backlog      int
-	backlogFell  sync.Cond
-	history      history
-	earlyCancels map[earlyCancel]time.Time
+	// backlog is the bytes that wait for the disk, and backlogOfRuns those of them that could not be let go.
+	backlog, backlogOfRuns int
+	backlogFell            sync.Cond
+	history                history
+	earlyCancels           map[earlyCancel]time.Time
 	// pickOffset rotates, so that bots which are equally good for Any take turns.
 	pickOffset int
 	ended      map[fleet.Status]int64
@@ -110,46 +123,73 @@ type Service struct {
 // load is what unfinished runs hold: how many they are, the results that they lack, and the bytes of their arguments.
 type load struct{ runs, tasks, args int }
 
-// Open rebuilds the runs from the log, and takes up the unfinished ones.
+// Open rebuilds the runs from the last checkpoint, and takes up the unfinished ones.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	log, err := openLog(ctx, config.Store)
-	if err != nil {
+	return open(ctx, config, realStorage{config.Store, config.Registry})
+}
+
+func open(ctx context.Context, config Config, storage storage) (*Service, error) {
+	s := newService(config, storage)
+	if err := s.load(ctx); err != nil {
 		return nil, err
 	}
-	storeErr := func() error { return context.Cause(config.Store.Failed()) }
-	return open(ctx, config, log, storeErr)
-}
-
-func openLog(ctx context.Context, s *store.Store) (*store.Log, error) {
-	return s.Log(ctx, "runs", store.Retention{})
-}
-
-func open(ctx context.Context, config Config, log entryLog, storeErr func() error) (*Service, error) {
-	s := newService(config, log)
-	s.storeErr = storeErr
-	if err := s.replay(ctx); err != nil {
+	if err := s.checkTail(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.replay(ctx, s.tail.from); err != nil {
 		return nil, err
 	}
 	s.group = commit.Start(s.write)
 	s.mu.Lock()
 	s.resumeLocked()
 	s.settleAndUnlock()
+	// The history is within its limits, and the disk has what room can be made, before anything is served.
+	s.askForUpkeep()
+	<-s.group.Flushed()
 
 	s.Hub.Listen(s)
 	s.Registry.OnChange(s.botChanged)
-	trimming, stop := context.WithCancel(context.Background())
-	s.stopTrimmer = stop
-	s.trimmer.Go(func() { s.keepTrimmed(trimming) })
+	s.Registry.OnRevoke(s.senderRevoked)
+	running, stop := context.WithCancel(context.Background())
+	s.stopLoops = stop
+	s.loops.Go(func() { s.keepUp(running) })
+	s.loops.Go(func() { s.awaitResume(running) })
 	return s, nil
 }
 
-func newService(config Config, log entryLog) *Service {
+// awaitResume lets every task go on once the store is not on hold.
+func (s *Service) awaitResume(ctx context.Context) {
+	select {
+	case <-s.storage.Resumed():
+	case <-ctx.Done():
+		return
+	}
+	s.mu.Lock()
+	defer s.settleAndUnlock()
+	s.checkHoldLocked()
+}
+
+// checkHoldLocked reports whether the store is on hold, and schedules every task if that has just ended.
+func (s *Service) checkHoldLocked() bool {
+	if s.held && !s.storage.OnHold() {
+		s.held = false
+		for _, b := range s.bots {
+			s.scheduleBotLocked(b)
+		}
+	}
+	return s.held
+}
+
+func newService(config Config, storage storage) *Service {
 	config.History = cmp.Or(config.History, defaultHistory)
 	config.Runs = cmp.Or(config.Runs, defaultRuns)
 	config.Patience = cmp.Or(config.Patience, defaultPatience)
 	s := &Service{
 		Config:       config,
-		log:          log,
+		storage:      storage,
+		started:      time.Now(),
+		held:         storage.OnHold(),
+		history:      history{pageOf: map[fleet.RunID]*page{}},
 		runs:         map[fleet.RunID]*run{},
 		bots:         map[*registry.Bot]*botState{},
 		earlyCancels: map[earlyCancel]time.Time{},
@@ -161,8 +201,8 @@ func newService(config Config, log entryLog) *Service {
 
 // Stop makes the service take no more steps. Unfinished runs go on at the next start.
 func (s *Service) Stop() {
-	s.stopTrimmer()
-	s.trimmer.Wait()
+	s.stopLoops()
+	s.loops.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true

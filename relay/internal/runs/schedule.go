@@ -23,7 +23,7 @@ func (s *Service) scheduleRunLocked(r *run) {
 
 // scheduleBotLocked schedules every task of a bot, in the order in which they were sent.
 func (s *Service) scheduleBotLocked(b *botState) {
-	oldestFirst := func(x, y *task) int { return x.run.Created.Compare(y.run.Created) }
+	oldestFirst := func(x, y *task) int { return inOrderSent(x.run, y.run) }
 	for _, t := range slices.SortedFunc(maps.Values(b.tasks), oldestFirst) {
 		s.scheduleLocked(t)
 	}

@@ -108,18 +108,13 @@ func (se *session) finishSend(f *wire.Send, err error) {
 }
 
 func (se *session) watch(f *wire.Watch) error {
-	s := se.service
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r, indexes, err := s.findLocked(se.caller, f.ID)
-	if err != nil {
-		return err
-	}
-	if len(se.calls) >= maxCalls {
-		return overloaded("calls on one connection", maxCalls)
-	}
-	r.watchLocked(&call{session: se, number: f.Call, starts: f.Starts, indexes: indexes})
-	return nil
+	return se.service.withRun(se.caller, f.ID, func(r *run, indexes []int) error {
+		if len(se.calls) >= maxCalls {
+			return overloaded("calls on one connection", maxCalls)
+		}
+		r.watchLocked(&call{session: se, number: f.Call, starts: f.Starts, indexes: indexes})
+		return nil
+	})
 }
 
 // refuse answers a call with a problem. asked describes the call for the audit log.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/botlog"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
@@ -32,14 +33,54 @@ func (s *Service) visibleJobs(caller *gateway.Caller, r *spec) (indexes []int, o
 	return indexes, len(indexes) > 0
 }
 
-// findLocked returns a run that the caller may see, with the indexes that visibleJobs gives.
-func (s *Service) findLocked(caller *gateway.Caller, id fleet.RunID) (*run, []int, error) {
-	if r := s.runs[id]; r != nil && r.accepted {
+// withRun finds a run that the caller may see, and calls use under the lock with the indexes that visibleJobs gives.
+func (s *Service) withRun(caller *gateway.Caller, id fleet.RunID, use func(*run, []int) error) error {
+	r, err := s.lookUp(id)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.settleAndUnlock()
+	if r != nil && r.accepted {
 		if indexes, ok := s.visibleJobs(caller, &r.spec); ok {
-			return r, indexes, nil
+			return use(r, indexes)
 		}
 	}
-	return nil, nil, fleet.NotFound("there is no run %s", id).WithHint("`edgectl runs` lists them; a plain ping is not kept")
+	return fleet.NotFound("there is no run %s", id).WithHint("`edgectl runs` lists them; a plain ping is not kept")
+}
+
+// sight is how much of a run's arguments and results a caller sees.
+type sight int
+
+const (
+	seesAll sight = iota
+	// seesRedactedLog is for the action that prints a bot's log, which has other people's arguments.
+	seesRedactedLog
+	// seesStatus is for an action that the caller may not send. Even an error can quote its arguments.
+	seesStatus
+)
+
+func (s *spec) sightOf(caller *gateway.Caller) sight {
+	switch {
+	case !caller.MaySend(s.Action, s.ReadOnly):
+		return seesStatus
+	case botlog.NeedsRedacting(caller, s.Action):
+		return seesRedactedLog
+	}
+	return seesAll
+}
+
+// of returns what is seen of a result, which it leaves as it is.
+func (s sight) of(result *fleet.Result) *fleet.Result {
+	switch s {
+	case seesStatus:
+		return &fleet.Result{Status: result.Status, Error: "its arguments and output are only for those who may send this action"}
+	case seesRedactedLog:
+		redacted := *result
+		redacted.Stdout = botlog.Redact(result.Stdout)
+		return &redacted
+	}
+	return result
 }
 
 // snapshot is the part of a run that one caller sees, at one moment. It can be read without the lock.
@@ -47,24 +88,15 @@ func (s *Service) findLocked(caller *gateway.Caller, id fleet.RunID) (*run, []in
 // An index counts among all the jobs of a run. A position counts among those of a snapshot.
 type snapshot struct {
 	fleet.Run
+	sight   sight
 	seq     uint64
 	bots    []string
 	jobs    []job
 	indexes []int // of each job, or nil if the snapshot has them all
 }
 
-func (s *Service) snapshot(caller *gateway.Caller, id fleet.RunID) (*snapshot, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r, indexes, err := s.findLocked(caller, id)
-	if err != nil {
-		return nil, err
-	}
-	return r.snapshotLocked(caller, indexes), nil
-}
-
 func (r *run) snapshotLocked(caller *gateway.Caller, indexes []int) *snapshot {
-	snap := &snapshot{Run: r.header(caller), seq: r.seq, indexes: indexes}
+	snap := &snapshot{Run: r.header(caller), sight: r.sightOf(caller), seq: r.seq, indexes: indexes}
 	if indexes == nil {
 		snap.bots = r.Bots
 		snap.jobs = slices.Clone(r.jobs)
@@ -82,6 +114,9 @@ func (s *spec) header(caller *gateway.Caller) fleet.Run {
 	header := fleet.Run{ID: s.ID, Action: s.Action, Args: s.Described, Target: s.Target, By: s.By, Created: s.Created.UTC(), ReadOnly: s.ReadOnly}
 	if caller.Bots != "" && s.By != caller.By {
 		header.Target = "" // it may name bots that the caller does not see
+	}
+	if s.sightOf(caller) == seesStatus {
+		header.Args = ""
 	}
 	return header
 }

@@ -23,12 +23,16 @@ type task struct {
 	inLine bool
 	timer  *time.Timer
 
+	// cameInTime is true once its bot has been found linked within the queue time, so that it may wait its turn past that.
+	cameInTime bool
 	// pingedLink has been asked to show that it is alive, and confirmedLink has done so.
 	pingedLink, confirmedLink *hub.Link
 
 	// store is the bot's store to which the task was dispatched, and dispatched is when.
 	store      uint64
 	dispatched time.Time
+	// unbelieved is the run's, if the task was dispatched before this start. Its deadline may have passed by so much more.
+	unbelieved time.Duration
 	// link is the last on which it was sent or asked about, and cancelLink the last on which it was cancelled.
 	link, cancelLink *hub.Link
 	// argBytesSent is its share of bot.argBytesSent.
@@ -58,6 +62,8 @@ type botState struct {
 	queue []*task
 	// lastFromQueue is the queued run that started last, until it ends.
 	lastFromQueue *task
+	// changing are the queued runs that change things and may be running, those whose status is unknown among them.
+	changing []*task
 	// argBytesSent is the size of the arguments that were sent on link and have no result yet.
 	// The tasks of waitingToSend wait for it to fall.
 	argBytesSent  int
@@ -100,6 +106,10 @@ func (s *Service) addTaskLocked(r *run, index int, bot *registry.Bot) {
 	if j.status == fleet.Running {
 		t.takePlaceLocked()
 	}
+	if !t.dispatched.IsZero() {
+		t.unbelieved = r.unbelieved
+		t.beginChangeLocked()
+	}
 	if j.status == fleet.Queued && r.Queue > 0 {
 		t.bot.queue = append(t.bot.queue, t)
 	}
@@ -107,7 +117,8 @@ func (s *Service) addTaskLocked(r *run, index int, bot *registry.Bot) {
 }
 
 // releaseLocked drops a task to which nothing more can happen.
-func (t *task) releaseLocked() {
+func (s *Service) releaseLocked(t *task) {
+	s.endChangeLocked(t)
 	t.stopTimerLocked()
 	delete(t.bot.tasks, t.run.ID)
 	t.jobLocked().task = nil

@@ -1,12 +1,15 @@
 package runs
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A task may have to wait its turn in three ways: for a place in its run's batch, behind
 // the earlier queued runs of its bot, and for room on the link for its arguments.
 
 const (
-	// queueHeadStart is how long a queued run waits for the one before it to end. After that it starts beside it.
+	// queueHeadStart is how long a queued run waits for the one before it, if either is read-only. After that it starts beside it.
 	queueHeadStart = 5 * time.Second
 	// maxArgBytesSent bounds the arguments that are out on one link, so that a slow bot holds little memory.
 	maxArgBytesSent = 32 << 20
@@ -19,6 +22,37 @@ func (t *task) takePlaceLocked() {
 	if t.run.Queue > 0 {
 		t.bot.lastFromQueue = t
 	}
+}
+
+// beginChangeLocked has the bot's later queued changes wait for a dispatched task, if that is one too.
+func (t *task) beginChangeLocked() {
+	if t.run.Queue > 0 && !t.run.ReadOnly {
+		t.bot.changing = append(t.bot.changing, t)
+	}
+}
+
+// endChangeLocked lets them go on, since the task is known not to be running.
+func (s *Service) endChangeLocked(t *task) {
+	b := t.bot
+	if at := slices.Index(b.changing, t); at >= 0 {
+		b.changing = slices.Delete(b.changing, at, at+1)
+		s.scheduleLocked(b.queueHeadLocked())
+	}
+}
+
+// waitBeforeLocked returns how long, at the most, the head of the queue must still wait for the runs before it.
+func (b *botState) waitBeforeLocked(t *task, now time.Time) (left time.Duration) {
+	if b.lastFromQueue != nil {
+		left = b.lastFromQueue.dispatched.Add(queueHeadStart).Sub(now)
+	}
+	if t.run.ReadOnly {
+		return left
+	}
+	for _, earlier := range b.changing {
+		// A bot ends an action at its deadline by itself, even if it never says so.
+		left = max(left, earlier.dispatched.Add(earlier.run.Timeout+changeGrace).Sub(now))
+	}
+	return left
 }
 
 // offerPlaceLocked schedules the next task that waits for a place in the batch, if one is free.
@@ -40,12 +74,9 @@ func (s *Service) mayLeaveQueueLocked(t *task, now time.Time) bool {
 	if b.queueHeadLocked() != t {
 		return false
 	}
-	if b.lastFromQueue != nil {
-		left := b.lastFromQueue.dispatched.Add(queueHeadStart).Sub(now)
-		if left > 0 {
-			s.scheduleAfterLocked(t, left)
-			return false
-		}
+	if left := b.waitBeforeLocked(t, now); left > 0 {
+		s.scheduleAfterLocked(t, left)
+		return false
 	}
 	// On a half-open link the run would become unknown, when it could have gone on waiting.
 	if t.pingedLink != b.link {

@@ -169,7 +169,7 @@ func TestARunEndsWhenItsBotIsShutOut(t *testing.T) {
 	scenario(t, "or its name is another machine's after a restart", func(r *rig) {
 		call := r.send("a", queued(time.Hour))
 		r.crash()
-		r.Edit("a", func(s *registry.State) { s.Enrolled = time.Now().Add(tick) })
+		r.Edit("a", func(s *registry.State) { s.Key[0]++ })
 		r.start()
 		r.link("a").got("")
 		r.want(call, "offline")
@@ -207,18 +207,60 @@ func TestQueuedRunsStartOneAfterAnotherInTheOrderSent(t *testing.T) {
 			ht.Equal(r.t, "the first", a.got("action")[0].ID, calls[0].ID)
 			a.answer(calls[0], fleet.OK)
 			ht.Equal(r.t, "the second", a.got("ack action")[0].ID, calls[2].ID)
-			r.wantAfter(5*time.Second, calls[3], "queued", "running")
+			ht.Pass(30 * time.Minute)
+			a.got("")
+			a.answer(calls[2], fleet.Failed)
+			ht.Equal(r.t, "the third", a.got("ack action")[0].ID, calls[3].ID)
 		})
 	}
 }
 
 func TestAQueuedRunStillWaitsForTheOneBeforeItAfterARestart(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
-		r.running(queued(time.Hour))
-		second := r.send("a", queued(time.Hour))
+		first, _ := r.running(queued(time.Hour))
+		r.send("a", queued(time.Hour))
 		r.restart()
-		r.link("a").got("action")
-		r.wantAfter(5*time.Second-tick, second, "queued", "running")
+		a := r.link("a")
+		ht.Pass(time.Minute)
+		a.got("action")
+		a.answer(first, fleet.OK)
+		a.got("ack action")
+	})
+}
+
+func TestAQueuedChangeWaitsForOneThatIsUnknownAndMayStillRun(t *testing.T) {
+	for name, end := range map[string]func(*bot, *sent){
+		"until its result":          func(a *bot, first *sent) { a.answer(first, fleet.OK) },
+		"or until it never arrived": func(a *bot, first *sent) { a.deny(first) },
+		"or until its deadline":     func(*bot, *sent) { ht.Pass(fleet.ChangeTimeout) },
+	} {
+		scenario(t, name, func(r *rig) {
+			first, a := r.running(queued(time.Hour))
+			second := r.send("a", queued(time.Hour))
+			a.HangUp()
+			ht.Pass(2 * time.Minute)
+			r.want(first, "unknown")
+			r.restart()
+			a = r.link("a")
+			ht.Pass(time.Minute)
+			a.got("ask")
+			end(a, first)
+			r.want(second, "running")
+		})
+	}
+}
+
+func TestAQueuedLookNeitherWaitsLongNorLetsAChangeOvertake(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		first, a := r.running(queued(time.Hour))
+		between := r.send("a", look(fleet.SendOptions{Queue: time.Hour}))
+		r.wantAfter(queueHeadStart-tick, between, "queued", "running")
+		last := r.send("a", queued(time.Hour))
+		a.answer(between, fleet.OK)
+		ht.Pass(time.Minute)
+		r.want(last, "queued")
+		a.answer(first, fleet.OK)
+		r.want(last, "running")
 	})
 }
 

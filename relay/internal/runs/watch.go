@@ -65,18 +65,33 @@ type waiter struct {
 	// done is closed, and isDone set, when the answer is due.
 	done   chan struct{}
 	isDone bool
+	// results are those that it has heard of, up to maxQueuedForCaller bytes, since a full disk would not keep them.
+	results     map[int]*wire.Result
+	resultBytes int
 }
 
 func newWaiter(detach bool) *waiter { return &waiter{detach: detach, done: make(chan struct{})} }
 
 func (w *waiter) acceptedLocked(r *run) {
 	w.run = r
-	w.endedLocked(r, 0)
+	w.wakeIfDueLocked(r)
 }
 
 func (*waiter) startedLocked(int) {}
 
-func (w *waiter) endedLocked(r *run, _ int) {
+func (w *waiter) endedLocked(r *run, index int) {
+	result := r.jobs[index].result
+	w.resultBytes += entryOverhead + result.Size()
+	if w.resultBytes <= maxQueuedForCaller {
+		if w.results == nil {
+			w.results = map[int]*wire.Result{}
+		}
+		w.results[index] = result
+	}
+	w.wakeIfDueLocked(r)
+}
+
+func (w *waiter) wakeIfDueLocked(r *run) {
 	if !w.isDone && w.answerIsDueLocked(r) {
 		w.isDone = true
 		close(w.done)
@@ -106,6 +121,12 @@ func (s *Service) wait(ctx context.Context, caller *gateway.Caller, w *waiter) (
 		return nil, ctx.Err()
 	}
 	snap := w.run.snapshotLocked(caller, w.indexes)
+	for position := range snap.jobs {
+		j := &snap.jobs[position]
+		if heard := w.results[snap.indexAt(position)]; heard != nil && heard.Status == j.status {
+			j.result = heard
+		}
+	}
 	s.mu.Unlock()
 	return s.withResults(snap), nil
 }

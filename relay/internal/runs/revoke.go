@@ -1,0 +1,56 @@
+package runs
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/edgectl/edgectl/fleet"
+)
+
+const (
+	// botSender begins the name under which a bot sends.
+	botSender = "bot:"
+	// revokedSender stands for whoever revoked a run's sender, where that is not known.
+	revokedSender = "the revocation of its sender"
+)
+
+// senderRevoked cancels all that an identity has sent and that is not over, and returns once that is on disk.
+func (s *Service) senderRevoked(name, by string) []fleet.EndedWork {
+	s.mu.Lock()
+	ended := s.cancelAllOfLocked(name, by)
+	s.settleAndUnlock()
+	<-s.group.Flushed()
+	return ended
+}
+
+func (s *Service) cancelAllOfLocked(sender, by string) (ended []fleet.EndedWork) {
+	var unfinished []*run
+	for _, r := range s.runs {
+		if r.By == sender && r.tasks > 0 {
+			unfinished = append(unfinished, r)
+		}
+	}
+	slices.SortFunc(unfinished, inOrderSent)
+	for _, r := range unfinished {
+		outcome := "cancelled"
+		if slices.ContainsFunc(r.jobs, func(j job) bool { return j.task != nil && !j.task.dispatched.IsZero() }) {
+			outcome = "cancelling" // only its bots can say whether it has ended
+		}
+		if r.logged() {
+			ended = append(ended, fleet.EndedWork{Kind: "run", ID: r.ID.String(), Outcome: outcome})
+		}
+		s.cancelLocked(r, by)
+	}
+	return ended
+}
+
+// senderIsAdmitted is asked at a start, since the last relay may have died between a revocation and its cancels.
+func (s *Service) senderIsAdmitted(r *run) bool {
+	sent := r.sentAt().latest()
+	if name, isBot := strings.CutPrefix(r.By, botSender); isBot {
+		bot := s.Registry.Bot(name)
+		return bot != nil && !bot.State().Gone() && !bot.State().Enrolled.After(sent)
+	}
+	// Any other name with a colon is one of the relay's own services, such as a job.
+	return strings.Contains(r.By, ":") || s.storage.StillAdmitted(r.By, sent)
+}
