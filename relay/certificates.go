@@ -75,7 +75,8 @@ func (c *certificates) pick(hello *tls.ClientHelloInfo) (*tls.Certificate, error
 			return c.outside, nil
 		}
 	}
-	if time.Until(c.own.Leaf.NotAfter) < renewal {
+	// One that was made while the clock was ahead is not valid yet.
+	if time.Until(c.own.Leaf.NotAfter) < renewal || time.Now().Before(c.own.Leaf.NotBefore) {
 		fresh, err := c.authority.Issue(c.hosts)
 		if err != nil {
 			return nil, err
