@@ -43,6 +43,8 @@ type RolloutRequest struct {
 	Soak        string `json:"soak,omitempty" doc:"How long to wait between waves."`
 	Check       string `json:"check,omitempty" doc:"An action that must succeed on each bot, or it goes back."`
 	Yes         bool   `json:"yes,omitempty" doc:"Needed for a rollout that can change more than one bot."`
+
+	AllowUnknownLabels bool `json:"allow_unknown_labels,omitempty" doc:"Needed if the target or the canary tests a label that no bot has."`
 }
 
 // RolloutState is where a rollout stands.
@@ -122,7 +124,7 @@ type Rollout struct {
 	Target  string       `json:"target"`
 	Version string       `json:"version"`
 	State   RolloutState `json:"state" enum:"running,paused,halted,aborted,done"`
-	Reason  string       `json:"reason" doc:"Why it halted."`
+	Reason  string       `json:"reason" doc:"Why it halted, or was paused by a revocation."`
 	By      string       `json:"by"`
 	Created time.Time    `json:"created"`
 	// Wave counts from 1 to Waves.

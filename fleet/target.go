@@ -162,8 +162,17 @@ func CheckKeys(keys []string, bots iter.Seq[*Bot]) error {
 			known["facts."+fact] = true
 		}
 	}
-	return Invalid("no bot has the label %q", missing[0]).WithHint("`edgectl bots` shows their labels; if none is meant to have it, leave it out of the target").
+	return Invalid("no bot has the label %q", missing[0]).WithHint("`edgectl bots` shows their labels").
 		Suggest(missing[0], slices.Collect(maps.Keys(known)))
+}
+
+// RefuseUnknownLabels makes a problem from CheckKeys the refusal of a change, with the way to insist. It leaves nil alone.
+func RefuseUnknownLabels(err error) error {
+	if err == nil {
+		return nil
+	}
+	problem := AsProblem(err)
+	return problem.WithHint("%s\nnothing was changed; if the target is right, add --allow-unknown-labels, or in a request allow_unknown_labels", problem.Hint)
 }
 
 // Match reports whether the target picks b.

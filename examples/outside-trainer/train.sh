@@ -20,4 +20,4 @@ FROM meter
 HAVING regr_count(kw, outside) >= 100")
 
 # With too little data that is empty, which put refuses.
-printf '%s' "$model" | edgectl knowledge put power -f -
+printf '%s' "$model" | edgectl knowledge put power -f - --yes

@@ -52,19 +52,31 @@ func (c *Client) Bot(ctx context.Context, name string) (*fleet.Bot, error) {
 
 // Label sets and removes labels, and returns the target's bots as they then are.
 func (c *Client) Label(ctx context.Context, change fleet.LabelChange) ([]fleet.Bot, error) {
-	return c.LabelUpTo(ctx, change, 0)
+	return c.LabelWithin(ctx, change, Consent{})
 }
 
-// LabelUpTo is Label, except that it refuses with status 428 if more than maxChanged bots would change. Zero is no limit.
-func (c *Client) LabelUpTo(ctx context.Context, change fleet.LabelChange, maxChanged int) ([]fleet.Bot, error) {
-	return post[[]fleet.Bot](ctx, c, "/v1/labels"+changeQuery(url.Values{}, maxChanged), change)
+// Consent is what the user has agreed to, of a change that can reach many bots.
+type Consent struct {
+	// MaxChanged, if not zero, has a change to more bots than that refused, with status 428 and their names.
+	MaxChanged int
+	// AllowUnknownLabels is needed if the change's target tests a label that no bot has.
+	AllowUnknownLabels bool
 }
 
-func changeQuery(query url.Values, maxChanged int) string {
-	if maxChanged > 0 {
-		query.Set("max_changed", strconv.Itoa(maxChanged))
+// addTo returns the query, with the consent.
+func (c Consent) addTo(query url.Values) string {
+	if c.MaxChanged > 0 {
+		query.Set("max_changed", strconv.Itoa(c.MaxChanged))
+	}
+	if c.AllowUnknownLabels {
+		query.Set("allow_unknown_labels", "true")
 	}
 	return "?" + query.Encode()
+}
+
+// LabelWithin is Label for a caller that asks its user first.
+func (c *Client) LabelWithin(ctx context.Context, change fleet.LabelChange, consent Consent) ([]fleet.Bot, error) {
+	return post[[]fleet.Bot](ctx, c, "/v1/labels"+consent.addTo(url.Values{}), change)
 }
 
 // RevokeBot shuts a bot's key out at once. The bot stays listed.

@@ -29,6 +29,8 @@ type CopyRequest struct {
 	Local, Remote string
 	// MaxChanged, if not zero, makes CopyTo refuse more bots than that, with status 428.
 	MaxChanged int
+	// AllowUnknownLabels lets CopyTo go ahead though the target tests a label that no bot has.
+	AllowUnknownLabels bool
 	// Mode, if set, is the permissions of each file. Otherwise a file that is replaced keeps its own, and a new one gets the source's.
 	Mode *fs.FileMode
 	// Progress, if set, is kept up to date.
@@ -59,7 +61,7 @@ func (c *Client) CopyTo(ctx context.Context, request CopyRequest) ([]fleet.Copie
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkLabels(ctx, request.Target); err != nil {
+	if err := c.checkLabels(ctx, &request); err != nil {
 		return nil, err
 	}
 	if request.MaxChanged > 0 && len(bots) > request.MaxChanged {
@@ -132,19 +134,22 @@ func (c *Client) copyBots(ctx context.Context, request *CopyRequest) (names []st
 }
 
 // checkLabels refuses a target with a label that no bot has. The relay cannot, since it is asked for each bot's copy apart.
-func (c *Client) checkLabels(ctx context.Context, text string) error {
-	target, _ := fleet.ParseTarget(text) // the relay has taken it
-	if len(target.Keys()) == 0 {
+func (c *Client) checkLabels(ctx context.Context, request *CopyRequest) error {
+	target, _ := fleet.ParseTarget(request.Target) // the relay has taken it
+	if len(target.Keys()) == 0 || request.AllowUnknownLabels {
 		return nil
 	}
 	bots, err := c.Bots(ctx, "")
 	if err != nil {
 		return err
 	}
-	return fleet.CheckKeys(target.Keys(), func(yield func(*fleet.Bot) bool) {
-		for i := 0; i < len(bots) && yield(&bots[i]); i++ {
+	return fleet.RefuseUnknownLabels(fleet.CheckKeys(target.Keys(), func(yield func(*fleet.Bot) bool) {
+		for i := range bots {
+			if !yield(&bots[i]) {
+				return
+			}
 		}
-	})
+	}))
 }
 
 func (c *Client) copyEach(ctx context.Context, request *CopyRequest, bots []string, attempt func(context.Context, *botCopy) error) ([]fleet.Copied, error) {

@@ -43,17 +43,34 @@ const NoBots = "none"
 
 // PutKnowledge makes content the next version, unless it is the one in force already. With no bots, the target stays as it was.
 func (c *Client) PutKnowledge(ctx context.Context, name string, content io.Reader, bots string) (*fleet.Knowledge, error) {
-	return answer[*fleet.Knowledge](ctx, c, http.MethodPut, named(knowledgePath, name)+"?"+url.Values{"bots": {bots}}.Encode(), content)
+	return c.PutKnowledgeWithin(ctx, name, content, bots, Consent{})
+}
+
+// PutKnowledgeWithin is PutKnowledge for a caller that asks its user first.
+func (c *Client) PutKnowledgeWithin(ctx context.Context, name string, content io.Reader, bots string, consent Consent) (*fleet.Knowledge, error) {
+	query := consent.addTo(url.Values{"bots": {bots}})
+	return answer[*fleet.Knowledge](ctx, c, http.MethodPut, named(knowledgePath, name)+query, content)
 }
 
 // RollBackKnowledge puts a kept version into force, or with 0 the one before the present one.
 func (c *Client) RollBackKnowledge(ctx context.Context, name string, version int) (*fleet.Knowledge, error) {
-	return answer[*fleet.Knowledge](ctx, c, http.MethodPost, named(knowledgePath, name)+"/rollback?version="+strconv.Itoa(version), nil)
+	return c.RollBackKnowledgeWithin(ctx, name, version, Consent{})
+}
+
+// RollBackKnowledgeWithin is RollBackKnowledge for a caller that asks its user first.
+func (c *Client) RollBackKnowledgeWithin(ctx context.Context, name string, version int, consent Consent) (*fleet.Knowledge, error) {
+	query := consent.addTo(url.Values{"version": {strconv.Itoa(version)}})
+	return answer[*fleet.Knowledge](ctx, c, http.MethodPost, named(knowledgePath, name)+"/rollback"+query, nil)
 }
 
 // RemoveKnowledge removes all versions of a name, from bots too, and returns it as it was.
 func (c *Client) RemoveKnowledge(ctx context.Context, name string) (*fleet.Knowledge, error) {
-	return answer[*fleet.Knowledge](ctx, c, http.MethodDelete, named(knowledgePath, name), nil)
+	return c.RemoveKnowledgeWithin(ctx, name, Consent{})
+}
+
+// RemoveKnowledgeWithin is RemoveKnowledge for a caller that asks its user first.
+func (c *Client) RemoveKnowledgeWithin(ctx context.Context, name string, consent Consent) (*fleet.Knowledge, error) {
+	return answer[*fleet.Knowledge](ctx, c, http.MethodDelete, named(knowledgePath, name)+consent.addTo(url.Values{}), nil)
 }
 
 // Train trains a model now, and waits. With force it is pushed even if it is worse than the version in force.

@@ -16,7 +16,10 @@ import (
 
 const rolesHelp = `A viewer looks, and sends read-only actions. An operator sends any action and cancels runs.
 An admin also enrols and labels bots, gives access and reads the audit log. A device has no
-right over bots.`
+right over bots.
+
+A grant with --streams and no --actions reaches only those streams: it sends no action and sees
+no bot. Arguments and output are shown only for the actions that an identity may send.`
 
 func (a *App) accessCommand() *cobra.Command {
 	return parent(
@@ -28,7 +31,9 @@ func (a *App) accessCommand() *cobra.Command {
 		a.inviteCommand(),
 		a.keyCommand(),
 		&cobra.Command{
-			Use: "revoke NAME", Short: "Shut a person or a key out at once",
+			Use: "revoke NAME", Short: "Shut a person or a key out at once, and end what they set going",
+			Long: `Shut a person or a key out at once. Their runs and the job runs that they started are cancelled, their rollouts
+pause, their tokens are void, and their tails, copies, watches and workers are closed. All of that is listed.`,
 			Example: "  edgectl access revoke night-shift",
 			Args:    takes(1, 1), ValidArgsFunction: first(a.completeIdentities), RunE: a.remote(a.revokeAccess),
 		},
@@ -115,7 +120,7 @@ func (a *App) listAccess(ctx context.Context, c *client.Client, _ []string) erro
 		},
 		row: func(id *fleet.Identity) []string {
 			bots := cmp.Or(id.Bots, "all")
-			if id.Role == fleet.RoleDevice {
+			if id.Role == fleet.RoleDevice || id.Bots == "" && len(id.Streams) > 0 && len(id.Actions) == 0 {
 				bots = "none"
 			}
 			return []string{
@@ -132,5 +137,29 @@ func (a *App) revokeAccess(ctx context.Context, c *client.Client, args []string)
 	if err != nil {
 		return err
 	}
-	return show(a, id, func() { a.Screen.Out.Linef("Revoked the access of %s.", id.Name) })
+	defer a.noteAdmittedBy(ctx, c, id.Name)
+	return show(a, id, func() {
+		a.Screen.Out.Linef("Revoked the access of %s.", id.Name)
+		var rows [][]string
+		for _, work := range id.Ended {
+			rows = append(rows, []string{work.Kind, work.ID, work.Outcome})
+		}
+		if len(rows) > 0 {
+			a.Screen.Out.Table([]screen.Column{{Title: "ENDED"}, {Title: "ID", Flexible: true}, {Title: "OUTCOME"}}, rows)
+		}
+	})
+}
+
+// noteAdmittedBy names the identities that one who has been revoked let in, and whose secrets that one has seen.
+func (a *App) noteAdmittedBy(ctx context.Context, c *client.Client, name string) {
+	identities, _ := c.Identities(ctx) // the revocation stands either way
+	var admitted []string
+	for _, id := range identities {
+		if id.By == name {
+			admitted = append(admitted, id.Name)
+		}
+	}
+	if len(admitted) > 0 {
+		a.Screen.Notef("%s gave access to %s, who still have it. Revoke any whose key %[1]s may have kept.", name, phrase.Names(admitted, 20))
+	}
 }

@@ -139,7 +139,7 @@ func showChanges(out *screen.Stream, plan *fleet.Applied) {
 
 func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 	if !a.Screen.Interactive() {
-		return fleet.Problemf(http.StatusPreconditionRequired, "this would make %s", phrase.Count(len(plan.Changes), "change")).
+		return fleet.Problemf(http.StatusPreconditionRequired, "this would make %s, for %s", phrase.Count(len(plan.Changes), "change"), phrase.Count(plan.Bots, "bot")).
 			WithHint("nothing was applied; add --yes to go ahead")
 	}
 	yes, err := a.Screen.Confirm(ctx, "Apply?")

@@ -33,14 +33,7 @@ func (a *App) botsCommand() *cobra.Command {
 			RunE:              a.remote(a.listBots),
 		},
 		named("show NAME", "Show all that the relay knows of a bot", a.showBot),
-		&cobra.Command{
-			Use:               "label TARGET k=v|k-...",
-			Short:             "Set labels (k=v) and remove them (k-)",
-			Example:           "  edgectl bots label 'shop-1*' region=eu canary-",
-			Args:              takes(2, many),
-			ValidArgsFunction: a.completeLabelling,
-			RunE:              a.remote(a.labelBots),
-		},
+		a.labelCommand(),
 		named("revoke NAME", "Shut a bot out at once; it stays listed", a.revokeBot),
 		named("remove NAME", "Shut a bot out and free its name", a.removeBot),
 	)
@@ -58,10 +51,10 @@ func (a *App) showBots(bots []fleet.Bot) error {
 	return listing[fleet.Bot]{
 		columns: []screen.Column{
 			{Title: "NAME"}, {Title: "STATUS", Status: true}, {Title: "LABELS", Flexible: true}, {Title: "VERSION", Flexible: true},
-			{Title: "TRANSPORT"}, {Title: "LAST SEEN"}, {Title: "WARNINGS", Flexible: true, Optional: true},
+			{Title: "SHELL", Flexible: true, Optional: true}, {Title: "TRANSPORT"}, {Title: "LAST SEEN"}, {Title: "WARNINGS", Flexible: true, Optional: true},
 		},
 		row: func(b *fleet.Bot) []string {
-			return []string{b.Name, string(b.Status), b.Labels.String(), b.Version, b.Transport, lastSeen(b), strings.Join(b.Warnings, "; ")}
+			return []string{b.Name, string(b.Status), b.Labels.String(), b.Version, b.Facts["shell"], b.Transport, lastSeen(b), strings.Join(b.Warnings, "; ")}
 		},
 		empty: "No bots yet. To add one: edgectl enroll NAME",
 	}.show(a, bots)
@@ -106,12 +99,32 @@ func warningFields(warnings []string) (fields []screen.Field) {
 	return fields
 }
 
-func (a *App) labelBots(ctx context.Context, c *client.Client, args []string) error {
+func (a *App) labelCommand() *cobra.Command {
+	var agreed consentFlags
+	cmd := &cobra.Command{
+		Use:               "label TARGET k=v|k-...",
+		Short:             "Set labels (k=v) and remove them (k-)",
+		Long:              "Set labels (k=v) and remove them (k-). `edgectl audit` has the values that they replace.\n\n" + targetHelp,
+		Example:           "  edgectl bots label 'shop-1*' region=eu canary-",
+		Args:              takes(2, many),
+		ValidArgsFunction: a.completeLabelling,
+		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.labelBots(ctx, c, args, agreed)
+		}),
+	}
+	yesFlag(cmd, &agreed.yes)
+	unknownLabelsFlag(cmd, &agreed.allowUnknownLabels)
+	return cmd
+}
+
+func (a *App) labelBots(ctx context.Context, c *client.Client, args []string, agreed consentFlags) error {
 	set, remove, err := parseLabels(args[1:], true)
 	if err != nil {
 		return err
 	}
-	bots, err := c.Label(ctx, fleet.LabelChange{Target: args[0], Set: set, Remove: remove})
+	bots, err := consented(ctx, a, "labelling", agreed, func(consent client.Consent) ([]fleet.Bot, error) {
+		return c.LabelWithin(ctx, fleet.LabelChange{Target: args[0], Set: set, Remove: remove}, consent)
+	})
 	if err != nil {
 		return err
 	}

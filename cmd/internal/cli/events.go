@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -54,11 +56,36 @@ func eventRow(e *fleet.Event) []string {
 	if len(counts) > 0 && e.Action != "" && e.Detail == "" {
 		detail[0] += ":"
 	}
+	detail = append(detail, describeBefore(e))
 	if e.Run != "" {
 		detail = append(detail, "(run "+e.Run+")")
 	}
 	detail = slices.DeleteFunc(detail, func(part string) bool { return part == "" })
 	return []string{phrase.Time(e.Time), e.Type, e.By, phrase.Names(e.Subjects(), 3), strings.Join(detail, " ")}
+}
+
+// describeBefore gives the commonest old values of a change. With -o json each bot's are there.
+func describeBefore(e *fleet.Event) string {
+	const most = 3
+	if len(e.Before) == 0 {
+		return ""
+	}
+	counts := map[string]int{}
+	for _, old := range e.Before {
+		counts[cmp.Or(fleet.Labels(old).String(), "unset")]++
+	}
+	values := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
+	var parts []string
+	for _, value := range values[:min(len(values), most)] {
+		if len(values) > 1 {
+			value += " on " + phrase.Count(counts[value], "bot")
+		}
+		parts = append(parts, value)
+	}
+	if len(values) > most {
+		parts = append(parts, "-o json has the rest")
+	}
+	return "(was " + strings.Join(parts, "; ") + ")"
 }
 
 func (a *App) listEvents(ctx context.Context, list func(context.Context, fleet.Filter) ([]fleet.Event, error), filter fleet.Filter) error {

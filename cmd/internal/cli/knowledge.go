@@ -23,6 +23,7 @@ func (a *App) knowledgeCommand() *cobra.Command {
 		file, bots string
 		version    int
 		force      bool
+		agreed     consentFlags
 	)
 	named := func(verb, short, example string, run func(context.Context, *client.Client, string) error) *cobra.Command {
 		return &cobra.Command{
@@ -32,10 +33,11 @@ func (a *App) knowledgeCommand() *cobra.Command {
 	}
 	put := named("put", "Make a file the next version of a name, and push it", "limits -f limits.json --bots role=ward",
 		func(ctx context.Context, c *client.Client, name string) error {
-			return a.putKnowledge(ctx, c, name, file, bots)
+			return a.putKnowledge(ctx, c, name, file, bots, agreed)
 		})
 	put.Flags().StringVarP(&file, "file", "f", "", "the `FILE` that holds it, or - for standard input")
 	put.Flags().StringVar(&bots, "bots", "", "push it to this `TARGET`, or to none; by default, as before")
+	unknownLabelsFlag(put, &agreed.allowUnknownLabels)
 	completeFlag(put, "bots", a.completeTarget)
 	get := named("get", "Print the value in force; with -o json, all that is known of it", "limits > limits.json",
 		func(ctx context.Context, c *client.Client, name string) error {
@@ -46,7 +48,9 @@ func (a *App) knowledgeCommand() *cobra.Command {
 		func(ctx context.Context, c *client.Client, name string) error { return a.train(ctx, c, name, force) })
 	train.Flags().BoolVar(&force, "force", false, "push it even if it is worse than the version in force")
 	rollback := named("rollback", "Put the version before back into force", "pulse --to 3", func(ctx context.Context, c *client.Client, name string) error {
-		k, err := c.RollBackKnowledge(ctx, name, version)
+		k, err := consented(ctx, a, "rolling back "+name, agreed, func(consent client.Consent) (*fleet.Knowledge, error) {
+			return c.RollBackKnowledgeWithin(ctx, name, version, consent)
+		})
 		if err != nil {
 			return err
 		}
@@ -55,6 +59,18 @@ func (a *App) knowledgeCommand() *cobra.Command {
 		})
 	})
 	rollback.Flags().Var(value(&version, between(1, math.MaxInt32)), "to", "go to the kept version `N`")
+	remove := named("remove", "Remove all versions of a name, from bots too", "limits", func(ctx context.Context, c *client.Client, name string) error {
+		k, err := consented(ctx, a, "removing "+name, agreed, func(consent client.Consent) (*fleet.Knowledge, error) {
+			return c.RemoveKnowledgeWithin(ctx, name, consent)
+		})
+		if err != nil {
+			return err
+		}
+		return show(a, k, func() { a.Screen.Out.Linef("Removed %s of %s.", phrase.Count(len(k.Versions), "version"), name) })
+	})
+	for _, cmd := range []*cobra.Command{put, rollback, remove} {
+		yesFlag(cmd, &agreed.yes)
+	}
 	return parent(
 		&cobra.Command{
 			Use: "knowledge", Short: "List the values and models that bots are given, or put, train and roll them back",
@@ -71,13 +87,7 @@ the relay trains. A rule on a bot uses either, and acts with no relay:
 		put, get, train, rollback,
 		named("show", "Show a name's versions, how each was trained, and which bot has which", "pulse", a.showKnowledge),
 		named("watch", "Print the version in force, and then each next one", "limits -o json", a.watchKnowledge),
-		named("remove", "Remove all versions of a name, from bots too", "limits", func(ctx context.Context, c *client.Client, name string) error {
-			k, err := c.RemoveKnowledge(ctx, name)
-			if err != nil {
-				return err
-			}
-			return show(a, k, func() { a.Screen.Out.Linef("Removed %s of %s.", phrase.Count(len(k.Versions), "version"), name) })
-		}),
+		remove,
 		&cobra.Command{
 			Use: "rules [TARGET]", Short: "Say how each rule is getting on, on each bot", Example: "  edgectl knowledge rules role=ward",
 			Args: takes(0, 1), ValidArgsFunction: first(a.completeTarget), RunE: a.remote(a.listRules),
@@ -111,7 +121,7 @@ func (a *App) listKnowledge(ctx context.Context, c *client.Client, _ []string) e
 	return err
 }
 
-func (a *App) putKnowledge(ctx context.Context, c *client.Client, name, file, bots string) (err error) {
+func (a *App) putKnowledge(ctx context.Context, c *client.Client, name, file, bots string, agreed consentFlags) (err error) {
 	var content []byte
 	switch file {
 	case "":
@@ -126,7 +136,9 @@ func (a *App) putKnowledge(ctx context.Context, c *client.Client, name, file, bo
 	} else if len(content) > fleet.MaxKnowledgeSize {
 		return fleet.Invalid("%s is larger than the limit of %d MiB", file, fleet.MaxKnowledgeSize>>20).WithHint("`edgectl cp` takes files of any size")
 	}
-	k, err := c.PutKnowledge(ctx, name, bytes.NewReader(content), bots)
+	k, err := consented(ctx, a, "putting "+name, agreed, func(consent client.Consent) (*fleet.Knowledge, error) {
+		return c.PutKnowledgeWithin(ctx, name, bytes.NewReader(content), bots, consent)
+	})
 	if err != nil {
 		return err
 	}

@@ -68,7 +68,7 @@ for each platform, and NAME.yaml, which describes its arguments.`,
 		Args:    takes(2, many), ValidArgsFunction: a.afterTarget(completeLocalFiles),
 	}
 	key := signingKeyFlag(cmd)
-	cmd.Flags().BoolVarP(&change.Yes, "yes", "y", false, "do not ask before changing more than one bot")
+	yesFlag(cmd, &change.Yes)
 	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		for _, file := range args[1:] {
 			if name := release.PluginName(filepath.Base(file)); policy.IsBuiltIn(name) {
@@ -100,7 +100,7 @@ func (a *App) removePluginCommand() *cobra.Command {
 			return a.changePlugins(ctx, c, change, "removing", args[1:])
 		}),
 	}
-	cmd.Flags().BoolVarP(&change.Yes, "yes", "y", false, "do not ask before changing more than one bot")
+	yesFlag(cmd, &change.Yes)
 	return cmd
 }
 

@@ -49,7 +49,8 @@ offline catch up when they return. To go back, upgrade to the older version.
 	flags.Var(value(&request.Soak, durationText), "soak", "wait this `DURATION` between waves")
 	flags.StringVar(&request.Check, "check", "", "an `ACTION` that must succeed at the end of each bot's probation")
 	flags.BoolVar(&detach, "detach", false, "print the rollout's id and return")
-	flags.BoolVarP(&request.Yes, "yes", "y", false, "do not ask before changing more than one bot")
+	yesFlag(cmd, &request.Yes)
+	unknownLabelsFlag(cmd, &request.AllowUnknownLabels)
 	completeFlag(cmd, "to", a.completeVersions)
 	completeFlag(cmd, "canary", a.completeTarget)
 	completeFlag(cmd, "check", func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -114,6 +115,36 @@ func confirmed[T any](ctx context.Context, a *App, what string, yes *bool, chang
 	}
 	*yes = true
 	return change()
+}
+
+// consentFlags are what the user has agreed to in advance.
+type consentFlags struct{ yes, allowUnknownLabels bool }
+
+// consented makes a change to at most one bot, or to as many as the user agrees to. If they have grown in number by then, it asks again.
+func consented[T any](ctx context.Context, a *App, what string, flags consentFlags, change func(client.Consent) (T, error)) (T, error) {
+	consent := client.Consent{MaxChanged: 1, AllowUnknownLabels: flags.allowUnknownLabels}
+	if flags.yes {
+		consent.MaxChanged = 0
+	}
+	for {
+		result, err := change(consent)
+		wide := problemWith(err, http.StatusPreconditionRequired)
+		if wide == nil {
+			return result, err
+		}
+		if err := a.confirm(ctx, what, wide.Bots); err != nil {
+			return result, err
+		}
+		consent.MaxChanged = max(len(wide.Bots), 1)
+	}
+}
+
+func unknownLabelsFlag(cmd *cobra.Command, allow *bool) {
+	cmd.Flags().BoolVar(allow, "allow-unknown-labels", false, "go ahead though the target tests a label that no bot has")
+}
+
+func yesFlag(cmd *cobra.Command, yes *bool) {
+	cmd.Flags().BoolVarP(yes, "yes", "y", false, "do not ask before changing more than one bot")
 }
 
 func (a *App) completeVersions(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -26,6 +26,21 @@ func (f *File) Text() string {
 	return strings.Join(texts, "\n")
 }
 
+// HidingArgs returns a copy of the file whose Text lacks the arguments of the rules with an action that hides picks.
+func (f *File) HidingArgs(hides func(action string) bool) *File {
+	shown := *f
+	shown.Rules = maps.Clone(f.Rules)
+	for name, r := range shown.Rules {
+		at := slices.IndexFunc(r.Shown, func(line string) bool { return strings.HasPrefix(strings.TrimLeft(line, `"'`), "args") })
+		if at >= 0 && hides(r.Spec.Do) {
+			r.Shown = slices.Clone(r.Shown)
+			r.Shown[at] = "args: '***'"
+			shown.Rules[name] = r
+		}
+	}
+	return &shown
+}
+
 func show[T any](section string, entries map[string]Entry[T]) string {
 	if len(entries) == 0 {
 		return ""

@@ -9,10 +9,16 @@ import (
 // changeSize is about how many bytes of names and old values one line of the audit log holds.
 const changeSize = 256 << 10
 
-// RecordChange is Record for an event with Before. Only the audit log gets the old values.
-func (l *Logs) RecordChange(e fleet.Event) error {
+// NoteChange is Note for an event with Before. Only the audit log gets the old values.
+func (l *Logs) NoteChange(e fleet.Event) {
 	l.noteBefore(e)
-	return l.Announce(e)
+	l.noteAfter(e)
+}
+
+// RecordChange is NoteChange that returns once the event is on disk.
+func (l *Logs) RecordChange(e fleet.Event) error {
+	l.NoteChange(e)
+	return l.awaitDisk()
 }
 
 // AuditChange is the first half of RecordChange, for a change whose old values must be on disk before it is made.
@@ -23,9 +29,13 @@ func (l *Logs) AuditChange(e fleet.Event) error {
 
 // Announce is the second half of RecordChange: it tells followers that the change has been made.
 func (l *Logs) Announce(e fleet.Event) error {
+	l.noteAfter(e)
+	return l.awaitDisk()
+}
+
+func (l *Logs) noteAfter(e fleet.Event) {
 	e.Time, e.Before = time.Now().UTC(), nil
 	l.group.AddLazy(note{events: []Item{{Event: e, unaudited: true}}})
-	return l.awaitDisk()
 }
 
 // noteBefore splits a change to a large fleet over several lines, which bear the same time.

@@ -27,7 +27,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 			if err := seesAll(c); err != nil {
 				return nil, err
 			}
-			return s.show(in.Revision)
+			return s.show(c, in.Revision)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/config/history", Need: gateway.Monitor, ID: "list-revisions", Summary: "List the fleet file's revisions"},
 		func(_ context.Context, c *gateway.Caller, _ *struct{}) ([]fleet.Revision, error) {

@@ -54,13 +54,13 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 			return nil, err
 		}
 	}
-	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: s.warnings(file), Troubles: []fleet.Collector{}}
+	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: s.warnings(caller, file), Troubles: []fleet.Collector{}}
 	if len(applied.Changes) == 0 {
 		return applied, nil
 	}
-	before, after := s.current.Load(), file.Plan(base+1, variable)
+	reaches := s.current.Load().Reach(file.Plan(base+1, variable))
 	for _, bot := range s.Registry.All() {
-		if state := bot.State(); !state.Gone() && !before.Slice(&state.View).Same(after.Slice(&state.View)) {
+		if state := bot.State(); !state.Gone() && reaches(&state.View) {
 			applied.Bots++
 		}
 	}
@@ -70,13 +70,14 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 
 	applied.Revision++
 	next := &revision{
-		Format: revisionFormat, Text: text, File: file, Retired: present.retiredBy(file),
+		Format: revisionFormat, Text: text, File: file, Retired: s.retired(present, file),
 		Revision: fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: why + config.Summary(applied.Changes)},
 	}
 	if err := s.save(next); err != nil {
 		return nil, err
 	}
 	event := fleet.Event{Type: fleet.EventConfigApplied, By: caller.By, Detail: fmt.Sprintf("revision %d: %s", applied.Revision, next.Summary)}
+	event.Detail += fmt.Sprintf("; bots concerned: %d", applied.Bots)
 	if err := s.Events.Record(event); err != nil {
 		return nil, err
 	}
@@ -123,10 +124,14 @@ func (s *Service) checkRoom(file *config.File) error {
 }
 
 // warnings are about what is valid, and yet often a slip.
-func (s *Service) warnings(file *config.File) []string {
+func (s *Service) warnings(caller *gateway.Caller, file *config.File) []string {
 	warnings := append([]string{}, file.Refusals()...)
 	check := func(what, name, bots string) {
-		if _, err := s.Registry.Match(bots, func(*registry.Bot) bool { return true }); err != nil {
+		_, err := s.Registry.Match(bots, registry.SeenBy(caller))
+		if err == nil {
+			err = s.Registry.UnknownLabels(caller, bots)
+		}
+		if err != nil {
 			warnings = append(warnings, fmt.Sprintf("the %s %s: %v", what, name, err))
 		}
 	}
@@ -140,6 +145,14 @@ func (s *Service) warnings(file *config.File) []string {
 	for name, c := range file.Connections {
 		if c.Bots != "" {
 			check("connection", name, c.Bots)
+		}
+	}
+	for name, r := range file.Rules {
+		check("rule", name, r.Bots)
+	}
+	for name, m := range file.Models {
+		if m.Bots != "" {
+			check("model", name, m.Bots)
 		}
 	}
 	for name, j := range file.Jobs {

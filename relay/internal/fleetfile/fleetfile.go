@@ -78,6 +78,7 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 		return nil, err
 	}
 	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard})
+	c.Registry.OnChange(s.forgetGone)
 	// None of these faults keeps the relay from starting, since it takes a relay to apply a better file.
 	if err := s.enforce(s.latest()); err != nil {
 		c.Log.Error("the fleet file is not wholly in force", "error", err)
@@ -150,8 +151,16 @@ func (s *Service) Env(plan *config.Plan) connector.Env {
 func (s *Service) mayWrite(bot, stream string) bool {
 	view := s.Registry.View(bot)
 	return view != nil && slices.ContainsFunc(s.current.Load().writers[stream], func(w writer) bool {
-		return (w.until.IsZero() || time.Now().Before(w.until)) && w.bots.Match(view)
+		return w.bots.Match(view) && s.lingers(w.until)
 	})
+}
+
+func (s *Service) forgetGone(bot *registry.Bot) {
+	if bot.State().Gone() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.spools, bot.Name)
+	}
 }
 
 func (s *Service) sliceOf(bot *registry.Bot) []byte {

@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
@@ -46,14 +47,19 @@ func rightsIn(file *config.File) (rights []right) {
 	return rights
 }
 
-// retiredBy returns the rights that still linger once next has replaced r.
-func (r *revision) retiredBy(next *config.File) (retired []right) {
-	now, kept := time.Now().UTC(), rightsIn(next)
+// lingers reports whether a right that ends at until, or never if that is zero, still holds.
+func (s *Service) lingers(until time.Time) bool {
+	return until.IsZero() || !s.Store.Expired(until.Add(-retirement), retirement)
+}
+
+// retired returns the rights that still linger once next has replaced r.
+func (s *Service) retired(r *revision, next *config.File) (retired []right) {
+	kept := rightsIn(next)
 	for _, old := range slices.Concat(r.Retired, rightsIn(r.File)) {
 		if old.Until.IsZero() {
-			old.Until = now.Add(retirement)
+			old.Until = time.Now().UTC().Add(retirement)
 		}
-		if old.Until.After(now) && !slices.Contains(kept, right{Stream: old.Stream, Bots: old.Bots}) {
+		if s.lingers(old.Until) && !slices.Contains(kept, right{Stream: old.Stream, Bots: old.Bots}) {
 			retired = append(retired, old)
 		}
 	}
@@ -110,7 +116,7 @@ func (s *Service) history() []fleet.Revision {
 	return all
 }
 
-func (s *Service) show(number int) (_ *fleet.Config, err error) {
+func (s *Service) show(caller *gateway.Caller, number int) (_ *fleet.Config, err error) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	r := s.latest()
@@ -119,5 +125,5 @@ func (s *Service) show(number int) (_ *fleet.Config, err error) {
 			return nil, err
 		}
 	}
-	return &fleet.Config{Revision: r.Revision, Text: r.File.Text()}, nil
+	return &fleet.Config{Revision: r.Revision, Text: r.File.HidingArgs(func(action string) bool { return !caller.MaySend(action, false) }).Text()}, nil
 }

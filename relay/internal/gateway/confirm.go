@@ -20,3 +20,9 @@ func (l ChangeLimit) Check(bots []string) error {
 	problem.Bots = bots
 	return problem
 }
+
+// Consent is ChangeLimit for a change that has a target.
+type Consent struct {
+	ChangeLimit
+	AllowUnknownLabels bool `query:"allow_unknown_labels" doc:"Needed if the target tests a label that no bot has."`
+}

@@ -86,10 +86,14 @@ func (s *Service) named(caller *gateway.Caller, text string) (*run, error) {
 	return nil, fleet.NotFound("there is no job or run %q", fleet.Clip(text, 80)).WithHint("`edgectl jobs` lists them").Suggest(text, s.names(caller))
 }
 
-func (s *Service) view(r *run) *fleet.JobRun {
+// view leaves out the errors of steps unless the caller may run them, since an error can quote the rows.
+func (s *Service) view(caller *gateway.Caller, r *run) *fleet.JobRun {
 	view := r.JobRun
 	view.Steps = slices.Clone(view.Steps)
 	for i, step := range view.Steps {
+		if step.Error != "" && !caller.MaySend(fleet.StepAction, false) {
+			view.Steps[i].Error = "its error is shown to those who may run jobs"
+		}
 		// Otherwise it would look the same as a slow one, until its timeout.
 		if bot := s.Registry.View(step.Bot); step.Status == fleet.Running && !r.Tries[i].Staged && bot != nil && bot.Status == fleet.BotOffline {
 			view.Steps[i].Error = "it waits for " + step.Bot + ", which is offline"
@@ -115,7 +119,7 @@ func (s *Service) serveList(_ context.Context, caller *gateway.Caller, _ *struct
 			view.Next = new(due.Next.UTC())
 		}
 		if r := s.last(name); r != nil && s.within(caller, r.Definitions) {
-			view.Last = s.view(r)
+			view.Last = s.view(caller, r)
 		}
 		list = append(list, view)
 	}
@@ -128,7 +132,7 @@ func (s *Service) serveHistory(_ context.Context, caller *gateway.Caller, in *jo
 	list := []fleet.JobRun{}
 	for _, r := range s.history[in.Job] {
 		if s.within(caller, r.Definitions) {
-			list = append(list, *s.view(r))
+			list = append(list, *s.view(caller, r))
 		}
 	}
 	if len(list) == 0 {
@@ -137,17 +141,10 @@ func (s *Service) serveHistory(_ context.Context, caller *gateway.Caller, in *jo
 	return list, nil
 }
 
-func mayRun(caller *gateway.Caller) error {
-	if !caller.MayUse(fleet.StepAction) {
-		return fleet.Denied("the actions of %s do not include %s", caller.By, fleet.StepAction).WithHint("ask an admin for more access")
-	}
-	return nil
-}
-
 func (s *Service) serveStart(_ context.Context, caller *gateway.Caller, in *startInput) (*fleet.JobRun, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := mayRun(caller); err != nil {
+	if err := cmp.Or(caller.CheckAdmitted(), caller.CheckUse(fleet.StepAction)); err != nil {
 		return nil, err
 	} else if err := s.known(caller, in.Job); err != nil {
 		return nil, err
@@ -165,7 +162,7 @@ func (s *Service) serveStart(_ context.Context, caller *gateway.Caller, in *star
 			return nil, err
 		}
 	}
-	return s.view(r), nil
+	return s.view(caller, r), nil
 }
 
 func (s *Service) serveShow(ctx context.Context, caller *gateway.Caller, in *showInput) (*fleet.JobRun, error) {
@@ -184,24 +181,19 @@ func (s *Service) serveShow(ctx context.Context, caller *gateway.Caller, in *sho
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.view(r), nil
+	return s.view(caller, r), nil
 }
 
 func (s *Service) serveCancel(_ context.Context, caller *gateway.Caller, in *runInput) (*fleet.JobRun, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := mayRun(caller); err != nil {
+	if err := caller.CheckUse(fleet.StepAction); err != nil {
 		return nil, err
 	}
 	r, err := s.named(caller, in.ID)
 	if err != nil {
 		return nil, err
 	}
-	if r.Status == fleet.Running && r.CancelledBy == "" {
-		r.CancelledBy = caller.By
-		err = s.save(r)
-		err = cmp.Or(err, s.Events.Record(fleet.Event{Type: fleet.EventJobCancelled, By: caller.By, Detail: fmt.Sprintf("%s, as %s", r.Job, r.ID)}))
-		r.cancel()
-	}
-	return s.view(r), err
+	_, err = s.cancelLocked(r, caller.By)
+	return s.view(caller, r), err
 }

@@ -80,6 +80,8 @@ type record struct {
 	Definitions []job.Step `json:"definitions"`
 	Tries       []try      `json:"tries"`
 	CancelledBy string     `json:"cancelled_by,omitempty"`
+	// Asked is when By started or resumed it.
+	Asked time.Time `json:"asked,omitzero"`
 }
 
 // try is where the latest attempt of a step stands.
@@ -129,7 +131,11 @@ func Open(ctx context.Context, c Config) (s *Service, err error) {
 		err = cmp.Or(err, disk.CheckFormat("the schedules of jobs", row.Value.Format, storeFormat))
 	}
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	return s, cmp.Or(err, s.Staging.Tidy(ctx, ""))
+	if err != nil {
+		return nil, err
+	}
+	s.followRevocations()
+	return s, s.Staging.Tidy(ctx, "")
 }
 
 // Apply takes a revision of the fleet file. The first one also sets going what was under way.
@@ -138,6 +144,7 @@ func (s *Service) Apply(plan *config.Plan) {
 	defer s.mu.Unlock()
 	first := s.plan == nil
 	s.plan = plan
+	s.forgetDeletedLocked()
 	if first {
 		for name := range s.history {
 			if r := s.last(name); r.Status == fleet.Running {
@@ -198,6 +205,7 @@ func (s *Service) start(name, by string, id fleet.RunID, resume bool) (*run, err
 		return nil, fleet.Conflict("%s has no failed run to resume", name).WithHint("leave out --resume")
 	}
 	r := &run{record: record{Format: storeFormat, JobRun: fleet.JobRun{ID: id, Job: name, Status: fleet.Running, By: by, Started: time.Now().UTC()}}}
+	r.Asked = r.Started
 	if resume {
 		r.ID, r.Started, r.revision = last.ID, last.Started, last.revision
 	}

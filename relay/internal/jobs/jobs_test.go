@@ -196,7 +196,7 @@ func TestWhatTheOwnerHasNotAllowedFailsWithTheLineToAdd(t *testing.T) {
 	connections := fmt.Sprintf(`own: {private: true}, erp: {private: true}, db: {url: "postgres://u:hunter22@%s/d"}, bots: {url: "file://%s"}, relay: {url: "file://%s"},
 		bucket: {url: "s3://staging", endpoint: "http://%[1]s", access_key: AKEXAMPLE, secret_key: hunter22}`, closed, filepath.Dir(bot.Dir), w.Config.Data)
 	for _, c := range []struct{ bot, from, to, want string }{
-		{"bot: a,", "connection: erp, table: t", "stream: s", "`erp: {url: URL}` under `connections:`"},
+		{"bot: a,", "connection: erp, table: t", "stream: s", "`erp: {url: URL}`"},
 		{"bot: a,", "connection: db, table: t", "stream: s", `connect: ["` + closed},
 		{"bot: a,", "connection: dir, path: in/a.csv", "connection: bucket, path: b.csv", `connect: ["` + closed},
 		{"bot: a,", "connection: dir, path: in/a.csv", "connection: dir, path: out/b.csv", "write: ["},

@@ -40,7 +40,19 @@ type versionInput struct {
 	Version int    `query:"version" minimum:"0"`
 }
 
+type rollbackInput struct {
+	gateway.ChangeLimit
+	Name    string `path:"name"`
+	Version int    `query:"version" minimum:"0"`
+}
+
+type removeInput struct {
+	gateway.ChangeLimit
+	Name string `path:"name"`
+}
+
 type putInput struct {
+	gateway.Consent
 	Name string `path:"name"`
 	Bots string `query:"bots" doc:"The target that it is pushed to, or none. By default that stays as it was."`
 }
@@ -121,7 +133,7 @@ func (s *Service) serveRules(_ context.Context, caller *gateway.Caller, in *rule
 	}
 	for _, bot := range bots {
 		if registry.SeenBy(caller)(bot) {
-			all = append(all, s.ruleStatuses(v, bot)...)
+			all = append(all, s.ruleStatuses(v, caller, bot)...)
 		}
 	}
 	return all, nil

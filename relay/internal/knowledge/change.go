@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
 const (
@@ -50,6 +51,12 @@ func (s *Service) servePut(w http.ResponseWriter, r *http.Request, in *putInput)
 	} else if _, err := fleet.ParseGrant(in.Bots); in.Bots != "" && err != nil {
 		return err
 	}
+	// A target that picks no bot may be waiting for its bots. One that picks some with a label that none has is a slip.
+	if _, err := s.Registry.Match(in.Bots, registry.SeenBy(caller)); err == nil && !in.AllowUnknownLabels {
+		if err := s.Registry.UnknownLabels(caller, in.Bots); err != nil {
+			return fleet.RefuseUnknownLabels(err)
+		}
+	}
 	select {
 	case s.putting <- struct{}{}:
 		defer func() { <-s.putting }()
@@ -75,7 +82,7 @@ func (s *Service) servePut(w http.ResponseWriter, r *http.Request, in *putInput)
 		// A slip of the editor would leave every rule that uses it without its values.
 		return fleet.Invalid("%s is JSON, and this is not", in.Name).WithHint("mend it; or, to make it a file, remove it first")
 	}
-	it, err := s.add(ctx, in.Name, content, about, func(it *item) {
+	it, err := s.add(ctx, in.Name, content, about, in.ChangeLimit, func(it *item) {
 		if in.Bots == noBots {
 			it.Bots = ""
 		} else if in.Bots != "" {
@@ -89,12 +96,22 @@ func (s *Service) servePut(w http.ResponseWriter, r *http.Request, in *putInput)
 		return err
 	}
 	event := fleet.Event{Type: fleet.EventKnowledgePut, By: caller.By, Detail: fmt.Sprintf("%s: version %d, of %d bytes, for bots %q", in.Name, it.Current, len(content), it.Bots)}
+	event.Detail += v.item(in.Name).was()
 	if err := s.Events.Record(event); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(append(encode(s.describe(caller, in.Name)), '\n'))
 	return nil
+}
+
+// was ends a line of the audit log with what it takes to put the name back as it is now.
+func (it *item) was() string {
+	current := it.version(0)
+	if current == nil {
+		return ""
+	}
+	return fmt.Sprintf("; it was version %d, sha256 %s, for bots %q", current.Version, current.SHA256, it.Bots)
 }
 
 func readBody(w http.ResponseWriter, r *http.Request) (content []byte, err error) {
@@ -120,11 +137,13 @@ func (s *Service) serveTrain(ctx context.Context, caller *gateway.Caller, in *tr
 	return s.train(ctx, in.Name, caller.By, in.Force)
 }
 
-func (s *Service) serveRollback(_ context.Context, caller *gateway.Caller, in *versionInput) (*fleet.Knowledge, error) {
+func (s *Service) serveRollback(_ context.Context, caller *gateway.Caller, in *rollbackInput) (*fleet.Knowledge, error) {
 	if err := s.findToChange(caller, in.Name); err != nil {
 		return nil, err
 	}
-	it, err := s.change(in.Name, func(it *item) error {
+	var was string
+	it, err := s.change(in.Name, in.ChangeLimit, func(it *item) error {
+		was = it.was()
 		number := in.Version
 		if number == 0 && it.Current > 0 && it.Current == it.Versions[0].Version {
 			return fleet.Conflict("%s has no version before %d to go back to", in.Name, it.Current)
@@ -140,25 +159,26 @@ func (s *Service) serveRollback(_ context.Context, caller *gateway.Caller, in *v
 	if err != nil {
 		return nil, err
 	}
-	event := fleet.Event{Type: fleet.EventKnowledgeRolledBack, By: caller.By, Detail: fmt.Sprintf("%s: to version %d", in.Name, it.Current)}
+	event := fleet.Event{Type: fleet.EventKnowledgeRolledBack, By: caller.By, Detail: fmt.Sprintf("%s: to version %d", in.Name, it.Current) + was}
 	if err := s.Events.Record(event); err != nil {
 		return nil, err
 	}
 	return s.describe(caller, in.Name), nil
 }
 
-func (s *Service) serveRemove(_ context.Context, caller *gateway.Caller, in *nameInput) (*fleet.Knowledge, error) {
+func (s *Service) serveRemove(_ context.Context, caller *gateway.Caller, in *removeInput) (*fleet.Knowledge, error) {
 	if err := s.findToChange(caller, in.Name); err != nil {
 		return nil, err
 	}
-	was := s.describe(caller, in.Name)
-	if _, err := s.change(in.Name, func(it *item) error {
+	was, detail := s.describe(caller, in.Name), in.Name
+	if _, err := s.change(in.Name, in.ChangeLimit, func(it *item) error {
+		detail += it.was()
 		it.Versions, it.Training = nil, nil
 		return nil
 	}); err != nil {
 		return nil, err
 	}
-	if err := s.Events.Record(fleet.Event{Type: fleet.EventKnowledgeRemoved, By: caller.By, Detail: in.Name}); err != nil {
+	if err := s.Events.Record(fleet.Event{Type: fleet.EventKnowledgeRemoved, By: caller.By, Detail: detail}); err != nil {
 		return nil, err
 	}
 	return was, nil

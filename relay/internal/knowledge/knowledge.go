@@ -22,6 +22,7 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/lake"
@@ -125,7 +126,7 @@ func (s *Service) Close() {
 }
 
 // change stores an edit of a name, and pushes it. An edit that leaves nothing removes the name.
-func (s *Service) change(name string, edit func(*item) error) (*item, error) {
+func (s *Service) change(name string, limit gateway.ChangeLimit, edit func(*item) error) (*item, error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	v, _ := s.now()
@@ -139,6 +140,9 @@ func (s *Service) change(name string, edit func(*item) error) (*item, error) {
 	err := edit(&it)
 	if len(it.Versions) > fleet.KeptVersions {
 		it.Versions = it.Versions[1:]
+	}
+	if err == nil && limit.MaxChanged > 0 {
+		err = limit.Check(s.reached(name, v, v.with(name, store.Row[item]{Value: &it})))
 	}
 	if empty := len(it.Versions) == 0 && it.Training == nil; err == nil && !empty {
 		row.Revision, err = s.table.Put(name, &it, row.Revision)
@@ -159,15 +163,31 @@ func (s *Service) change(name string, edit func(*item) error) (*item, error) {
 	return &it, nil
 }
 
+// reached returns the bots that would have other content under the name, or lose it.
+func (s *Service) reached(name string, before, after *view) (bots []string) {
+	digest := func(v *view, bot *registry.Bot) string {
+		if current := v.item(name).version(0); current != nil && v.audiences[name].has(bot) {
+			return current.SHA256
+		}
+		return ""
+	}
+	for _, bot := range s.Registry.All() {
+		if digest(before, bot) != digest(after, bot) {
+			bots = append(bots, bot.Name)
+		}
+	}
+	return bots
+}
+
 // add makes content the next version, unless it is in force already. also makes the rest of the change.
-func (s *Service) add(ctx context.Context, name string, content []byte, about fleet.KnowledgeVersion, also func(*item)) (*item, error) {
+func (s *Service) add(ctx context.Context, name string, content []byte, about fleet.KnowledgeVersion, limit gateway.ChangeLimit, also func(*item)) (*item, error) {
 	sum := sha256.Sum256(content)
 	about.SHA256, about.Size, about.Time = hex.EncodeToString(sum[:]), int64(len(content)), time.Now().UTC()
 	blob, err := s.blobs.Put(ctx, bytes.NewReader(content))
 	if err != nil {
 		return nil, fmt.Errorf("store %s: %w", name, err)
 	}
-	it, err := s.change(name, func(it *item) error {
+	it, err := s.change(name, limit, func(it *item) error {
 		if current := it.version(0); current == nil || current.SHA256 != about.SHA256 {
 			it.Newest++
 			about.Version, it.Current = it.Newest, it.Newest

@@ -191,7 +191,8 @@ func TestANarrowedIdentitySeesOnlyItsOwnKnowledgeAndChangesNone(t *testing.T) {
 	put(f, "theirs", "1", "b")
 	for want, grant := range map[string]fleet.Grant{
 		"both:1 ":          {Name: "one", Role: fleet.RoleOperator, Bots: "a"},
-		"both:2 theirs:1 ": {Name: "two", Role: fleet.RoleOperator, Streams: []string{"other"}},
+		"both:2 theirs:1 ": {Name: "two", Role: fleet.RoleOperator, Streams: []string{"other"}, Actions: []string{"*"}},
+		"":                 {Name: "three", Role: fleet.RoleOperator, Streams: []string{"other"}},
 	} {
 		c, got := f.Login(grant), ""
 		all, err := c.AllKnowledge(t.Context())

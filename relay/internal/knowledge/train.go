@@ -11,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/internal/data/model/fit"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/lake"
 )
 
@@ -33,6 +34,9 @@ func (s *Service) schedule(ctx context.Context) {
 			due := time.Duration(0)
 			if it.Training != nil && it.TrainedAs == string(encode(m.Spec)) {
 				due = time.Until(it.Training.Time.Add(every))
+			}
+			if due > every {
+				due = 0 // it was last trained by a clock that has since been put back
 			}
 			if every != 0 && due < wait {
 				next, wait = name, due
@@ -91,9 +95,9 @@ func (s *Service) train(ctx context.Context, name, by string, force bool) (*flee
 	}
 	event := fleet.Event{Type: fleet.EventModelWithheld, By: by, Detail: name + ": " + report.Withheld}
 	if report.Withheld != "" {
-		_, err = s.change(name, func(it *item) error { note(it); return nil })
+		_, err = s.change(name, gateway.ChangeLimit{}, func(it *item) error { note(it); return nil })
 	} else {
-		_, err = s.add(ctx, name, content, fleet.KnowledgeVersion{Kind: spec.Kind, By: by, Training: report}, note)
+		_, err = s.add(ctx, name, content, fleet.KnowledgeVersion{Kind: spec.Kind, By: by, Training: report}, gateway.ChangeLimit{}, note)
 		event.Type, event.Detail = fleet.EventModelTrained, fmt.Sprintf("%s: version %d, from %d rows", name, report.Version, report.Rows)
 	}
 	// Nobody is waiting for a schedule's answer, so that it was withheld is an event, for a sink to pass on. It is said once.

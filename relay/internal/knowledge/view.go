@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
@@ -129,6 +130,9 @@ func (s *Service) visible(v *view, caller *gateway.Caller, name string) bool {
 	if slices.ContainsFunc(append([]string{m.Spec.From}, it.Streams...), func(from string) bool { return from != "" && streams.AllowWhole(caller, from) != nil }) {
 		return false
 	}
+	if caller.StreamsOnly() && m.Spec.From == "" && len(it.Streams) == 0 {
+		return false // it does not come of any stream
+	}
 	return caller.Bots == "" || slices.ContainsFunc(s.Registry.All(), func(bot *registry.Bot) bool {
 		return registry.SeenBy(caller)(bot) && v.audiences[name].has(bot)
 	})
@@ -137,6 +141,9 @@ func (s *Service) visible(v *view, caller *gateway.Caller, name string) bool {
 // holders returns, for each of these names, the bots that the caller sees and that should have it.
 func (s *Service) holders(v *view, caller *gateway.Caller, names ...string) map[string][]fleet.KnowledgeHolder {
 	holders := map[string][]fleet.KnowledgeHolder{}
+	if caller.StreamsOnly() {
+		return holders
+	}
 	for _, bot := range s.Registry.All() {
 		var held map[string]rule.Held
 		said, speaks := s.Documents.Held(bot, rule.KnowledgeDocument)
@@ -189,7 +196,7 @@ func (v *view) describe(name string, holders []fleet.KnowledgeHolder) *fleet.Kno
 }
 
 // ruleStatuses takes a bot's word only for the rules that it should have.
-func (s *Service) ruleStatuses(v *view, bot *registry.Bot) (statuses []fleet.Rule) {
+func (s *Service) ruleStatuses(v *view, caller *gateway.Caller, bot *registry.Bot) (statuses []fleet.Rule) {
 	names := v.rulesOf(bot)
 	held, speaks := s.Documents.Held(bot, rule.Document)
 	var said []fleet.Rule
@@ -202,6 +209,9 @@ func (s *Service) ruleStatuses(v *view, bot *registry.Bot) (statuses []fleet.Rul
 			r = said[i]
 		}
 		r.Bot, r.State, r.Error = bot.Name, fleet.Clip(r.State, 20), fleet.Clip(r.Error, 500)
+		if do := v.file.Rules[name].Spec.Do; r.Error != "" && do != "" && !caller.MaySend(do, false) {
+			r.Error, _, _ = strings.Cut(r.Error, ": ") // the rest can quote the action's arguments or its output
+		}
 		if !bot.State().Online {
 			r.State = "offline"
 		} else if !speaks {

@@ -66,7 +66,8 @@ func (r *Registry) checkGrant(grant *fleet.Grant) error {
 	if len(grant.Actions) > maxGrantItems || len(grant.Streams) > maxGrantItems {
 		return fleet.Invalid("a grant can name up to %d actions and as many streams", maxGrantItems)
 	}
-	for _, pattern := range slices.Concat(grant.Actions, grant.Streams) {
+	streams := slices.DeleteFunc(slices.Clone(grant.Streams), func(name string) bool { return name == fleet.EventsStream })
+	for _, pattern := range slices.Concat(grant.Actions, streams) {
 		if _, err := path.Match(pattern, ""); err != nil || fleet.CheckActionName(strings.ReplaceAll(pattern, "*", "x")) != nil {
 			return fleet.Invalid("%q is not a name, or a name with *", fleet.Clip(pattern, 80))
 		}

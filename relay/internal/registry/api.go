@@ -18,7 +18,7 @@ type botParam struct {
 }
 
 type labelInput struct {
-	gateway.ChangeLimit
+	gateway.Consent
 	Body fleet.LabelChange
 }
 
@@ -52,7 +52,7 @@ func (r *Registry) mountBots(g *gateway.Gateway) {
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/labels", Need: gateway.Admin, ID: "label-bots", Summary: "Set and remove labels"},
 		func(_ context.Context, c *gateway.Caller, in *labelInput) ([]fleet.Bot, error) {
-			return r.label(c, in.Body, in.ChangeLimit)
+			return r.label(c, in.Body, in.Consent)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/bots/{bot}/revoke", Need: gateway.Admin, ID: "revoke-bot", Summary: "Shut a bot's key out"},
 		func(_ context.Context, c *gateway.Caller, in *botParam) (*fleet.Bot, error) {

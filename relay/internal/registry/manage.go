@@ -37,7 +37,7 @@ func (r *Registry) Listed(caller *gateway.Caller, target string) ([]*Bot, error)
 }
 
 // label checks every bot, and audits the old values, before it changes any.
-func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange, limit gateway.ChangeLimit) ([]fleet.Bot, error) {
+func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange, consent gateway.Consent) ([]fleet.Bot, error) {
 	if len(change.Set)+len(change.Remove) == 0 {
 		return nil, fleet.Invalid("there is no label to set or remove").WithHint("k=v sets one, and k- removes one")
 	}
@@ -48,14 +48,14 @@ func (r *Registry) label(caller *gateway.Caller, change fleet.LabelChange, limit
 		return nil, err
 	}
 	// A label that is being set may be new, as in `bots label 'region!=*' region=eu`.
-	if err := r.unknownLabels(caller, change.Target, change.Set); err != nil {
-		return nil, err
+	if err := r.unknownLabels(caller, change.Target, change.Set); err != nil && !consent.AllowUnknownLabels {
+		return nil, fleet.RefuseUnknownLabels(err)
 	}
 	changed, event, err := planLabels(caller, bots, change)
 	if err != nil || len(changed) == 0 {
 		return describeAll(bots), err
 	}
-	if err := limit.Check(event.Subjects()); err != nil {
+	if err := consent.Check(event.Subjects()); err != nil {
 		return nil, err
 	}
 	if err := r.Events.AuditChange(event); err != nil {

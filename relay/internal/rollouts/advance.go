@@ -29,6 +29,11 @@ type header struct {
 	Canaries bool `json:"canaries,omitempty"`
 	// Forgiven is how many had failed when it was last resumed.
 	Forgiven int `json:"forgiven"`
+	// ResumedBy is who last resumed it, and Resumed when.
+	ResumedBy string    `json:"resumed_by,omitempty"`
+	Resumed   time.Time `json:"resumed,omitzero"`
+	// SoakLeft is how much of the present soak was left when this was stored.
+	SoakLeft time.Duration `json:"soak_left,omitempty"`
 }
 
 type rollout struct {
@@ -40,6 +45,7 @@ type rollout struct {
 	// What the next step must write, and whether it must say that there is progress.
 	dirty, progressed bool
 	dirtyPages        map[int]bool
+	soakEnds          time.Time
 }
 
 // member is one bot's place in a rollout.
@@ -73,6 +79,7 @@ func (s *Service) adopt(r *rollout) {
 		}
 		r.named[m.Bot], s.latest[m.Bot] = m, m
 	}
+	r.resumeSoak(time.Now())
 	s.rollouts = append(s.rollouts, r)
 }
 
@@ -178,10 +185,7 @@ func (s *Service) advanceWave(r *rollout, now time.Time) (again bool) {
 		}
 		return !r.Blocked
 	}
-	if r.SoakTime > 0 && r.SoakUntil.IsZero() {
-		r.SoakUntil, r.dirty, r.progressed = now.Add(r.SoakTime).UTC(), true, true
-	}
-	if now.Before(r.SoakUntil) {
+	if r.soaking(now) {
 		return false
 	}
 	r.Wave, r.SoakUntil = r.Wave+1, time.Time{}
@@ -245,7 +249,7 @@ func (s *Service) prune() *rollout {
 		members += len(r.members)
 	}
 	i := slices.IndexFunc(s.rollouts, func(r *rollout) bool { return len(r.open) == 0 && r.State != fleet.RolloutRunning })
-	if i < 0 || i == len(s.rollouts)-1 || len(s.rollouts) <= maxRollouts && members <= maxMembers {
+	if i < 0 || i == len(s.rollouts)-1 || len(s.rollouts) <= maxRollouts && members <= maxMembers || s.Store.OnHold() {
 		return nil
 	}
 	r := s.rollouts[i]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/release"
@@ -67,16 +68,25 @@ func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
 		return err
 	case view.Total < r.Total:
 		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", v.name)
-	case mayUse(caller, upgradeAction) != nil:
-		return mayUse(caller, upgradeAction)
+	case !caller.MayUse(upgradeAction):
+		return caller.CheckUse(upgradeAction)
+	case caller.Revoked():
+		return caller.CheckAdmitted()
 	case r.State == v.to:
 		return nil
 	case !slices.Contains(v.from, r.State) || r.State == fleet.RolloutDone && len(r.open) == 0:
 		return fleet.Conflict("rollout %s is %s, so there is nothing to %s", r.ID, r.State, v.name).
 			WithHint("`edgectl upgrade` starts another, also to go back")
 	}
-	if r.State == fleet.RolloutHalted && v.to == fleet.RolloutRunning {
-		r.Forgiven, r.Reason = r.failures(), ""
+	if v.to == fleet.RolloutRunning {
+		// Its checks are now sent in this caller's name.
+		if err := mayCheck(caller, r.Check); err != nil {
+			return err
+		}
+		if r.State == fleet.RolloutHalted {
+			r.Forgiven = r.failures()
+		}
+		r.Reason, r.ResumedBy, r.Resumed = "", caller.By, time.Now().UTC()
 	}
 	s.turn(r, v.to, v.event, caller.By, r.Counts.String())
 	return nil

@@ -23,11 +23,11 @@ const (
 	upgradeAction = "upgrade"
 )
 
-func mayUse(caller *gateway.Caller, action string) error {
-	if action != "" && !caller.MayUse(action) {
-		return fleet.Denied("%s may send only %s, and this needs %s", caller.By, strings.Join(caller.Actions, ", "), action).WithHint("ask an admin for more access")
+func mayCheck(caller *gateway.Caller, action string) error {
+	if action == "" {
+		return nil
 	}
-	return nil
+	return caller.CheckUse(action)
 }
 
 // waveEnds returns how many of count bots have been reached by the end of each wave.
@@ -57,7 +57,7 @@ func waveEnds(waves string, count int) ([]int, error) {
 
 // newHeader checks all of a request that does not depend on its bots.
 func (s *Service) newHeader(caller *gateway.Caller, request *fleet.RolloutRequest) (h header, err error) {
-	if err := cmp.Or(mayUse(caller, upgradeAction), mayUse(caller, request.Check)); err != nil {
+	if err := cmp.Or(caller.CheckUse(upgradeAction), mayCheck(caller, request.Check)); err != nil {
 		return h, err
 	}
 	if request.Check != "" {
@@ -133,14 +133,18 @@ func (s *Service) plan(r *rollout, request *fleet.RolloutRequest, bots, canaries
 		m := &member{Upgrade: fleet.Upgrade{Bot: bot.Name, From: bot.State().View.Version, State: fleet.UpgradeCurrent}}
 		r.members = append(r.members, m)
 		if rank != rankCurrent {
-			m.State, changed = fleet.UpgradePending, append(changed, bot.Name)
+			m.State = fleet.UpgradePending
+		}
+		if rank != rankCurrent && !bot.State().Gone() {
+			changed = append(changed, bot.Name)
 		}
 	}
 	if len(changed) > 1 && !request.Yes {
 		return releases.Unconfirmed("the upgrade to "+r.Version, changed)
 	}
 	slices.SortStableFunc(r.members, func(a, b *member) int { return cmp.Compare(ranks[a.Bot], ranks[b.Bot]) })
-	present := cmp.Or(len(changed)-counts[rankAway], len(changed))
+	pending := len(bots) - counts[rankCurrent]
+	present := cmp.Or(pending-counts[rankAway], pending)
 	ends, err := waveEnds(request.Waves, present)
 	if err != nil {
 		return err
@@ -183,8 +187,15 @@ func (s *Service) start(caller *gateway.Caller, request *fleet.RolloutRequest) (
 			return nil, fleet.Invalid("no bot of the canary %q is in the target", fleet.Clip(request.Canary, 80))
 		}
 	}
+	unknown := cmp.Or(s.Registry.UnknownLabels(caller, request.Target), s.Registry.UnknownLabels(caller, request.Canary))
+	if unknown != nil && !request.AllowUnknownLabels {
+		return nil, fleet.RefuseUnknownLabels(unknown)
+	}
 	r := &rollout{header: h}
 	return r, s.step(func() error {
+		if err := caller.CheckAdmitted(); err != nil {
+			return err
+		}
 		if len(s.rollouts) >= 10*maxRollouts {
 			return fleet.Conflict("%d rollouts are unfinished, which is the limit", len(s.rollouts)).WithHint("abort those whose bots will not return")
 		}
@@ -195,11 +206,12 @@ func (s *Service) start(caller *gateway.Caller, request *fleet.RolloutRequest) (
 			r.Serial = s.rollouts[n-1].Serial + 1
 		}
 		s.adopt(r)
-		names := make([]string, len(bots))
+		event, names := fleet.Event{Type: fleet.EventRolloutStarted, By: caller.By, Detail: r.ID + ": to " + r.Version}, make([]string, len(bots))
 		for i, bot := range bots {
 			names[i] = bot.Name
+			event.Before = append(event.Before, map[string]string{"version": r.named[bot.Name].From})
 		}
-		s.Events.Note(fleet.Event{Type: fleet.EventRolloutStarted, By: caller.By, Detail: r.ID + ": to " + r.Version}.About(names...))
+		s.Events.NoteChange(event.About(names...))
 		return nil
 	})
 }

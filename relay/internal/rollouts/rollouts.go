@@ -66,7 +66,9 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	s.Documents.Provide(release.UpgradeDocument, documents.Kind{For: s.document, Heard: s.heard})
 	s.Events.SeesRollout = s.concerns
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	if err := s.step(nil); err != nil {
+	s.Registry.OnRevoke(s.onRevoke)
+	s.Registry.OnChange(s.forgetGone)
+	if err := s.step(s.finishRevocations); err != nil {
 		return nil, err
 	}
 	s.tasks.Go(func() {
@@ -89,7 +91,7 @@ func (s *Service) Close() {
 	s.stop()
 	s.mu.Unlock()
 	s.tasks.Wait()
-	_ = s.step(nil)
+	_ = s.step(s.saveSoaks)
 }
 
 // step makes a change, if there is one, moves every rollout on, writes the outcome, and then tells the bots.
@@ -166,6 +168,16 @@ func (s *Service) heard(bot *registry.Bot, held documents.Held) {
 		ready.Hold = fleet.Clip(ready.Hold, maxDetail)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.ready[bot.Name] = ready
+		if !bot.State().Gone() {
+			s.ready[bot.Name] = ready
+		}
+	}
+}
+
+func (s *Service) forgetGone(bot *registry.Bot) {
+	if bot.State().Gone() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.ready, bot.Name)
 	}
 }

@@ -29,6 +29,9 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 		return fleet.Invalid("the body is not a shell's report")
 	}
 	name := gateway.CallerOf(r.Context()).Name
+	if bot := s.Registry.BotOf(gateway.CallerOf(r.Context())); bot != nil {
+		bot.SetShellWarnings(report.Warnings)
+	}
 	desired := release.Desired{Rotations: s.Releases.Rotations()}
 	s.mu.Lock()
 	if from := s.find(report.Rollout); from != nil && from.named[name] != nil {
@@ -91,8 +94,13 @@ func (s *Service) examine(m *member) *check {
 		return c
 	}
 	m.check = c
+	steward, since := r.steward()
+	if !s.Registry.StillAdmitted(steward, since) {
+		c.done, c.failed = true, "the check "+r.Check+" was not run, since "+steward+" has been revoked"
+		return c
+	}
 	s.tasks.Go(func() {
-		result, err := s.Runs.SendAs(s.ctx, r.By, m.Bot, r.Check, checkTime)
+		result, err := s.Runs.SendAs(s.ctx, steward, m.Bot, r.Check, checkTime)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch {
@@ -102,8 +110,8 @@ func (s *Service) examine(m *member) *check {
 		case err != nil:
 			c.done, c.failed = true, "the check "+r.Check+" could not be run: "+err.Error()
 		case result.Status != fleet.OK:
-			// Its output stays in the run, which not all who see the rollout may read.
-			c.done, c.failed = true, "the check "+r.Check+" ended as "+string(result.Status)+": "+fleet.Clip(result.Error, 300)
+			// Its output and its error stay in the run, which not all who see the rollout may read.
+			c.done, c.failed = true, "the check "+r.Check+" ended as "+string(result.Status)+"; `edgectl runs --bots "+m.Bot+"` lists its run"
 		default:
 			c.done = true
 		}
