@@ -19,7 +19,7 @@ func (p *part) report(said config.Report) (r config.Report) {
 	for _, l := range p.allLanes() {
 		state := l.State()
 		if state.Damage != "" {
-			r.Damage = fmt.Sprintf("the collector %s: %s", l.Collector, state.Damage)
+			r.Damage = fmt.Sprintf("the collector %s: %s; a restart clears this warning", l.Collector, state.Damage)
 		}
 		i := slices.IndexFunc(r.Collectors, func(c fleet.Collector) bool { return c.Name == l.Collector && c.Stream == l.Stream })
 		if i < 0 && state.Records == 0 {
