@@ -102,6 +102,8 @@ var admitted = map[string]string{
 	"DELETE /v1/streams/{stream}/groups/{group}":    wholeOperators,
 	"GET /v1/groups":                                wholeViewers,
 	"GET /v1/lake":                                  wholeViewers,
+	"GET /v1/lake/check":                            wholeViewers,
+	"POST /v1/lake/mend":                            owners,
 	"GET /v1/lake/sql":                              wholeViewers,
 	"POST /v1/backup":                               owners,
 	"GET /v1/hold":                                  owners,

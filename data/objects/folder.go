@@ -89,6 +89,17 @@ func (f Folder) List(ctx context.Context, folder string) (files []Info, err erro
 	return files, err
 }
 
+// Folders implements Shared.
+func (f Folder) Folders(context.Context) (names []string, err error) {
+	entries, err := fs.ReadDir(f.Root.FS(), ".")
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
 // Tidy implements Store.
 func (f Folder) Tidy(ctx context.Context, prefix string) error {
 	return f.walk(ctx, path.Dir(prefix), prefix, func(name string, entry fs.DirEntry) error {

@@ -18,6 +18,8 @@ type Shared interface {
 	CreateIf(ctx context.Context, name string, guard Guard) (Draft, error)
 	// RemoveIf is Remove, if the guard holds.
 	RemoveIf(ctx context.Context, name string, guard Guard) error
+	// Folders returns the names of the folders at the top, in order.
+	Folders(ctx context.Context) ([]string, error)
 }
 
 // Guard is the condition of a change.

@@ -2,12 +2,15 @@ package client
 
 import (
 	"bufio"
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"iter"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
@@ -33,6 +36,18 @@ func (c *Client) AdoptLake(ctx context.Context) ([]fleet.LakeStream, error) {
 	return answer[[]fleet.LakeStream](ctx, c, http.MethodPost, "/v1/lake/adopt", nil)
 }
 
+// CheckLake reads every file of a stream's lake, or of each if that is empty, and lists those that are damaged or missing.
+func (c *Client) CheckLake(ctx context.Context, stream string) (*fleet.LakeCheck, error) {
+	return get[*fleet.LakeCheck](ctx, c, lakePath("/check", stream))
+}
+
+// MendLake is CheckLake that writes harmed files again from their streams. With acceptLoss
+// it gives up the rows that cannot be had again, so that searches are no longer partial.
+func (c *Client) MendLake(ctx context.Context, stream string, acceptLoss bool) (*fleet.LakeCheck, error) {
+	path := lakePath("/mend", stream) + "&accept_loss=" + strconv.FormatBool(acceptLoss)
+	return answer[*fleet.LakeCheck](ctx, c, http.MethodPost, path, nil)
+}
+
 // LakeSchema returns a stream's columns, which are none until it has a file.
 func (c *Client) LakeSchema(ctx context.Context, stream string) ([]fleet.LakeColumn, error) {
 	return get[[]fleet.LakeColumn](ctx, c, named(streamsPath, stream)+"/columns")
@@ -49,9 +64,12 @@ type SearchOptions struct {
 	Text, Where string
 	// The filter's Limit keeps only so many of the newest, in order of time. Zero is no limit.
 	fleet.Filter
+	// Warn, if set, is told of damage to the lake that took no record from the answer.
+	Warn func(*fleet.Problem)
 }
 
 // Search yields the records that match, from the lake and the stream, each once. An error is the last thing yielded.
+// If a file is damaged or missing, all else is yielded, and then an error for which fleet.IsPartial holds.
 func (c *Client) Search(ctx context.Context, stream string, o SearchOptions) iter.Seq2[fleet.Record, error] {
 	return func(yield func(fleet.Record, error) bool) {
 		query := filterQuery(o.Filter) + "&" + url.Values{"text": {o.Text}, "where": {o.Where}}.Encode()
@@ -79,7 +97,14 @@ func (c *Client) Search(ctx context.Context, stream string, o SearchOptions) ite
 					WithHint("try again; if a file cannot be read, the relay's log names it")
 			case len(line) == 1: // the relay's reason for ending early follows
 				reason, _ := lines.ReadBytes('\n')
-				err = identity.ProblemIn(http.StatusBadGateway, reason)
+				var problem fleet.Problem
+				if json.Unmarshal(reason, &problem) == nil && problem.Status == http.StatusOK {
+					if o.Warn != nil {
+						o.Warn(&problem)
+					}
+					return
+				}
+				err = identity.ProblemIn(cmp.Or(problem.Status, http.StatusBadGateway), reason)
 			default:
 				err = record.UnmarshalJSON(line[:len(line)-1])
 			}

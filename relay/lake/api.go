@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -32,6 +31,12 @@ func (s *Service) Mount(g *gateway.Gateway) {
 		Pattern: "POST /v1/lake/adopt", Need: gateway.Owner, ID: "adopt-lake", Summary: "Make the relay's place the fleet's lake, though it lacks the earlier files",
 	}, s.serveAdopt)
 	gateway.Handle(g, gateway.Route{
+		Pattern: "GET /v1/lake/check", Need: gateway.Monitor, ID: "check-lake", Summary: "Read every file of the lake, and list those that are damaged or missing",
+	}, s.serveCheck)
+	gateway.Handle(g, gateway.Route{
+		Pattern: "POST /v1/lake/mend", Need: gateway.Admin, ID: "mend-lake", Summary: "Check the lake, and write harmed files again from their streams",
+	}, s.serveMend)
+	gateway.Handle(g, gateway.Route{
 		Pattern: "GET /v1/lake/sql", Need: gateway.Monitor, ID: "lake-sql", Summary: "Give a DuckDB view of each stream that has files",
 	}, s.serveSQL)
 	gateway.Handle(g, gateway.Route{
@@ -44,10 +49,11 @@ func (s *Service) Mount(g *gateway.Gateway) {
 }
 
 // chosen returns the lake of the named stream, or with "" all that the caller may use.
-func (s *Service) chosen(caller *gateway.Caller, stream string) (lakes []*streamLake, err error) {
+func (s *Service) chosen(ctx context.Context, caller *gateway.Caller, stream string) (lakes []*streamLake, err error) {
 	if caller.Bots != "" {
 		return nil, streams.AllowWhole(caller, stream)
 	}
+	s.awaitSurvey(ctx)
 	names := []string{stream}
 	if stream == "" {
 		names, _ = s.Streams.Names()
@@ -71,7 +77,7 @@ func (s *Service) chosen(caller *gateway.Caller, stream string) (lakes []*stream
 }
 
 func (s *Service) serveList(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeStream, error) {
-	lakes, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(ctx, caller, in.Stream)
 	if err != nil {
 		return nil, err
 	} else if _, err := s.readable(ctx); misplaced(err) {
@@ -102,7 +108,7 @@ func misplaced(err error) bool {
 }
 
 func (s *Service) serveAdopt(ctx context.Context, caller *gateway.Caller, _ *struct{}) ([]fleet.LakeStream, error) {
-	lakes, err := s.chosen(caller, "")
+	lakes, err := s.chosen(ctx, caller, "")
 	if err == nil {
 		err = s.adopt(ctx, lakes)
 	}
@@ -115,22 +121,41 @@ func (s *Service) serveAdopt(ctx context.Context, caller *gateway.Caller, _ *str
 	return s.serveFlush(ctx, caller, &someInput{})
 }
 
+// count adds up the rows that can be read, and lists the files that cannot.
 func (sl *streamLake) count(ctx context.Context, view *fleet.LakeStream) error {
-	files, err := sl.list(ctx, sl.name)
-	times := nothing
-	for i := 0; i < len(files) && err == nil; i++ {
-		var sum summary
-		sum, err = sl.summarize(ctx, files[i])
-		if sum.rows > 0 {
-			view.Files, view.Rows, view.Bytes, times = view.Files+1, view.Rows+sum.rows, view.Bytes+sum.size, times.with(sum.times)
-			view.Oldest, view.Newest = new(time.UnixMicro(times.least).UTC()), new(time.UnixMicro(times.greatest).UTC())
+	files, err := sl.reconcile(ctx, sl.name, everything)
+	if err == nil && len(files) > 0 {
+		_, err = sl.readColumns(ctx)
+	}
+	if harm := sl.place.harmToID(); harm != "" {
+		view.Faults = append(view.Faults, fleet.LakeFault{File: sl.Files.Locate(placeIDFile), Harm: harm})
+	}
+	view.Faults = append(view.Faults, sl.folderFaults()...)
+	all := noContents
+	for _, f := range files {
+		if sl.isFaulty(f) {
+			view.Faults = append(view.Faults, sl.faultOf(f))
 		}
+		sum := &f.summary
+		if f.Harm == fleet.LakeIncomplete {
+			sum = f.found
+		} else if f.Harm != "" {
+			continue
+		}
+		if sum != nil {
+			view.Files++
+			view.Bytes += sum.Size
+			all = all.with(sum.contents)
+		}
+	}
+	if all.Rows > 0 {
+		view.Rows, view.Oldest, view.Newest = all.Rows, new(timeAt(all.Times.least)), new(timeAt(all.Times.greatest))
 	}
 	return err
 }
 
 func (s *Service) serveFlush(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeStream, error) {
-	lakes, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(ctx, caller, in.Stream)
 	if err != nil {
 		return nil, err
 	}
@@ -149,13 +174,13 @@ func (s *Service) serveFlush(ctx context.Context, caller *gateway.Caller, in *so
 }
 
 func (s *Service) serveColumns(ctx context.Context, caller *gateway.Caller, in *streamInput) ([]fleet.LakeColumn, error) {
-	lakes, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(ctx, caller, in.Stream)
 	if err != nil {
 		return nil, err
 	}
 	known, err := lakes[0].readColumns(ctx)
 	list := []fleet.LakeColumn{}
-	if err == nil && !known.unsaved {
+	if err == nil && (!known.unsaved || lakes[0].harmToColumns() != "") {
 		for _, c := range known.All {
 			list = append(list, fleet.LakeColumn{Name: c.Name, Type: c.Type.String(), Field: c.Field})
 		}
@@ -164,7 +189,7 @@ func (s *Service) serveColumns(ctx context.Context, caller *gateway.Caller, in *
 }
 
 func (s *Service) serveSQL(ctx context.Context, caller *gateway.Caller, in *someInput) ([]fleet.LakeView, error) {
-	lakes, err := s.chosen(caller, in.Stream)
+	lakes, err := s.chosen(ctx, caller, in.Stream)
 	if err == nil {
 		_, err = s.readable(ctx)
 	}
@@ -174,9 +199,9 @@ func (s *Service) serveSQL(ctx context.Context, caller *gateway.Caller, in *some
 	views := []fleet.LakeView{}
 	for _, sl := range lakes {
 		// DuckDB refuses a view of no files.
-		if files, err := sl.list(ctx, sl.name); err != nil {
+		if listed, err := s.Files.List(ctx, sl.name); err != nil {
 			return nil, err
-		} else if len(files) > 0 {
+		} else if hasParquet(listed) {
 			pattern := globEscaper.Replace(s.Files.Locate(sl.name)) + "/date=*/*.parquet"
 			views = append(views, fleet.LakeView{Stream: sl.name, SQL: fmt.Sprintf(
 				`CREATE OR REPLACE VIEW "%s" AS SELECT * FROM read_parquet('%s', hive_partitioning = true, union_by_name = true);`, sl.name, pattern)})

@@ -1,25 +1,14 @@
 package lake
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/edgectl/edgectl/data/format"
-	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/disk"
 )
-
-// columnsFile is in each stream's folder. Readers of Parquet pass over a name that begins so.
-const columnsFile = "_columns.json"
 
 // The columns that every file begins with.
 const (
@@ -63,55 +52,6 @@ type field struct {
 	next *field
 	// columns has the index of its column for each type, or 0.
 	columns [table.JSON + 1]int
-}
-
-func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
-	c := &columns{Format: storeFormat, fields: map[string]*field{}, taken: map[string]bool{"date": true, fleet.RestColumn: true}}
-	name := sl.name + "/" + columnsFile
-	data, stored, err := objects.ReadVersion(ctx, sl.Files, name, 8<<20)
-	for errors.Is(err, objects.ErrReplaced) {
-		data, stored, err = objects.ReadVersion(ctx, sl.Files, name, 8<<20)
-	}
-	c.stored = stored
-	if errors.Is(err, fs.ErrNotExist) {
-		c.unsaved, c.All = true, []column{
-			{Column: table.Column{Name: fleet.FieldBot, Type: table.String}, Field: fleet.FieldBot},
-			{Column: table.Column{Name: fleet.FieldTime, Type: table.Timestamp}, Field: fleet.FieldTime},
-			{Column: table.Column{Name: fleet.FieldSeq, Type: table.Int}, Field: fleet.FieldSeq},
-		}
-	} else if err != nil {
-		return nil, err
-	} else if json.Unmarshal(data, c) != nil || len(c.All) < fixedColumns {
-		return nil, fmt.Errorf("%s is damaged", sl.Files.Locate(name))
-	} else if err := disk.CheckFormat(sl.Files.Locate(name), c.Format, storeFormat); err != nil {
-		return nil, err
-	}
-	for i, col := range c.All {
-		c.taken[strings.ToLower(col.Name)] = true
-		if col.Name == fleet.RestColumn {
-			c.rest = i
-		} else if i >= fixedColumns && col.Type <= table.JSON {
-			c.named(col.Field).columns[col.Type] = i
-		}
-	}
-	return c, nil
-}
-
-func (sl *streamLake) saveColumns(ctx context.Context, c *columns) error {
-	if !c.unsaved {
-		return nil
-	}
-	name := sl.name + "/" + columnsFile
-	data, _ := json.MarshalIndent(c, "", " ") // it is plain data
-	if err := sl.put(ctx, name, c.stored, data); err != nil {
-		return err
-	}
-	saved, stored, err := objects.ReadVersion(ctx, sl.Files, name, int64(len(data))+1)
-	c.unsaved, c.stored = false, stored
-	if err == nil && !bytes.Equal(saved, data) {
-		return objects.ErrReplaced
-	}
-	return err
 }
 
 func (c *columns) plain() []table.Column {

@@ -28,6 +28,14 @@ func (s *Service) put(ctx context.Context, name, version string, data []byte) er
 	return objects.Fill(draft, data)
 }
 
+// readSmall returns a file of up to limit bytes, and its version.
+func readSmall(ctx context.Context, files objects.Store, name string, limit int64) (data []byte, version string, err error) {
+	for err = objects.ErrReplaced; errors.Is(err, objects.ErrReplaced); {
+		data, version, err = objects.ReadVersion(ctx, files, name, limit)
+	}
+	return data, version, err
+}
+
 func (s *Service) remove(ctx context.Context, name, version string) error {
 	if s.Confirm == nil {
 		return s.Files.Remove(ctx, name)
@@ -56,7 +64,7 @@ func (sl *streamLake) prepare(ctx context.Context) error {
 func (s *Service) probe(ctx context.Context) error {
 	s.place.mu.Lock()
 	defer s.place.mu.Unlock()
-	if s.Confirm == nil || s.place.probed {
+	if s.Confirm == nil || s.place.probed || s.place.harmToID() == fleet.LakeMissing {
 		return nil
 	}
 	data, err := objects.Read(ctx, s.Files, placeIDFile, 4<<10)

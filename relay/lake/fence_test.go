@@ -68,7 +68,7 @@ func (m *term) add(fields string, days ...int) {
 	check(m.Streams.Append(context.Background(), "app", "test", &b))
 }
 
-// streamLake returns a stream's part of the lake, in a new service that does nothing unasked, and has committed these records.
+// streamLake returns a stream's part of the lake, in a new service that does nothing unasked, has an empty catalog, and has committed these records.
 func (m *term) streamLake(files objects.Shared, confirm func() error, through uint64) *streamLake {
 	s := must(Open(context.Background(), m.Config))
 	s.Close()
@@ -77,6 +77,10 @@ func (m *term) streamLake(files objects.Shared, confirm func() error, through ui
 	if at, _ := sl.reader.Committed(); at != through {
 		check(sl.commit(through))
 	}
+	for _, row := range must(s.catalogTable.Rows(context.Background())) {
+		check(s.catalogTable.Delete(row.Revision))
+	}
+	sl.catalog = newCatalog(s.catalogTable)
 	return sl
 }
 

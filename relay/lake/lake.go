@@ -3,6 +3,9 @@
 // The files are the only record of what has been written. A day's files hold its records in
 // the order of _seq, so after a crash the newest one says which records to pass over. Records
 // wait in the stream, not in memory: a pass takes them from there when enough have come.
+//
+// A catalog in the store says what each file should hold, so that one which is damaged or
+// missing is named, and can be written again from the stream.
 package lake
 
 import (
@@ -12,6 +15,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet"
@@ -57,29 +62,39 @@ type Service struct {
 	// self is the caller as which the relay reads its own streams.
 	self *gateway.Caller
 	// These have a token for each that is under way.
-	passes, searches chan struct{}
-	stop             context.CancelFunc
-	running          sync.WaitGroup
-	place            place
+	passes   *semaphore.Weighted
+	searches chan struct{}
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	place    place
+	// surveyed is closed, by markSurveyed, once the lake has been looked over since the start.
+	surveyed     chan struct{}
+	markSurveyed func()
+
+	catalogTable *store.Table[entry]
 
 	mu    sync.Mutex
 	lakes map[string]*streamLake
+	// stored are the catalogs that the store had at the start.
+	stored map[string]*catalog
 }
 
 // streamLake is one stream's part of the lake.
 type streamLake struct {
 	*Service
-	name   string
-	reader *streams.Reader
+	name    string
+	reader  *streams.Reader
+	catalog *catalog
 
-	// writing has a token while files are written or removed, and guards tidied.
-	writing chan struct{}
-	tidied  bool
+	// writing is held across a pass or a mend, and guards tidied. changing is held across one change of a file or of the catalog.
+	writing, changing *semaphore.Weighted
+	tidied            bool
 	// committing is held for reading by whoever needs the stream to keep what the lake lacks.
 	committing sync.RWMutex
 
-	state     sync.Mutex
-	summaries map[string]summary
+	state sync.Mutex
+	// columnsHarm is what was wrong with the list of columns when it was last read.
+	columnsHarm fleet.LakeHarm
 	schedule
 }
 
@@ -100,20 +115,28 @@ type schedule struct {
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
 		Config: config, self: &gateway.Caller{Grant: fleet.Grant{Role: fleet.RoleAdmin}},
-		passes: make(chan struct{}, maxPasses), searches: make(chan struct{}, maxSearches), lakes: map[string]*streamLake{},
+		passes: semaphore.NewWeighted(maxPasses), searches: make(chan struct{}, maxSearches), lakes: map[string]*streamLake{},
+		surveyed: make(chan struct{}),
 	}
+	s.markSurveyed = sync.OnceFunc(func() { close(s.surveyed) })
 	if err := s.Streams.HoldAll(ReaderName); err != nil {
 		return nil, err
 	}
 	if err := s.place.load(ctx, s.Store); err != nil {
 		return nil, err
 	}
+	var err error
+	if s.catalogTable, s.stored, err = loadCatalogs(ctx, s.Store); err != nil {
+		return nil, err
+	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	if s.Files == nil {
 		problem := fleet.AsProblem(s.absent())
 		s.Log.Warn(problem.Detail, "hint", problem.Hint)
+		s.markSurveyed()
 		return s, nil
 	}
+	s.running.Go(func() { s.keepSurveying(ctx) })
 	s.running.Go(func() { s.watch(ctx) })
 	return s, nil
 }
@@ -124,7 +147,7 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// streamLake returns the part of the lake of a stream that exists.
+// streamLake returns a stream's part of the lake, and makes the stream if need be.
 func (s *Service) streamLake(name string) (*streamLake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,17 +158,16 @@ func (s *Service) streamLake(name string) (*streamLake, error) {
 	if err != nil {
 		return nil, err
 	}
-	sl := &streamLake{Service: s, name: name, reader: reader, writing: make(chan struct{}, 1), summaries: map[string]summary{}}
+	sl := &streamLake{Service: s, name: name, reader: reader, catalog: s.stored[name], writing: semaphore.NewWeighted(1), changing: semaphore.NewWeighted(1)}
+	if sl.catalog == nil {
+		sl.catalog = newCatalog(s.catalogTable)
+	}
 	sl.pauses = await.Backoff{First: time.Second, Longest: maxRetryWait}
 	s.lakes[name] = sl
 	return sl, nil
 }
 
 func (s *Service) watch(ctx context.Context) {
-	// A wrong --lake is best heard of at the start.
-	if _, err := s.readable(ctx); err != nil && ctx.Err() == nil {
-		s.Log.Error("open the lake", "error", err)
-	}
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
@@ -155,7 +177,7 @@ func (s *Service) watch(ctx context.Context) {
 			return
 		}
 		for _, stream := range s.Streams.List(s.self) {
-			if stream.Name == fleet.EventsStream || stream.LastSeq == 0 || ctx.Err() != nil {
+			if stream.Name == fleet.EventsStream || ctx.Err() != nil {
 				continue
 			}
 			if sl, err := s.streamLake(stream.Name); err != nil {
@@ -181,7 +203,7 @@ func (sl *streamLake) pending() uint64 {
 
 // claim reports whether work is due, and if so notes that it is under way.
 func (sl *streamLake) claim(stream *fleet.Stream, now time.Time) bool {
-	pending, retain := sl.pending(), sl.Streams.Settings(sl.name).LakeRetain
+	pending, retain := sl.pending(), sl.retention()
 	sl.state.Lock()
 	defer sl.state.Unlock()
 	if sl.busy || now.Before(sl.retry) {
@@ -191,34 +213,54 @@ func (sl *streamLake) claim(stream *fleet.Stream, now time.Time) bool {
 		sl.waiting = now
 	}
 	size := float64(stream.Bytes) * float64(pending) / float64(max(stream.Records, 1))
-	sl.busy = sl.failure != nil || now.Sub(sl.waiting) >= maxWait || size >= float64(min(dueBytes, stream.Quota/4)) || sl.expiryDue(retain, now)
+	isLarge := size >= float64(min(dueBytes, stream.Quota/4))
+	sl.busy = sl.failure != nil || now.Sub(sl.waiting) >= maxWait || isLarge || sl.isRewound() || sl.expiryDueLocked(retain, now)
 	return sl.busy
 }
 
-func (c *schedule) expiryDue(retain time.Duration, now time.Time) bool {
-	return retain > 0 && (retain != c.retain || now.Sub(c.expired) >= min(retain, time.Hour))
+// isRewound reports whether records from before the last restore have yet to be compared with the files.
+func (sl *streamLake) isRewound() bool {
+	through, _ := sl.reader.Committed()
+	epochs := sl.reader.Epochs()
+	return through < epochs[len(epochs)-1].After && sl.pending() > 0
+}
+
+func (sl *streamLake) expiryDueLocked(retain time.Duration, now time.Time) bool {
+	return retain > 0 && !sl.Store.OnHold() && (retain != sl.retain || now.Sub(sl.expired) >= min(retain, time.Hour))
+}
+
+// beginWriting waits until the stream's files may be written, by the caller alone until it calls end.
+func (sl *streamLake) beginWriting(ctx context.Context) (end func(), err error) {
+	if err := sl.writing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	if err := sl.passes.Acquire(ctx, 1); err != nil {
+		sl.writing.Release(1)
+		return nil, err
+	}
+	return func() {
+		sl.passes.Release(1)
+		sl.writing.Release(1)
+	}, nil
 }
 
 // flush writes every record that the stream now holds, and applies the retention if that is due.
 func (sl *streamLake) flush(ctx context.Context) error {
-	for _, token := range []chan struct{}{sl.writing, sl.passes} {
-		select {
-		case token <- struct{}{}:
-			defer func() { <-token }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	end, err := sl.beginWriting(ctx)
+	if err != nil {
+		return err
 	}
-	began, retain := time.Now(), sl.Streams.Settings(sl.name).LakeRetain
+	defer end()
+	began, retain := time.Now(), sl.retention()
 	sl.state.Lock()
-	expiring := sl.expiryDue(retain, began)
+	expiring := sl.expiryDueLocked(retain, began)
 	sl.state.Unlock()
-	err := sl.write(ctx)
+	err = sl.write(ctx)
 	if errors.Is(err, objects.ErrReplaced) {
 		err = sl.write(ctx) // the last change of an earlier lead came first
 	}
 	if err == nil && expiring {
-		err = sl.expire(ctx, began.Add(-retain))
+		err = sl.expire(ctx)
 	}
 	if err != nil && ctx.Err() != nil {
 		return ctx.Err()

@@ -1,12 +1,14 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/store"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 // placeIDFile is at the top of a place. It goes with a copy of the files, so a lake can move, and is known by whatever path.
@@ -32,9 +35,9 @@ type placeID struct {
 type place struct {
 	table *store.Table[placeID]
 
-	// known is nil until the fleet has written to a lake. found is set once Files has proved to be that.
+	// known is nil until the fleet has written to a lake. harm is what was wrong with its ID file when that was last read.
 	known atomic.Pointer[placeID]
-	found atomic.Bool
+	harm  atomic.Value
 
 	mu       sync.Mutex // held across a check
 	revision uint64
@@ -52,6 +55,11 @@ func (p *place) load(ctx context.Context, s *store.Store) (err error) {
 	p.known.Store(rows[0].Value)
 	p.revision = rows[0].Revision
 	return disk.CheckFormat("the lake's place", rows[0].Value.Format, storeFormat)
+}
+
+func (p *place) harmToID() fleet.LakeHarm {
+	harm, _ := p.harm.Load().(fleet.LakeHarm)
+	return harm
 }
 
 // Location returns where the fleet's lake was last seen, or "" if nothing has been written to one.
@@ -77,7 +85,7 @@ func (s *Service) readable(ctx context.Context) (bool, error) {
 	switch known := s.place.known.Load() != nil; {
 	case s.Files == nil && known:
 		return false, s.absent()
-	case !known || s.place.found.Load():
+	case !known:
 		return s.Files != nil, nil
 	}
 	return true, s.findPlace(ctx, false)
@@ -86,57 +94,139 @@ func (s *Service) readable(ctx context.Context) (bool, error) {
 // findPlace fails unless Files is the fleet's lake. It becomes that if the fleet has none, or with adopt.
 func (s *Service) findPlace(ctx context.Context, adopt bool) error {
 	p, here := &s.place, s.Files.Locate("")
+	if there, err := s.readPlaceID(ctx); err != nil {
+		return err
+	} else if known := p.known.Load(); known != nil && there.harm == "" && *known == there.placeID {
+		p.harm.Store(there.harm)
+		return nil
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	known := p.known.Load()
 	adopt = adopt || known == nil
-	there, err := s.readPlaceID(ctx, adopt)
+	if adopt && s.Confirm != nil {
+		if err := s.Files.Tidy(ctx, placeIDFile); err != nil {
+			return err
+		}
+	}
+	there, err := s.readPlaceID(ctx)
+	switch {
+	case err != nil:
+		return err
+	case adopt && there.harm != "":
+		there.ID = rand.Text()
+		err = s.writePlaceID(ctx, there.ID, there.version)
+	case adopt:
+	case there.harm != "":
+		return s.vouchForPlace(ctx, there.harm)
+	case there.ID != known.ID:
+		return s.wrongPlace()
+	}
 	if err != nil {
 		return err
 	}
-	if !adopt && (there == nil || there.ID != known.ID) {
-		p.found.Store(false)
-		detail := fmt.Sprintf("the fleet's lake is in %s, and %s is not that place or a copy of it", known.Location, here)
-		if here == known.Location {
-			detail = here + " does not hold the fleet's lake: it was emptied, is not mounted, or is not shared among the relays"
-		}
-		return fleet.Conflict("%s", detail).
-			WithHint("give --lake the right place, or copy all of its files here; if they are lost, `edgectl lake adopt` goes on without them")
-	}
-	there.Location = here
-	if known == nil || *there != *known {
-		revision, err := p.table.Put(placeKey, there, p.revision)
+	found := &placeID{Format: storeFormat, ID: there.ID, Location: here}
+	if known == nil || *found != *known {
+		revision, err := p.table.Put(placeKey, found, p.revision)
 		if err != nil {
 			return err
 		}
-		p.known.Store(there)
+		p.known.Store(found)
 		p.revision = revision
 	}
-	p.found.Store(true)
+	p.harm.Store(fleet.LakeHarm(""))
 	return nil
 }
 
-// readPlaceID returns nil if the place has none, unless it is to make one.
-func (s *Service) readPlaceID(ctx context.Context, create bool) (*placeID, error) {
-	if create && s.Confirm != nil {
-		if err := s.Files.Tidy(ctx, placeIDFile); err != nil {
-			return nil, err
+func (s *Service) wrongPlace() error {
+	known, here := s.Location(), s.Files.Locate("")
+	detail := fmt.Sprintf("the fleet's lake is in %s, and %s is not that place or a copy of it", known, here)
+	if here == known {
+		detail = here + " does not hold the fleet's lake: it was emptied, is not mounted, or is not shared among the relays"
+	}
+	return fleet.Conflict("%s", detail).
+		WithHint("give --lake the right place, or copy all of its files here; if they are lost, `edgectl lake adopt` goes on without them")
+}
+
+// vouchForPlace takes a place whose ID file is harmed for the lake, if it has a file that this fleet wrote.
+func (s *Service) vouchForPlace(ctx context.Context, harm fleet.LakeHarm) error {
+	for _, reader := range s.Streams.Readers(ReaderName) {
+		listed, err := s.Files.List(ctx, reader.Stream)
+		if err != nil {
+			return err
+		}
+		isOurs := func(info objects.Info) bool {
+			at, _ := parseName(info.Name)
+			return slices.ContainsFunc(reader.Epochs(), func(e streams.Epoch) bool { return e.Name == at.epoch })
+		}
+		if !slices.ContainsFunc(listed, isOurs) {
+			continue
+		}
+		if s.place.harmToID() == "" {
+			s.announce(placeIDFile, harm)
+		}
+		s.place.harm.Store(harm)
+		return nil
+	}
+	return s.wrongPlace()
+}
+
+// foundID is what the ID file of Files says, unless it is harmed.
+type foundID struct {
+	placeID
+	harm    fleet.LakeHarm
+	version string
+}
+
+func (s *Service) readPlaceID(ctx context.Context) (there foundID, err error) {
+	data, version, err := readSmall(ctx, s.Files, placeIDFile, 4<<10)
+	there.version = version
+	known := s.place.known.Load()
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		there.harm = fleet.LakeMissing
+	case err != nil:
+		return there, err
+	case known != nil && differInOneByte(data, encodePlaceID(known.ID)):
+		there.harm = fleet.LakeDamaged // it is neither another lake's, nor of a later format
+	case json.Unmarshal(data, &there.placeID) != nil || there.ID == "":
+		there.harm = fleet.LakeDamaged
+	default:
+		there.Location = s.Files.Locate("")
+		return there, disk.CheckFormat(s.Files.Locate(placeIDFile), there.Format, storeFormat)
+	}
+	return there, nil
+}
+
+func differInOneByte(a, b []byte) bool {
+	differences := 0
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			differences++
 		}
 	}
-	m := &placeID{Format: storeFormat, ID: rand.Text()}
-	data, err := objects.Read(ctx, s.Files, placeIDFile, 4<<10)
-	switch {
-	case errors.Is(err, fs.ErrNotExist) && create:
-		data, _ = json.Marshal(m) // it is plain data
-		return m, s.put(ctx, placeIDFile, "", data)
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
-	case err != nil:
-		return nil, err
-	case json.Unmarshal(data, m) != nil:
-		return nil, fmt.Errorf("%s is damaged", s.Files.Locate(placeIDFile))
+	return len(a) == len(b) && differences == 1
+}
+
+func encodePlaceID(id string) []byte {
+	data, _ := json.Marshal(placeID{Format: storeFormat, ID: id}) // it is plain data
+	return data
+}
+
+func (s *Service) writePlaceID(ctx context.Context, id, version string) error {
+	return s.put(ctx, placeIDFile, version, encodePlaceID(id))
+}
+
+// mendPlaceID writes the ID file again, in a place that has been vouched for.
+func (s *Service) mendPlaceID(ctx context.Context) error {
+	there, err := s.readPlaceID(ctx)
+	if err == nil && there.harm != "" {
+		err = s.writePlaceID(ctx, s.place.known.Load().ID, there.version)
 	}
-	return m, disk.CheckFormat(s.Files.Locate(placeIDFile), m.Format, storeFormat)
+	if err != nil {
+		return err
+	}
+	return s.findPlace(ctx, false)
 }
 
 // adopt makes Files the fleet's lake, and writes to it whatever it lacks of what the streams still hold.
@@ -150,12 +240,30 @@ func (s *Service) adopt(ctx context.Context, lakes []*streamLake) error {
 	return s.findPlace(ctx, true)
 }
 
+// rewind goes back to the stream's oldest record, and forgets the files that the place lacks.
 func (sl *streamLake) rewind(ctx context.Context) error {
-	select {
-	case sl.writing <- struct{}{}:
-		defer func() { <-sl.writing }()
-		return sl.reader.Rewind()
-	case <-ctx.Done():
-		return ctx.Err()
+	end, err := sl.beginWriting(ctx)
+	if err != nil {
+		return err
 	}
+	defer end()
+	if err := sl.reader.Rewind(); err != nil {
+		return err
+	}
+	return sl.changeFiles(ctx, func() error {
+		listed, err := sl.Files.List(ctx, sl.name)
+		if err != nil {
+			return err
+		}
+		for _, f := range sl.catalog.during(everything) {
+			_, present := slices.BinarySearchFunc(listed, f.Name, func(info objects.Info, name string) int { return cmp.Compare(info.Name, name) })
+			if present {
+				continue
+			}
+			if err := sl.catalog.drop(f.Name); err != nil {
+				return err
+			}
+		}
+		return sl.catalog.putUnaccounted(sl.name, 0)
+	})
 }

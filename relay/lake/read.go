@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -16,46 +15,60 @@ import (
 
 // fromLake yields the relay's own records with these numbers and, with others, all that the stream never had or a restore took from it.
 func (sc *scan) fromLake(seqs span, others bool) error {
-	files, err := sc.lake.list(sc.ctx, sc.stream)
+	files, err := sc.lake.reconcile(sc.ctx, sc.stream, sc.times)
+	if err != nil {
+		return err
+	}
 	if sc.newestFirst {
 		slices.Reverse(files)
 	}
+	if sc.expectFaults != nil {
+		sc.expectFaults(slices.DeleteFunc(slices.Clone(files), func(f *file) bool { return !sc.lake.isFaulty(f) || !f.Times.meets(sc.times) }))
+	}
 	var known *columns
 	for _, f := range files {
-		own, foreign := sc.lake.divide(f)
+		own, foreign := sc.lake.divide(f.epoch)
 		if !others {
 			foreign = nothing
 		}
-		for _, wanted := range []span{own.within(seqs), foreign} {
-			if err != nil || !f.day.times().meets(sc.times) || !wanted.meets(everything) {
-				continue
-			}
-			var sum summary
-			sum, err = sc.lake.summarize(sc.ctx, f)
-			if err != nil || !sum.times.meets(sc.times) || !sum.seqs.meets(wanted) {
+		parts := []span{own.within(seqs), foreign}
+		if sc.newestFirst {
+			slices.Reverse(parts)
+		}
+		for _, wanted := range parts {
+			if !f.Times.meets(sc.times) || !f.Seqs.meets(wanted) {
 				continue
 			}
 			// Any column with one of the wanted records in it was stored before the files were listed.
 			if known == nil {
 				if known, err = sc.lake.readColumns(sc.ctx); err != nil {
-					break
+					return err
 				}
 			}
 			for err = objects.ErrReplaced; errors.Is(err, objects.ErrReplaced); {
 				err = sc.fromFile(f.Name, known, &wanted)
 			}
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	return nil
 }
 
-// fromFile narrows seqs as it goes, so that it can go on in the file that replaces this one.
+// fromFile reads what can be read of a file, and notes if that is not all.
+// It narrows seqs as it goes, so that it can go on in the file that replaces this one.
 func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
 	f, err := sc.lake.open(sc.ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // its retention has passed
-	} else if err != nil {
+	if err != nil && !errors.Is(err, errUnreadable) {
 		return err
+	}
+	// One that has left the catalog was past its retention.
+	if now := sc.lake.catalog.get(name); now != nil && sc.lake.isFaulty(now) {
+		sc.unread[name] = now.Harm
+	}
+	if err != nil {
+		return nil
 	}
 	defer f.Close()
 	l := sc.choose(f.Columns, known)
@@ -68,14 +81,14 @@ func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
 		if !within.meets(wanted) || !bounds(f.File, group, fleet.FieldTime).meets(sc.times) {
 			continue
 		}
-		for b, err := range f.Read(group, l.columns) {
-			if err != nil {
-				return fmt.Errorf("read %s: %w", sc.service.Files.Locate(name), err)
-			} else if err := cmp.Or(sc.ctx.Err(), sc.fromBatch(b, l, wanted)); err != nil {
-				return err
-			}
+		whole, err := sc.fromGroup(f, group, l, wanted)
+		if err == nil && !whole && sc.unread[name] == "" {
+			sc.unread[name] = fleet.LakeDamaged
+			err = sc.lake.examine(sc.ctx, name, true)
 		}
-		// A row group of ours has one page to a column, so no read can fail after its first batch.
+		if err != nil {
+			return err
+		}
 		if sc.newestFirst {
 			seqs.greatest = within.least - 1
 		} else {
@@ -83,6 +96,21 @@ func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
 		}
 	}
 	return nil
+}
+
+// fromGroup reports whether a row group is whole. Ours have one page to a column, so no read can fail after its first batch.
+func (sc *scan) fromGroup(f *opened, group int, l *layout, seqs span) (whole bool, err error) {
+	for b, err := range f.Read(group, l.columns) {
+		if isDamage(err) {
+			return false, nil
+		} else if err != nil {
+			return false, fmt.Errorf("read a file of %s: %w", sc.service.Files.Locate(sc.stream), err)
+		}
+		if err := cmp.Or(sc.ctx.Err(), sc.fromBatch(b, l, seqs)); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // layout is the columns that are read of one file.

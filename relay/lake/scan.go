@@ -28,6 +28,7 @@ type Selection struct {
 // Scan yields each record that a stream had at the call, once, from the lake or else from the stream, in bounded memory.
 // They come day by day and within a day as they arrived, and then those that the lake has yet to get.
 // A record's Data is good until the next one. It may lack its null fields. An error is the last thing yielded.
+// If a file is damaged or missing, all else is yielded, and then an error for which fleet.IsPartial holds.
 func (s *Service) Scan(ctx context.Context, stream string, selection Selection) iter.Seq2[fleet.Record, error] {
 	return func(yield func(fleet.Record, error) bool) {
 		sc, err := s.newScan(ctx, s.self, stream, selection)
@@ -61,6 +62,10 @@ type scan struct {
 	text        *needle
 	where       *condition
 	newestFirst bool
+	// expectFaults, if set, is told of the files that are known to be harmed, before any file is read.
+	expectFaults func([]*file)
+	// unread has the files that may have had records for the scan, and could not be read in full.
+	unread map[string]fleet.LakeHarm
 
 	yield   func(*fleet.Record) error
 	lake    *streamLake
@@ -72,7 +77,8 @@ type scan struct {
 }
 
 func (s *Service) newScan(ctx context.Context, caller *gateway.Caller, stream string, selection Selection) (sc *scan, err error) {
-	sc = &scan{Selection: selection, ctx: ctx, service: s, caller: caller, stream: stream, times: everything}
+	s.awaitSurvey(ctx)
+	sc = &scan{Selection: selection, ctx: ctx, service: s, caller: caller, stream: stream, times: everything, unread: map[string]fleet.LakeHarm{}}
 	if !sc.Since.IsZero() {
 		sc.times.least = sc.Since.Add(time.Microsecond - 1).UnixMicro()
 	}
@@ -98,30 +104,48 @@ func (sc *scan) run(yield func(*fleet.Record) error) (err error) {
 	} else if !has {
 		return sc.fromStream(query, int64(last), yield)
 	}
+	if sc.lake.isRewound() {
+		// Until then, the rows that a restore took from the stream would come before the older ones that it left there.
+		_ = sc.lake.flush(sc.ctx) // it keeps the failure, and each record is found either way
+	}
 	through, _ := sc.lake.reader.Committed()
 	through = min(through, last)
-
-	// What is past the lake's retention may still be in the stream.
-	if retain := sc.service.Streams.Settings(sc.stream).LakeRetain; retain > 0 {
-		cutoff := time.Now().Add(-retain).Truncate(time.Microsecond)
-		if sc.Since.Before(cutoff) {
-			old := query
-			if old.Until.IsZero() || old.Until.After(cutoff) {
-				old.Until = cutoff
-			}
-			if err := sc.fromStream(old, int64(last), yield); err != nil {
-				return err
-			}
-			query.Since, sc.times.least = cutoff, max(sc.times.least, cutoff.UnixMicro())
-		}
+	if err := sc.fromExpired(query, through); err != nil {
+		return err
 	}
 	if err := sc.fromLake(span{0, int64(through)}, true); err != nil {
 		return err
 	}
-	for query.After = through; query.After < last && err == nil; {
-		query.After, err = sc.catchUp(query, last)
+	for query.After = through; query.After < last; {
+		if query.After, err = sc.catchUp(query, last); err != nil {
+			return err
+		}
 	}
-	return err
+	if len(sc.unread) > 0 {
+		return fleet.Problemf(fleet.StatusPartial, "the answer is partial, since %s", sc.service.describeHarms(sc.unread)).WithHint(mendHint)
+	}
+	return nil
+}
+
+// fromExpired yields the records through this number that retention has taken from the lake, and that the stream still holds.
+func (sc *scan) fromExpired(query streams.Query, through uint64) error {
+	retain := sc.lake.retention()
+	cutoff := time.Now().Add(-retain)
+	if retain == 0 || !sc.Since.Before(cutoff) {
+		return nil
+	}
+	if query.Until.IsZero() || query.Until.After(cutoff) {
+		query.Until = cutoff
+	}
+	if _, err := sc.lake.reconcile(sc.ctx, sc.stream, sc.times); err != nil {
+		return err
+	}
+	return sc.fromStream(query, int64(through), func(record *fleet.Record) error {
+		if sc.lake.catalog.covers(sc.lake.reader.Epochs().Of(record.Seq).Name, record) {
+			return nil
+		}
+		return sc.yield(record)
+	})
 }
 
 // catchUp yields some records after the query's, from wherever they are by now, and returns how far it came.

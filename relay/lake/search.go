@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -21,7 +22,7 @@ type searchInput struct {
 	Bots   string       `query:"bots" doc:"A target. Only these bots' records are searched."`
 	Since  fleet.Moment `query:"since" doc:"The earliest _time: a time, or a duration before now, such as 1h."`
 	Until  fleet.Moment `query:"until" doc:"Only records whose _time is before this."`
-	Accept string       `header:"Accept" doc:"With application/problem+json, a search that is refused part of the way ends with an empty line and the problem."`
+	Accept string       `header:"Accept" doc:"With application/problem+json, a search that is partial, or is refused part of the way, ends with an empty line and the problem."`
 	Limit  int          `query:"limit" minimum:"0" maximum:"100000" doc:"Only this many of the newest, in order of time. By default all."`
 }
 
@@ -48,6 +49,11 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 	var line []byte
 	var written int64
 	sc.text, sc.newestFirst = newNeedle(in.Text), in.Limit > 0
+	sc.expectFaults = func(files []*file) {
+		for _, f := range files[:min(len(files), maxNamed)] {
+			w.Header().Add(fleet.PartialHeader, f.Name)
+		}
+	}
 	err = sc.run(func(record *fleet.Record) error {
 		line = append(record.AppendJSON(line[:0]), '\n')
 		if in.Limit > 0 {
@@ -57,19 +63,21 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 		_, err := out.Write(line)
 		return err
 	})
-	if err == nil {
-		err = kept.trim()
+	if err == nil || fleet.IsPartial(err) {
+		err = cmp.Or(kept.trim(), err)
 	}
+	found := written > 0 || len(kept.matches) > 0
 	switch {
+	case fleet.IsPartial(err) && found:
 	case err != nil && written == int64(out.Buffered()): // nothing has been sent, so the caller can be told why
 		return err
-	case sc.where != nil && sc.where.unsuited != nil && written == 0 && len(kept.matches) == 0:
+	case sc.where != nil && sc.where.unsuited != nil && !found:
 		return fleet.Invalid("nothing matched, and on some records where failed: %v", sc.where.unsuited).WithHint("`edgectl lake schema %s` gives the fields' types", in.Stream)
 	}
 	for _, m := range kept.matches {
 		_, _ = out.Write(m.line)
 	}
-	if problem, ok := errors.AsType[*fleet.Problem](err); ok && strings.Contains(in.Accept, fleet.ProblemMediaType) {
+	if problem, ok := errors.AsType[*fleet.Problem](cmp.Or(err, sc.warning())); ok && strings.Contains(in.Accept, fleet.ProblemMediaType) {
 		_ = out.WriteByte('\n')
 		err = json.NewEncoder(out).Encode(problem)
 	}
@@ -77,9 +85,23 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 		s.Log.Warn("search", "stream", in.Stream, "error", err)
 	}
 	if out.Flush() != nil || err != nil {
+		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler) // so that the caller does not take what it has for the whole
 	}
 	return nil
+}
+
+// warning names the harmed files that hold no rows, in a problem with the status 200. It is nil if there are none.
+func (sc *scan) warning() error {
+	if sc.lake == nil {
+		return nil
+	}
+	harms := map[string]fleet.LakeHarm{sc.lake.columnsName(): sc.lake.harmToColumns(), placeIDFile: sc.service.place.harmToID()}
+	maps.DeleteFunc(harms, func(_ string, harm fleet.LakeHarm) bool { return harm == "" })
+	if len(harms) == 0 {
+		return nil
+	}
+	return fleet.Problemf(http.StatusOK, "every record was searched, but %s", sc.service.describeHarms(harms)).WithHint(mendHint)
 }
 
 // newest keeps the latest matches. Once it has enough, it narrows the times that are worth reading.

@@ -2,7 +2,7 @@ package lake
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"maps"
 	"slices"
 
@@ -22,9 +22,7 @@ const (
 	maxHeld, maxDays, maxDrafts = 32 << 20, 400, 4
 )
 
-func (o *opened) full() bool { return o.size >= fullSize || len(o.Groups) >= maxGroups }
-
-func (o *opened) last() uint64 { return uint64(max(o.seqs.greatest, 0)) }
+func (o *opened) full() bool { return o.summary.Size >= fullSize || len(o.Groups) >= maxGroups }
 
 // pass moves records from a stream to its files. After a failure it is dropped whole, and the next begins from the files.
 type pass struct {
@@ -39,15 +37,47 @@ type pass struct {
 type daily struct {
 	rows
 	day day
-	// written is the last record that the day's files have, drafted the last in the draft, and newest the file that may grow, or "".
-	written, drafted uint64
-	newest           string
+	// written is the last record that the day's files have, and newest the file that may grow, or "".
+	written int64
+	newest  string
 	// peak is the most that rows has held, which is the memory that it keeps.
 	peak int
-
-	draft   objects.Draft
-	writer  *parquet.Writer
+	// draft has the columns of this version.
+	draft   *draft
 	version int
+}
+
+// draft is a file that is being written.
+type draft struct {
+	objects.Draft
+	writer   *parquet.Writer
+	contents contents
+}
+
+// newDraft begins the file that follows a version, which is "" for a new one.
+func (sl *streamLake) newDraft(ctx context.Context, name, version string, columns []table.Column) (*draft, error) {
+	out, err := sl.create(ctx, name, version)
+	if err != nil {
+		return nil, err
+	}
+	return &draft{out, parquet.NewWriter(out, columns), noContents}, nil
+}
+
+// commitDraft puts a file in its place, after its columns. note is then called with what it holds, to change the catalog.
+func (sl *streamLake) commitDraft(ctx context.Context, d *draft, c *columns, note func(summary) error) error {
+	if err := d.writer.Close(); err != nil {
+		return err
+	}
+	if err := sl.saveColumns(ctx, c); err != nil {
+		return err
+	}
+	return sl.changeFiles(ctx, func() error {
+		if err := d.Commit(); err != nil {
+			return err
+		}
+		sums := d.writer.Checksums()
+		return note(summary{contents: d.contents, Size: d.writer.Size(), Footer: sums.Footer, Checksum: sums.File})
+	})
 }
 
 // write writes the records that the stream now holds.
@@ -64,10 +94,22 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 	} else if p.columns, err = sl.readColumns(ctx); err != nil {
 		return err
 	}
+	if _, known := sl.catalog.unaccounted(); !known && through == 0 {
+		// The catalog sees every file of a new stream written.
+		if err := sl.changeFiles(ctx, func() error { return sl.catalog.putUnaccounted(sl.name, 0) }); err != nil {
+			return err
+		}
+	}
 	sl.reader.Seek(through)
 	defer sl.reader.Seek(through) // which lets go of the entry that it holds
+	// The reader must not wait for more, since the last numbers may be a gap that no record fills.
+	noWait, cancel := context.WithCancel(ctx)
+	cancel()
 	for through < last {
-		batch, err := sl.reader.Next(ctx)
+		batch, err := sl.reader.Next(noWait)
+		if errors.Is(err, context.Canceled) {
+			batch, err = &streams.Batch{Last: last}, nil
+		}
 		if err == nil {
 			err = p.enter(sl.reader.Epochs().Of(batch.Last))
 		}
@@ -114,7 +156,7 @@ func (p *pass) large() bool {
 		held += max(d.peak, d.size)
 		if d.draft != nil {
 			drafts++
-			if d.writer.Size() >= maxSize || d.writer.Groups() >= maxGroups {
+			if d.draft.writer.Size() >= maxSize || d.draft.writer.Groups() >= maxGroups {
 				return true
 			}
 		}
@@ -131,7 +173,7 @@ func (p *pass) add(records []fleet.Record) (err error) {
 				return err
 			}
 		}
-		if record.Seq <= d.written {
+		if int64(record.Seq) <= d.written {
 			continue
 		}
 		d.add(p.columns, record)
@@ -153,20 +195,18 @@ func (p *pass) daily(day day) (*daily, error) {
 		}
 	}
 	d := &daily{day: day}
-	files, err := p.list(p.ctx, p.folder(day))
-	if err != nil {
+	if _, err := p.reconcile(p.ctx, p.folder(day), day.times()); err != nil {
 		return nil, err
 	}
-	files = slices.DeleteFunc(files, func(f file) bool { return f.epoch != p.epoch.Name })
-	if len(files) > 0 {
-		d.newest = files[len(files)-1].Name
-		p.forget(d.newest) // an earlier lead may have replaced it since it was summarized
-		o, err := p.open(p.ctx, d.newest)
-		if err != nil {
+	if series := p.catalog.series(day, p.epoch.Name); len(series) > 0 {
+		// An earlier lead may have replaced it with one of the same size.
+		if err := p.examine(p.ctx, series[len(series)-1].Name, false); err != nil {
 			return nil, err
 		}
-		d.written = o.last()
-		_ = o.Close()
+	}
+	// A harmed file counts for all that it should hold. Only a mend writes it again.
+	for _, f := range p.catalog.series(day, p.epoch.Name) {
+		d.newest, d.written = f.Name, max(d.written, f.Seqs.greatest)
 	}
 	p.days[day] = d
 	return d, nil
@@ -196,13 +236,14 @@ func (p *pass) writeGroup(d *daily) (err error) {
 		}
 	}
 	group := d.whole(p.columns)
+	added := contentsOfGroup(group)
 	if d.draft == nil {
 		if group, err = p.begin(d, group); err != nil {
 			return err
 		}
 	}
-	seqs := group.Vectors[seqColumn].Numbers
-	d.drafted, err = uint64(seqs[len(seqs)-1]), d.writer.Write(group)
+	d.draft.contents = d.draft.contents.with(added)
+	err = d.draft.writer.Write(group)
 	d.Reset()
 	d.peak, d.size = max(d.peak, d.size), 0
 	return err
@@ -210,34 +251,29 @@ func (p *pass) writeGroup(d *daily) (err error) {
 
 // begin starts a draft with what the day's newest file holds, if that may grow. It returns the group to write next.
 func (p *pass) begin(d *daily, group *table.Batch) (_ *table.Batch, err error) {
-	var old *opened
-	if d.newest != "" {
-		if old, err = p.open(p.ctx, d.newest); err != nil {
-			return nil, err
-		}
-		defer old.Close()
-		if old.last() != d.written {
-			return nil, objects.ErrReplaced // it has some of the records that were taken for unwritten
-		}
-	}
 	columns := p.columns.plain()
-	grows := old != nil && !old.full() && fits(old.Columns, columns)
-	version := ""
-	if grows {
-		version = old.Version()
-	} else {
-		d.newest = fmt.Sprintf("%s/%s-%020d.parquet", p.folder(d.day), p.epoch.Name, group.Vectors[seqColumn].Numbers[0])
-	}
-	if d.draft, err = p.create(p.ctx, d.newest, version); err != nil {
+	old, err := p.openToGrow(d, columns)
+	if err != nil {
 		return nil, err
 	}
-	d.writer, d.version = parquet.NewWriter(d.draft, columns), p.columns.version
-	if !grows {
+	version := ""
+	if old != nil {
+		defer old.Close()
+		version = old.Version()
+	} else {
+		d.newest = p.nameOf(position{d.day, p.epoch.Name, group.Vectors[seqColumn].Numbers[0]})
+	}
+	if d.draft, err = p.newDraft(p.ctx, d.newest, version, columns); err != nil {
+		return nil, err
+	}
+	d.version = p.columns.version
+	if old == nil {
 		return group, nil
 	}
+	d.draft.contents = old.summary.contents
 	for i, g := range old.Groups {
 		if i < len(old.Groups)-1 || g.Size >= smallGroup || g.Rows >= smallGroupRows {
-			if err := d.writer.Copy(old.File, i); err != nil {
+			if err := d.draft.writer.Copy(old.File, i); err != nil {
 				return nil, err
 			}
 			continue
@@ -255,6 +291,38 @@ func (p *pass) begin(d *daily, group *table.Batch) (_ *table.Batch, err error) {
 	return group, nil
 }
 
+// openToGrow returns the day's newest file, or nil unless it may be replaced by a larger one.
+func (p *pass) openToGrow(d *daily, columns []table.Column) (*opened, error) {
+	if d.newest == "" {
+		return nil, nil
+	}
+	old, err := p.open(p.ctx, d.newest)
+	if err != nil && !errors.Is(err, errUnreadable) {
+		return nil, err
+	}
+	f := p.catalog.get(d.newest)
+	switch {
+	case f == nil || f.Seqs.greatest > d.written:
+		err = objects.ErrReplaced // the records that were taken for written or unwritten are not so
+	case err != nil || f.Harm != "" || old.full() || !fits(old.Columns, columns):
+		err = nil
+	case old.summary.Seqs.greatest != d.written:
+		err = objects.ErrReplaced
+	default:
+		// Its pages are copied unread, and any damage would then have a good checksum.
+		err = old.verifyAll(f.Checksum)
+		if err == nil {
+			return old, nil
+		} else if isDamage(err) {
+			err = p.examine(p.ctx, d.newest, true)
+		}
+	}
+	if old != nil {
+		_ = old.Close()
+	}
+	return nil, err
+}
+
 // fits reports whether a file's columns can be copied to these. They can unless the list of columns was lost.
 func fits(old, now []table.Column) bool {
 	return len(old) <= len(now) && slices.EqualFunc(old, now[:len(old)], func(a, b table.Column) bool {
@@ -266,15 +334,10 @@ func (p *pass) publish(d *daily) error {
 	if d.draft == nil {
 		return nil
 	}
-	if err := d.writer.Close(); err != nil {
-		return err
-	} else if err := p.saveColumns(p.ctx, p.columns); err != nil {
-		return err
-	}
-	p.forget(d.newest)
-	if err := d.draft.Commit(); err != nil {
+	err := p.commitDraft(p.ctx, d.draft, p.columns, func(sum summary) error { return p.catalog.putWhole(d.newest, sum) })
+	if err != nil {
 		return err
 	}
-	d.draft, d.writer, d.written = nil, nil, d.drafted
+	d.draft, d.written = nil, d.draft.contents.Seqs.greatest
 	return nil
 }

@@ -34,6 +34,7 @@ func (a *App) lakeCommands() []*cobra.Command {
 				return a.showLake(streams, err)
 			}),
 		},
+		a.lakeCheckCommand(),
 		&cobra.Command{
 			Use: "adopt", Short: "Go on in the relay's --lake, without the earlier files",
 			Long: `A relay writes only to the fleet's lake or a copy of it, so that a wrong --lake cannot split it. If the
@@ -81,10 +82,23 @@ func (a *App) showLake(streams []fleet.LakeStream, err error) error {
 		},
 		empty: "No streams. To make one: edgectl streams publish STREAM -f FILE",
 	}.show(a, streams)
+	if a.json() {
+		return err
+	}
+	named := map[string]bool{}
 	for _, s := range streams {
-		if s.Error != "" && !a.json() {
+		if s.Error != "" {
 			a.Screen.Notef("%s: %s", s.Stream, s.Error)
 		}
+		for _, fault := range s.Faults {
+			if !named[fault.File] {
+				a.Screen.Notef("%s is %s", fault.File, fault.Harm)
+			}
+			named[fault.File] = true
+		}
+	}
+	if len(named) > 0 {
+		a.Screen.Notef("hint: `edgectl lake check` says what can be mended")
 	}
 	return err
 }
@@ -127,7 +141,8 @@ func (a *App) searchCommand() *cobra.Command {
 	var o client.SearchOptions
 	cmd := &cobra.Command{
 		Use: "search STREAM [TEXT]", Short: "Find records in a stream and its lake, as JSON Lines",
-		Long: "TEXT is looked for in each record's values, in any case. Matches come day by day, the oldest first.",
+		Long: "TEXT is looked for in each record's values, in any case. Matches come day by day, the oldest first.\n" +
+			"If a file of the lake is damaged or missing, the rest is searched, the file is named, and the exit code is 3.",
 		Example: `  edgectl search app timeout --since 1h
   edgectl search app --where 'status >= 500' --bots region=eu --limit 20`,
 		Args: takes(1, 2), ValidArgsFunction: first(a.completeStreamNames),
@@ -150,7 +165,17 @@ func (a *App) search(ctx context.Context, c *client.Client, stream string, o cli
 	defer func() { _ = out.Flush() }() // the screen keeps the failure
 	stop := a.Screen.Progress(func() string { return "Searching " + stream })
 	defer stop()
+	warn := func(problem *fleet.Problem) {
+		stop()
+		_ = out.Flush() // the screen keeps the failure
+		a.Screen.Notef("edgectl: %s\nhint: %s", problem.Detail, problem.Hint)
+	}
+	o.Warn = warn
 	for record, err := range c.Search(ctx, stream, o) {
+		if fleet.IsPartial(err) {
+			warn(fleet.AsProblem(err))
+			return exitError(ExitPartial)
+		}
 		found = true
 		if err == nil && a.Screen.Out.Terminal() {
 			err = a.Screen.Out.JSONLine(record)

@@ -36,6 +36,9 @@ type File struct {
 	file   *pq.File
 	index  map[string]int
 	adders []adder
+	// own is set if OpenOwn opened it. footer is then the checksum of its footer.
+	own    bool
+	footer uint32
 }
 
 // Group describes a row group. Size is before compression.
@@ -160,6 +163,10 @@ func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, e
 			widen := own.Type == table.Int && c.Type == table.Float
 			if own != c && !widen {
 				yield(nil, columnError(c, fmt.Errorf("it is %s in this file, and %s elsewhere", own.TypeName(), c.TypeName())))
+				return
+			}
+			if err := f.checkPageHeader(source, group, at); err != nil {
+				yield(nil, cmp.Or(source.err, columnError(c, err)))
 				return
 			}
 			chunk := f.file.RowGroups()[group].ColumnChunks()[at].(*pq.FileColumnChunk)

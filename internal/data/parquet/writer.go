@@ -3,6 +3,7 @@ package parquet
 import (
 	"encoding/binary"
 	"encoding/json"
+	"hash/crc32"
 	"io"
 	"slices"
 	"sync"
@@ -25,6 +26,7 @@ type Writer struct {
 	columns  []table.Column
 	elements []format.SchemaElement
 	groups   []format.RowGroup
+	sums     Checksums
 	err      error
 }
 
@@ -44,10 +46,14 @@ func (w *Writer) Size() int64 { return w.size }
 // Groups returns the row groups written so far.
 func (w *Writer) Groups() int { return len(w.groups) }
 
+// Checksums returns those of a file that has been closed.
+func (w *Writer) Checksums() Checksums { return w.sums }
+
 func (w *Writer) write(p []byte) {
 	if w.err == nil {
 		_, w.err = w.out.Write(p)
 		w.size += int64(len(p))
+		w.sums.File = crc32.Update(w.sums.File, castagnoli, p)
 	}
 }
 
@@ -126,22 +132,42 @@ func (w *Writer) chunk(column int, v *table.Vector) (meta format.ColumnMetaData,
 		return meta, err
 	}
 	e.packed = e.zstd.EncodeAll(e.page, e.packed[:0])
-	stats := statistics(v)
-	header, err := thrift.Marshal(new(thrift.CompactProtocol), &format.PageHeader{
-		Type: format.DataPage, UncompressedPageSize: int32(len(e.page)), CompressedPageSize: int32(len(e.packed)),
-		DataPageHeader: thrift.New(format.DataPageHeader{
-			NumValues: int32(len(v.Valid)), Encoding: encoding, DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE,
-			Statistics: format.Statistics{NullCount: stats.NullCount},
-		}),
-	})
-	meta = format.ColumnMetaData{
-		Type: w.elements[column].Type.V, Encoding: []format.Encoding{format.RLE, encoding}, PathInSchema: []string{w.columns[column].Name},
-		Codec: format.Zstd, NumValues: int64(len(v.Valid)), DataPageOffset: w.size, Statistics: stats,
-		TotalUncompressedSize: int64(len(header) + len(e.page)), TotalCompressedSize: int64(len(header) + len(e.packed)),
-	}
+	p := page{values: int64(len(v.Valid)), encoding: encoding, stats: statistics(v), size: int64(len(e.page)), packed: int64(len(e.packed))}
+	header, err := encode(p.header())
+	meta = w.chunkOf(column, p, int64(len(header)))
 	w.write(header)
 	w.write(e.packed)
 	return meta, err
+}
+
+// page describes the one page of a column chunk. size is before compression, and packed after.
+type page struct {
+	values, size, packed int64
+	encoding             format.Encoding
+	stats                format.Statistics
+}
+
+func (p page) header() *format.PageHeader {
+	return &format.PageHeader{
+		Type: format.DataPage, UncompressedPageSize: int32(p.size), CompressedPageSize: int32(p.packed),
+		DataPageHeader: thrift.New(format.DataPageHeader{
+			NumValues: int32(p.values), Encoding: p.encoding, DefinitionLevelEncoding: format.RLE, RepetitionLevelEncoding: format.RLE,
+			Statistics: format.Statistics{NullCount: p.stats.NullCount},
+		}),
+	}
+}
+
+// chunkOf returns what the footer says of a page that is written next.
+func (w *Writer) chunkOf(column int, p page, headerSize int64) format.ColumnMetaData {
+	return format.ColumnMetaData{
+		Type: w.elements[column].Type.V, Encoding: []format.Encoding{format.RLE, p.encoding}, PathInSchema: []string{w.columns[column].Name},
+		Codec: format.Zstd, NumValues: p.values, DataPageOffset: w.size, Statistics: p.stats,
+		TotalUncompressedSize: headerSize + p.size, TotalCompressedSize: headerSize + p.packed,
+	}
+}
+
+func encode[T format.PageHeader | format.FileMetaData](value *T) ([]byte, error) {
+	return thrift.Marshal(new(thrift.CompactProtocol), value)
 }
 
 // values appends the values that are not null to the page.
@@ -206,15 +232,30 @@ func (e *encoder) decimals(v *table.Vector) error {
 // statistics has bounds for integers and timestamps, which is what readers skip by.
 func statistics(v *table.Vector) format.Statistics {
 	stats := format.Statistics{NullCount: int64(len(v.Valid) - len(v.Numbers) - len(v.Sizes))}
-	if t := v.Type; len(v.Numbers) > 0 && (t == table.Int || t == table.Timestamp || t == table.LocalTimestamp) {
+	if hasBounds(v) {
 		stats.MinValue = binary.LittleEndian.AppendUint64(nil, uint64(slices.Min(v.Numbers)))
 		stats.MaxValue = binary.LittleEndian.AppendUint64(nil, uint64(slices.Max(v.Numbers)))
 	}
 	return stats
 }
 
+func hasBounds(v *table.Vector) bool {
+	return len(v.Numbers) > 0 && (v.Type == table.Int || v.Type == table.Timestamp || v.Type == table.LocalTimestamp)
+}
+
 // Close ends the file.
 func (w *Writer) Close() error {
+	footer, err := encode(w.metadata())
+	if err != nil {
+		return err
+	}
+	footer = append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), magic...)
+	w.sums.Footer = crc32.Checksum(footer, castagnoli)
+	w.write(footer)
+	return w.err
+}
+
+func (w *Writer) metadata() *format.FileMetaData {
 	root := format.SchemaElement{Name: "schema", NumChildren: thrift.New(int32(len(w.columns)))}
 	meta := format.FileMetaData{
 		Version: 2, CreatedBy: "edgectl version 1", Schema: append([]format.SchemaElement{root}, w.elements...),
@@ -233,10 +274,5 @@ func (w *Writer) Close() error {
 	if list, _ := json.Marshal(digits); digits != nil {
 		meta.KeyValueMetadata = []format.KeyValue{{Key: digitsKey, Value: string(list)}}
 	}
-	footer, err := thrift.Marshal(new(thrift.CompactProtocol), &meta)
-	if err != nil {
-		return err
-	}
-	w.write(append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), magic...))
-	return w.err
+	return &meta
 }

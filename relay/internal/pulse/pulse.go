@@ -94,7 +94,7 @@ func (f *follower) catchUp(all []*registry.Bot) error {
 func (f *follower) compare(bot *registry.Bot) bool {
 	last, state, vitals := f.told[bot.Name], bot.State(), bot.Vitals()
 	changed := last == nil || last.state != state
-	if changed && (state.Removed || !f.caller.Sees(&state.View)) {
+	if changed && (state.Removed || f.caller.StreamsOnly() || !f.caller.Sees(&state.View)) {
 		return false
 	}
 	if last == nil || last.bot != bot {

@@ -65,7 +65,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 
 // AllowWhole is Allow for what bears on every record of a stream, whichever bot wrote it.
 func AllowWhole(caller *gateway.Caller, stream string) error {
-	if caller.Bots != "" || stream == fleet.EventsStream && caller.Narrowed() {
+	if caller.Bots != "" || stream == fleet.EventsStream && (caller.Narrowed() || !caller.MaySendAll()) {
 		return fleet.Denied("the role of %s is narrowed, and this bears on every record of the stream", caller.By).WithHint("ask an admin for more access")
 	}
 	return Allow(caller, stream)

@@ -1,0 +1,85 @@
+package lake
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/stream"
+	"github.com/edgectl/edgectl/internal/testkit/damage"
+)
+
+// The files have the format of version 0.1.0, which kept no catalog.
+func TestHarmFromBeforeTheCatalogIsFoundAndMended(t *testing.T) {
+	t.Parallel()
+	for i, harm := range damage.Harms {
+		m, ctx, files := openTerm(t, t.TempDir()), t.Context(), must(objects.MakeFolder(t.TempDir()))
+		m.add(`{"n":1}`, 1, 2, 1, 3, 2, 3)
+		first := m.streamLake(files, nil, 0)
+		check(first.flush(ctx))
+		name := first.catalog.during(dayOf(time.Date(2026, 3, 1+i%3, 0, 0, 0, 0, time.UTC)).times())[0].Name
+		check(harm.Do(files.Locate(name), damage.Random(2)))
+
+		sl := m.streamLake(files, nil, 6)
+		for _, want := range []string{"[mended]", "[]"} {
+			in := &inspection{Service: sl.Service, caller: sl.self, mend: true}
+			outcomes := []fleet.LakeOutcome{}
+			for _, fault := range must(in.run(ctx, "")).Faults {
+				outcomes = append(outcomes, fault.Outcome)
+			}
+			var view fleet.LakeStream
+			check(sl.count(ctx, &view))
+			if fmt.Sprint(outcomes) != want || view.Rows != 6 {
+				t.Errorf("after a %s the mend gives %v, and the lake is %+v", harm, outcomes, view)
+			}
+		}
+		must(os.Stat(files.Locate(name)))
+		check(files.Close())
+		m.close()
+	}
+}
+
+func TestAFileFromTheFutureHoldsUpNeitherWritingNorRetention(t *testing.T) {
+	t.Parallel()
+	m, ctx, files := openTerm(t, t.TempDir()), t.Context(), must(objects.MakeFolder(t.TempDir()))
+	defer m.close()
+	defer files.Close()
+	check(m.Streams.Configure(map[string]stream.Spec{"app": {LakeRetain: "30d"}}, nil))
+	sl := m.streamLake(files, nil, 0)
+	for _, days := range []int{730, -60, 0} {
+		var b pipe.Batch
+		b.AddAt([]byte(`{}`), time.Now().AddDate(0, 0, days))
+		check(m.Streams.Append(ctx, "app", "test", &b))
+		check(sl.flush(ctx))
+	}
+	check(sl.expire(ctx))
+	var seqs []uint64
+	for record, err := range sl.Scan(ctx, "app", Selection{}) {
+		seqs = append(seqs, must(record, err).Seq)
+	}
+	if left := len(sl.catalog.during(everything)); fmt.Sprint(seqs) != "[2 3 1]" || left != 2 {
+		t.Errorf("a scan finds %v, and %d files are left", seqs, left)
+	}
+}
+
+func TestTheNumbersInNoFileAreCounted(t *testing.T) {
+	for want, ranges := range map[int64][]span{10: nil, 0: {{4, 12}, {1, 5}}, 3: {{3, 9}, {4, 5}}, 6: {{1, 2}, {9, 10}, {20, 30}}} {
+		if got := uncovered(span{1, 10}, ranges); got != want {
+			t.Errorf("%v leave %d, want %d", ranges, got, want)
+		}
+	}
+}
+
+func FuzzAListOfColumnsThatIsTakenBeginsAsFilesDo(f *testing.F) {
+	f.Add([]byte(`{"format":1,"columns":[{"name":"_bot","type":"string","field":"_bot"},{"name":"_time","type":"timestamptz","field":"_time"},` +
+		`{"name":"_seq","type":"int64","field":"_seq"},{"name":"date__string","type":"string","field":"date"}]}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if all, whole := parseColumns(data); whole && all[seqColumn].Name != fleet.FieldSeq {
+			t.Errorf("took %v", all)
+		}
+	})
+}
