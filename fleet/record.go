@@ -132,7 +132,8 @@ type Stream struct {
 	Backlog uint64     `json:"backlog" doc:"How many records its slowest reader has yet to read."`
 	Slowest string     `json:"slowest,omitempty" doc:"That reader: lake, or group:NAME."`
 	Dead    uint64     `json:"dead" doc:"How many dead letters it holds."`
-	Gaps    uint64     `json:"gaps" doc:"How often a collector found that data had vanished unread."`
+	Gaps    uint64     `json:"gaps" doc:"How often a collector found that data had vanished unread, or the relay that its disk had lost some."`
+	Lost    uint64     `json:"lost" doc:"How many records damage to the relay's disk has taken from it, as far as that can be told."`
 	// Warnings say that it is full, or held past its retention, and by which reader.
 	Warnings []string `json:"warnings"`
 }

@@ -1,8 +1,10 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -36,13 +38,47 @@ type about struct {
 	Cluster bool `json:"cluster,omitempty"`
 }
 
-// readAbout returns nil for a new folder.
+// formatDamaged is the problem of a format that no later version can have written, since that would stamp the authority's copy too.
+type formatDamaged struct{ *fleet.Problem }
+
+func (e formatDamaged) Unwrap() error { return e.Problem }
+
+// readAbout returns nil for a new folder. If the file is damaged or missing in one that has been used,
+// it returns an about that names no fleet, and the start writes the file again.
 func readAbout(data string) (*about, error) {
-	known, err := disk.ReadJSON[about](filepath.Join(data, aboutFile), format)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(data, aboutFile)
+	known, err := disk.ReadJSON[about](path, format)
+	later, isLater := errors.AsType[*fleet.Problem](err)
+	_, isUnreadable := errors.AsType[*fs.PathError](err)
+	switch {
+	case err == nil:
+		return known, nil
+	case isLater && readAuthorityCopy(data) != nil:
+		later.Hint += fmt.Sprintf("; if there was none, the file is damaged, and `edgectl relay repair --data %s` mends it", data)
+		return nil, formatDamaged{later}
+	case errors.Is(err, fs.ErrNotExist) && readAuthorityCopy(data) == nil:
 		return nil, nil
+	case isLater, isUnreadable && !errors.Is(err, fs.ErrNotExist):
+		return nil, err
 	}
-	return known, err
+	return &about{}, nil
+}
+
+// belongsTo reports whether the folder is one of this authority's fleet. Either of the two files that say so may be damaged.
+func (r *Relay) belongsTo(authority *identity.Authority) bool {
+	if r.known == nil || r.known.CA == authority.Fingerprint() {
+		return true
+	}
+	pem, _ := os.ReadFile(r.CAFile()) // what cannot be read does not match
+	if r.known.CA != (identity.Fingerprint{}) && !bytes.Equal(pem, authority.PEM()) {
+		return false
+	}
+	r.config.Log.Warn("a file was damaged or missing, and is written again", "file", filepath.Join(r.config.Data, aboutFile))
+	return true
+}
+
+func neverRun(data string) error {
+	return fleet.NotFound("no relay has run in %s", data).WithHint("give the relay's folder with --data")
 }
 
 func (r *Relay) openFolder(context.Context) (err error) {
@@ -71,6 +107,11 @@ func (r *Relay) openFolder(context.Context) (err error) {
 }
 
 func (r *Relay) writeAbout() error {
+	if r.node == nil {
+		if err := writeAuthorityCopy(r.config.Data, r.authority); err != nil {
+			return err
+		}
+	}
 	if err := disk.Write(r.CAFile(), r.authority.PEM(), 0o644); err != nil {
 		return err
 	}
@@ -105,6 +146,9 @@ func (r *services) openAuthority(ctx context.Context) error {
 	case len(rows) > 0:
 		return r.adopt(rows[0].Value)
 	// A new authority would quietly be a new fleet, which no bot trusts.
+	case r.node == nil && readAuthorityCopy(r.config.Data) != nil:
+		return fleet.Conflict("the store in %s has lost the fleet's authority, and perhaps all else", filepath.Join(r.config.Data, storeFolder)).
+			WithHint("restore a backup; or `edgectl relay repair --data %s` puts the authority back, and keeps what is whole", r.config.Data)
 	case r.known != nil || r.authority != nil:
 		return fleet.Conflict("the store in %s has lost the fleet's authority", r.config.Data).
 			WithHint("restore a backup, or remove the folder to start a new fleet")
@@ -122,7 +166,7 @@ func (r *services) openAuthority(ctx context.Context) error {
 // adopt makes the relay one of this authority's fleet, unless it is another's.
 func (r *Relay) adopt(authority *identity.Authority) (err error) {
 	ca := authority.Fingerprint()
-	if r.known != nil && r.known.CA != ca || r.authority != nil && r.authority.Fingerprint() != ca {
+	if r.authority == nil && !r.belongsTo(authority) || r.authority != nil && r.authority.Fingerprint() != ca {
 		return fleet.Conflict("the relay in %s belongs to one fleet, and the store holds another", r.config.Data).WithHint("check --nats, or give an empty --data")
 	} else if r.authority != nil {
 		return nil
@@ -186,7 +230,9 @@ func AdminInvite(data, name string) (token string, err error) {
 		return "", err
 	}
 	if known == nil {
-		return "", fleet.NotFound("no relay has run in %s", data).WithHint("give the relay's folder with --data")
+		return "", neverRun(data)
+	} else if known.CA == (identity.Fingerprint{}) {
+		return "", fleet.Conflict("%s is damaged or missing", filepath.Join(data, aboutFile)).WithHint("start the relay, which writes it again")
 	}
 	invite := identity.NewToken(true, known.Relay, known.CA)
 	if err := registry.WriteInvite(filepath.Join(data, invitesFolder), invite, name); err != nil {

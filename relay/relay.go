@@ -169,6 +169,9 @@ func (r *Relay) startAlone(ctx context.Context) error {
 		return err
 	}
 	r.onClose(all.close)
+	s.OnLoss(func(loss fleet.Loss) {
+		all.events.Note(fleet.Event{Type: fleet.EventRelayDamaged, Detail: loss.String()})
+	})
 	r.services.Store(all)
 	r.handler, r.failed, r.halt = all.gateway, s.Failed(), all.halt
 	return nil

@@ -30,6 +30,7 @@ func (a *App) relayCommand() *cobra.Command {
 		a.relayStatusCommand(),
 		a.relayBackupCommand(),
 		a.relayRestoreCommand(),
+		a.relayRepairCommand(),
 		a.relayResumeCommand(),
 		a.relayAdminCommand(),
 	)

@@ -58,7 +58,7 @@ func (a *App) listStreams(ctx context.Context, c *client.Client, _ []string) err
 		columns: []screen.Column{
 			{Title: "STREAM"}, {Title: "RECORDS", Optional: true}, {Title: "SIZE", Optional: true}, {Title: "RATE", Optional: true},
 			{Title: "LAST", Optional: true}, {Title: "BACKLOG", Optional: true, Flexible: true}, {Title: "DEAD", Optional: true},
-			{Title: "GAPS", Optional: true}, {Title: "RETAIN"},
+			{Title: "GAPS", Optional: true}, {Title: "LOST", Optional: true}, {Title: "RETAIN"},
 		},
 		row: streamRow, empty: "No streams. To make one: edgectl streams publish STREAM -f FILE",
 	}.show(a, streams)
@@ -82,7 +82,7 @@ func streamRow(s *fleet.Stream) []string {
 	if s.Backlog > 0 {
 		backlog = fmt.Sprintf("%d (%s)", s.Backlog, s.Slowest)
 	}
-	return []string{s.Name, records, size, rate, last, backlog, unlessZero(s.Dead), unlessZero(s.Gaps), s.Retain}
+	return []string{s.Name, records, size, rate, last, backlog, unlessZero(s.Dead), unlessZero(s.Gaps), unlessZero(s.Lost), s.Retain}
 }
 
 func (a *App) replayDead(ctx context.Context, c *client.Client, args []string) error {
@@ -136,6 +136,9 @@ func parseSeq(text string) (uint64, error) {
 func (a *App) readStream(ctx context.Context, c *client.Client, stream string, o client.ReadOptions, limit int) error {
 	out, count := bufio.NewWriterSize(a.Screen.Out, 64<<10), 0
 	defer out.Flush() // the screen keeps the failure
+	if o.Follow {
+		a.noteLost(ctx, c, stream)
+	}
 	for record, err := range c.Read(ctx, stream, o) {
 		if err == nil && a.Screen.Out.Terminal() {
 			err = a.Screen.Out.JSONLine(record)
@@ -153,5 +156,18 @@ func (a *App) readStream(ctx context.Context, c *client.Client, stream string, o
 	if count == 0 && a.Screen.Err.Terminal() {
 		a.Screen.Notef("No records.")
 	}
+	if !o.Follow && !o.Dead && out.Flush() == nil {
+		a.noteLost(ctx, c, stream) // afterwards, since the reading itself may have found the damage
+	}
 	return nil
+}
+
+// noteLost keeps a stream that has a gap from being taken for whole.
+func (a *App) noteLost(ctx context.Context, c *client.Client, name string) {
+	streams, _ := c.Streams(ctx) // the records matter more
+	for _, s := range streams {
+		if s.Name == name && s.Lost > 0 && len(s.Warnings) > 0 {
+			a.Screen.Notef("%s has lost %d records to damage to the relay's disk. Those that had reached the lake are still there.", name, s.Lost)
+		}
+	}
 }

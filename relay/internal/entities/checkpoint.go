@@ -195,48 +195,78 @@ func (c *checkpoint) deliver(feeds map[string]*Feed) error {
 	return nil
 }
 
-// restore goes on from the last checkpoint. A new family writes its first, which fixes where its history ends.
-func (f *family) restore(ctx context.Context, feeds map[string]*Feed) error {
-	var parts [][]byte
-	var last *checkpoint
-	c := &checkpoint{feeds: map[string][][]byte{}}
+// readCheckpoints returns the last checkpoint that damage has spared with all that it builds on, or nil,
+// and the parts of the state as of that. It reports whether a later one is lost.
+func (f *family) readCheckpoints(ctx context.Context) (last *checkpoint, parts [][]byte, broken bool, err error) {
+	next, end, err := f.log.Bounds(ctx)
+	if err != nil {
+		return nil, nil, false, err
+	}
+	var c *checkpoint // nil from a gap until the next checkpoint starts
 	for stored, err := range f.log.All(ctx) {
 		if err != nil {
-			return err
+			return nil, nil, false, err
 		}
+		if stored.Seq != next {
+			c, broken = nil, true
+		}
+		next = stored.Seq + 1
 		d, err := versioned("a checkpoint of entities", stored.Data)
 		for err == nil && len(d.Data()) > 0 {
-			var next item
-			next.fields(d)
-			switch next.kind {
-			case itemStart:
+			var it item
+			it.fields(d)
+			switch {
+			case it.kind == itemStart:
 				c = &checkpoint{feeds: map[string][][]byte{}}
-			case itemState:
-				c.parts = append(c.parts, next.content)
-			case itemFeed:
-				c.feeds[next.name] = append(c.feeds[next.name], next.content)
-			case itemSummary:
-				err = json.Unmarshal(next.content, &c.summary)
+			case c == nil:
+			case it.kind == itemState:
+				c.parts = append(c.parts, it.content)
+			case it.kind == itemFeed:
+				c.feeds[it.name] = append(c.feeds[it.name], it.content)
+			case it.kind == itemSummary:
+				err = json.Unmarshal(it.content, &c.summary)
 				if c.Whole {
-					parts = nil
+					parts, broken = nil, false
 				}
-				parts, last = append(parts, c.parts...), c
+				if !broken {
+					parts, last = append(parts, c.parts...), c
+				}
 			}
 		}
 		if err = errors.Join(err, d.Err()); err != nil {
+			return nil, nil, false, err
+		}
+	}
+	return last, parts, broken || next <= end, nil
+}
+
+// restore goes on from the last checkpoint. A new family writes its first, which fixes where its history ends.
+func (f *family) restore(ctx context.Context, feeds map[string]*Feed) error {
+	last, parts, broken, err := f.readCheckpoints(ctx)
+	if err != nil {
+		return err
+	}
+	if last != nil {
+		if err := errors.Join(f.load(last, parts), last.deliver(feeds)); err != nil {
 			return err
 		}
 	}
-	if last == nil {
+	if broken {
+		f.rebuildAfter(last)
+	}
+	if last == nil || broken {
 		f.checkpoint()
 		f.writing.Wait()
-		return nil
 	}
+	return nil
+}
+
+func (f *family) load(last *checkpoint, parts [][]byte) error {
 	f.saved, f.logged, f.rebuilding = time.Now(), last.Logged, last.Rebuilding
 	for _, src := range f.sources {
 		src.at, src.history = last.At[src.Stream], last.History[src.Stream]
 	}
-	err := f.engine.Load(func(yield func([]byte, error) bool) {
+	return f.engine.Load(func(yield func([]byte, error) bool) {
 		var part []byte
 		for _, packed := range parts {
 			var err error
@@ -246,5 +276,19 @@ func (f *family) restore(ctx context.Context, feeds map[string]*Feed) error {
 			}
 		}
 	})
-	return errors.Join(err, last.deliver(feeds))
+}
+
+// rebuildAfter works out what the lost checkpoints held from the records that the streams still have.
+// Those count as history, so sinks are not told of them again.
+func (f *family) rebuildAfter(last *checkpoint) {
+	f.service.Log.Warn("entities have lost a checkpoint to damage, and are rebuilt from their streams", "streams", f.engine.Streams())
+	f.saved = time.Time{} // so that the next checkpoint is whole
+	for _, src := range f.sources {
+		committed, _ := src.Committed()
+		if last == nil {
+			src.at, src.history = 0, 0
+		}
+		src.history = max(src.history, committed)
+		f.rebuilding = f.rebuilding || src.at < src.history
+	}
 }

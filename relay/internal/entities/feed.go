@@ -36,7 +36,7 @@ type Batch struct {
 	Changes []Change
 	// Last is what to commit once the batch has been dealt with.
 	Last uint64
-	// Missed is how many changes before these were dropped unread, since the feed was full.
+	// Missed is how many changes before these were dropped unread, since the feed was full or damaged.
 	Missed uint64
 }
 
@@ -121,19 +121,27 @@ func openFeed(ctx context.Context, s *store.Store, sink string) (*Feed, error) {
 		return nil, err
 	}
 	f := &Feed{sink: sink, log: log, last: last, committed: first - 1, next: first, ends: map[uint64]uint64{}}
-	if first > last {
-		return f, nil
+	oldest, err := f.wholeEntry(ctx, first, true)
+	if err != nil || oldest == nil {
+		return f, err
 	}
-	oldest, err := f.entry(ctx, first)
-	if err != nil {
-		return nil, err
-	}
-	newest, err := f.entry(ctx, last)
-	if err != nil {
-		return nil, err
+	newest, err := f.wholeEntry(ctx, last, false)
+	if err != nil || newest == nil {
+		return f, err
 	}
 	f.done, f.read, f.written = oldest.before, oldest.before, newest.before+uint64(newest.count)
 	return f, nil
+}
+
+// wholeEntry returns the nearest entry that is not lost, or nil.
+func (f *Feed) wholeEntry(ctx context.Context, seq uint64, up bool) (*entry, error) {
+	stored, err := f.log.Nearest(ctx, seq, up)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return decodeEntry(stored.Data)
 }
 
 func (f *Feed) entry(ctx context.Context, seq uint64) (*entry, error) {
@@ -190,10 +198,13 @@ func (f *Feed) Next(ctx context.Context) (*Batch, error) {
 
 func (f *Feed) take(ctx context.Context, seq uint64) (*Batch, error) {
 	e, err := f.entry(ctx, seq)
-	if errors.Is(err, store.ErrNotFound) {
+	if _, lost := errors.AsType[*store.LostError](err); !lost && errors.Is(err, store.ErrNotFound) {
 		if seq, _, err = f.log.Bounds(ctx); err == nil {
 			e, err = f.entry(ctx, seq)
 		}
+	}
+	if lost, ok := errors.AsType[*store.LostError](err); ok {
+		return f.passOver(lost.Last), nil
 	}
 	if err == nil {
 		e.changes, err = s2.Decode(nil, e.changes)
@@ -214,6 +225,15 @@ func (f *Feed) take(ctx context.Context, seq uint64) (*Batch, error) {
 	f.next, f.read = seq+1, e.before+uint64(e.count)
 	f.ends[seq] = f.read
 	return b, d.Err()
+}
+
+// passOver returns an empty batch for entries that were lost. The next one counts their changes as missed.
+func (f *Feed) passOver(through uint64) *Batch {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.next = through + 1
+	f.ends[through] = f.read
+	return &Batch{Last: through}
 }
 
 // Rewind makes Next go on after what has been committed.

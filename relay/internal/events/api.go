@@ -144,7 +144,7 @@ func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filte
 	l.Flush()
 	found, began := []fleet.Event{}, j.began(ctx)
 	for seq, _ := j.end(); seq > 0 && len(found) < filter.Limit; seq-- {
-		entry, err := j.log.Get(ctx, seq)
+		entry, err := j.log.Nearest(ctx, seq, false)
 		if errors.Is(err, store.ErrNotFound) {
 			break
 		} else if err != nil {
@@ -155,6 +155,7 @@ func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filte
 			break
 		}
 		from := len(found)
+		seq = entry.Seq
 		for _, e := range j.decode(entry) {
 			if e, ok := v.cut(e); ok && filter.Covers(e.Time) {
 				found = append(found, e)
@@ -170,7 +171,7 @@ func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filte
 // began returns the time of the oldest entry, or zero if that cannot be read.
 func (j *journal) began(ctx context.Context) time.Time {
 	first, _, _ := j.log.Bounds(ctx)
-	entry, _ := j.log.Get(ctx, max(first, 1))
+	entry, _ := j.log.Nearest(ctx, max(first, 1), true)
 	return entry.Time
 }
 
@@ -223,7 +224,10 @@ func (f *follower) skipTo(seq uint64) {
 func (f *follower) catchUp(ctx context.Context, last uint64) error {
 	for f.at.seq <= last {
 		entry, err := f.log.log.Get(ctx, f.at.seq)
-		if errors.Is(err, store.ErrNotFound) {
+		if lost, ok := errors.AsType[*store.LostError](err); ok {
+			f.skipTo(lost.Last + 1)
+			continue
+		} else if errors.Is(err, store.ErrNotFound) {
 			first, _, err := f.log.log.Bounds(ctx)
 			if err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -98,15 +99,21 @@ func openJournal(ctx context.Context, s *store.Store, name string, keep store.Re
 	if err != nil {
 		return nil, err
 	}
-	first, last, err := log.Bounds(ctx)
-	j := &journal{log: log, last: last}
-	if err != nil || first > last {
-		return j, err
+	_, last, err := log.Bounds(ctx)
+	if err != nil {
+		return nil, err
 	}
-	entry, err := log.Get(ctx, last)
+	j := &journal{log: log, last: last}
+	entry, err := log.Nearest(ctx, last, false)
+	if errors.Is(err, store.ErrNotFound) {
+		return j, nil
+	}
 	j.position, _ = binary.Uvarint(entry.Data)
 	return j, err
 }
+
+// AuditHasGaps reports whether the audit log is known to have lost lines to damage.
+func (l *Logs) AuditHasGaps() bool { return len(l.audit.log.Lost()) > 0 }
 
 // Audited returns the position that RecordRuns last stored. It is for use at start.
 func (l *Logs) Audited() uint64 { return l.audit.position }

@@ -17,7 +17,9 @@ func (l *Logs) End() (uint64, <-chan struct{}) { return l.events.end() }
 // After returns, as JSON Lines, the first entry of events that is still held after the one numbered seq.
 func (l *Logs) After(ctx context.Context, seq uint64) (lines []byte, at uint64, err error) {
 	entry, err := l.events.log.Get(ctx, seq+1)
-	if errors.Is(err, store.ErrNotFound) {
+	if lost, ok := errors.AsType[*store.LostError](err); ok {
+		return nil, lost.Last, nil
+	} else if errors.Is(err, store.ErrNotFound) {
 		first, _, err := l.events.log.Bounds(ctx)
 		return nil, max(first, 1) - 1, err
 	}

@@ -2,9 +2,9 @@ package queues
 
 import (
 	"bytes"
+	"container/heap"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -100,7 +100,7 @@ func (g *group) load(now context.Context) (err error) {
 		}
 		at := len(batch.Records) - 1 - int(batch.Last-seq)
 		if at < 0 {
-			return fmt.Errorf("the stream no longer holds record %d", seq)
+			continue // it was lost to damage, which the stream has counted
 		}
 		record := batch.Records[at]
 		record.Data = bytes.Clone(record.Data)
@@ -111,12 +111,27 @@ func (g *group) load(now context.Context) (err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for seq, t := range g.open {
-		t.record = records[seq]
+		record, held := records[seq]
+		if !held {
+			g.dropLocked(t)
+			continue
+		}
+		t.record = record
 		g.openBytes += len(t.record.Data)
 	}
 	g.loaded = true
 	g.dispatch()
 	return nil
+}
+
+// dropLocked forgets a task whose record is lost. A worker that has taken it up again can finish it, and is not listened to.
+func (g *group) dropLocked(t *task) {
+	if t.worker != nil {
+		t.worker.running--
+	} else if t.index >= 0 {
+		heap.Remove(&g.waiting, t.index)
+	}
+	delete(g.open, t.record.Seq)
 }
 
 // bury makes dead letters of the first of the spent tasks, and only then forgets them.

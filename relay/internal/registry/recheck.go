@@ -2,7 +2,10 @@ package registry
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -12,34 +15,118 @@ import (
 // rechecker is the name under which RecheckRevocations is audited.
 const rechecker = "relay:upgrade"
 
-// RecheckRevocations revokes again those whose last line in the audit log says that they were revoked.
-// A crash of version 0.1.0 could bring them back. It reads the whole log, and so is done once for each store,
-// before the relay serves.
+// RecheckRevocations does Recheck for a store that could have lost a revocation unnoticed: one that version 0.1.0 wrote,
+// or whose witness was damaged. That reads the whole audit log, and so is done only once, before the relay serves.
 func (r *Registry) RecheckRevocations(ctx context.Context) error {
-	done := false
-	table, err := load(ctx, r.Store, "revocations-checked", func(store.Row[struct{}]) error {
-		done = true
-		return nil
-	})
-	if err != nil || done {
+	table, done, err := store.OpenSingle[struct{}](ctx, r.Store, "revocations-checked")
+	if err != nil || done.Value != nil && !r.Store.Unwitnessed("members") && !r.Store.Unwitnessed("bots") {
 		return err
 	}
-	revoked := map[string]bool{}
-	for event, err := range r.Events.AuditOf(ctx, fleet.EventAccessGranted, fleet.EventAccessRevoked) {
-		if err != nil {
-			return err
-		}
-		name, _, _ := strings.Cut(event.Detail, " ") // as describeGrant writes it
-		revoked[name] = event.Type == fleet.EventAccessRevoked
+	if _, err := r.Recheck(ctx, rechecker); err != nil {
+		return err
 	}
-	for _, member := range r.identities() {
-		if !revoked[member.Name] {
+	_, err = table.Put("done", &struct{}{}, done.Revision)
+	return err
+}
+
+// standing is what the audit log says of one name.
+type standing struct {
+	// admitted and ended are when it was last let in, and last shut out. in tells which line came later.
+	admitted, ended time.Time
+	in              bool
+	// detail is that of the line that let it in.
+	detail string
+}
+
+// hasEnded reports whether an admission of the name was ended, whether or not another has followed.
+// A line can be missing for the newest admission, since the row is written first.
+func (s standing) hasEnded(admitted time.Time) bool {
+	return s.ended.After(admitted) && (!s.in || !s.admitted.Before(s.ended))
+}
+
+// standings reads the audit log, for people and programs and for bots.
+func (r *Registry) standings(ctx context.Context) (members, bots map[string]standing, err error) {
+	members, bots = map[string]standing{}, map[string]standing{}
+	types := []string{fleet.EventAccessGranted, fleet.EventAccessRevoked, fleet.EventBotEnrolled, fleet.EventBotRevoked, fleet.EventBotRemoved}
+	for event, err := range r.Events.AuditOf(ctx, types...) {
+		if err != nil {
+			return nil, nil, err
+		}
+		all, names := bots, event.Subjects()
+		if event.Type == fleet.EventAccessGranted || event.Type == fleet.EventAccessRevoked {
+			name, _, _ := strings.Cut(event.Detail, " ") // as describeGrant writes it
+			all, names = members, []string{name}
+		}
+		for _, name := range names {
+			s := all[name]
+			s.in = event.Type == fleet.EventAccessGranted || event.Type == fleet.EventBotEnrolled
+			if s.in {
+				s.admitted, s.detail = event.Time, event.Detail
+			} else {
+				s.ended = event.Time
+			}
+			all[name] = s
+		}
+	}
+	return members, bots, nil
+}
+
+// Recheck shuts out again whoever the store lets in although the audit log says that they were revoked, removed or replaced.
+// A revocation is in both before it is acknowledged, so it outlives damage to either. It is for a relay that does not yet serve.
+func (r *Registry) Recheck(ctx context.Context, by string) (found fleet.Rechecked, err error) {
+	members, bots, err := r.standings(ctx)
+	if err != nil {
+		return found, err
+	}
+	caller := &gateway.Caller{By: by}
+	for _, m := range r.identities() {
+		if !members[m.Name].hasEnded(m.Created) {
+			delete(members, m.Name)
+			if m.By != localAdmin || !r.Store.OnHold() || m.Created.Before(r.Store.Hold().Since) {
+				found.Doubtful = append(found.Doubtful, m.Name)
+			}
 			continue
 		}
-		if _, err := r.revokeAccess(&gateway.Caller{By: rechecker}, member.Name); err != nil {
-			return err
+		if _, err := r.revokeAccess(caller, m.Name); err != nil {
+			return found, err
+		}
+		found.Revoked = append(found.Revoked, m.Name)
+	}
+	if !r.inDoubt("members") {
+		found.Doubtful = nil
+	}
+	botsInDoubt := r.inDoubt("bots")
+	for _, b := range r.All() {
+		state, said := b.State(), bots[b.Name]
+		replaced := said.admitted.After(state.Enrolled) && !strings.Contains(said.detail, state.Key.Short())
+		if !replaced {
+			delete(bots, b.Name)
+		}
+		switch {
+		case state.Gone():
+		case replaced || said.hasEnded(state.Enrolled):
+			if _, err := r.shutOut(caller, b.Name, fleet.EventBotRevoked); err != nil {
+				return found, err
+			}
+			found.Revoked = append(found.Revoked, botLabel(b.Name))
+		case botsInDoubt:
+			found.Doubtful = append(found.Doubtful, botLabel(b.Name))
 		}
 	}
-	_, err = table.Put("done", &struct{}{}, 0)
-	return err
+	found.Forgotten = stillIn(members)
+	for _, name := range stillIn(bots) {
+		found.Forgotten = append(found.Forgotten, botLabel(name))
+	}
+	return found, nil
+}
+
+func botLabel(name string) string { return "bot:" + name }
+
+// inDoubt reports whether both a table and the audit log have lost something, so that a revocation could be in neither.
+func (r *Registry) inDoubt(table string) bool {
+	return r.Events.AuditHasGaps() && slices.ContainsFunc(r.Store.Losses(), func(loss fleet.Loss) bool { return loss.Part == table+" table" })
+}
+
+func stillIn(all map[string]standing) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return !all[name].in })
 }

@@ -82,12 +82,14 @@ func (f *files) get(name string) *file {
 	return f.rows[name].Value
 }
 
-// add keeps a blob under a name. If the name has one already, that stays, since a bot may be half-way through it.
+// add keeps a blob under a name. If the name has a whole one already, that stays, since a bot may be half-way through it.
 func (f *files) add(name string, size int64, blob store.Blob) (*file, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	row := f.rows[name]
-	if row.Value != nil {
+	if row.Value != nil && !f.blobs.Whole(f.ctx, row.Value.Blob) {
+		f.log.Warn("a file that the store had damaged is replaced", "file", name) // the next start drops the old blob
+	} else if row.Value != nil {
 		if err := f.blobs.Delete(blob); err != nil {
 			return nil, err
 		}

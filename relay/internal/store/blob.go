@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/edgectl/edgectl/fleet"
 )
 
 // chunkSize keeps a blob from holding up other work on the store's one connection.
@@ -65,6 +68,8 @@ func (b *Blobs) putAs(ctx context.Context, id string, r io.Reader) (blob Blob, e
 		var chunk []byte
 		chunk, err = io.ReadAll(io.LimitReader(r, chunkSize))
 		if err == nil && len(chunk) == 0 {
+			last := b.written()
+			b.slot.note(func(t *testimony) { t.last = max(t.last, last) })
 			return blob, nil
 		} else if err == nil {
 			_, err = b.publish(ctx, id+"."+strconv.Itoa(index), &nats.Msg{Data: chunk})
@@ -93,7 +98,9 @@ func (r *blobReader) Read(p []byte) (int, error) {
 	}
 	if len(r.unread) == 0 {
 		chunk, err := r.blobs.chunk(r.ctx, keyPrefix+r.blob.ID+"."+strconv.FormatInt(r.offset/chunkSize, 10))
-		if err != nil {
+		if errors.Is(err, jetstream.ErrMsgNotFound) && !r.blobs.store.clustered {
+			return 0, r.blobs.lostChunk(r.ctx)
+		} else if err != nil {
 			return 0, fmt.Errorf("read the store's %s: %w", r.blobs, err)
 		}
 		r.unread = chunk.Data[r.offset%chunkSize:]
@@ -113,6 +120,19 @@ func (b *Blobs) chunk(ctx context.Context, subject string) (*jetstream.RawStream
 		}
 		return raw, err
 	})
+}
+
+// lostChunk returns the problem of a blob that cannot be read to its end.
+func (b *Blobs) lostChunk(ctx context.Context) error {
+	_ = b.findDamage(ctx) // for its report
+	return fleet.Problemf(http.StatusInternalServerError, "the file is not whole in the store's %s: it was damaged, or has just been removed", b).
+		WithHint("publish, push or put it again")
+}
+
+// Whole reports whether a blob can be read to its end.
+func (b *Blobs) Whole(ctx context.Context, blob Blob) bool {
+	_, err := io.Copy(io.Discard, b.Read(ctx, blob, 0))
+	return err == nil
 }
 
 // Delete removes a blob.

@@ -22,26 +22,43 @@ const (
 )
 
 // Open starts a store in dir: a JetStream server inside this process, which nothing else can reach.
+// It refuses a store that has lost something vital, and leaves that as it found it.
 func Open(dir string, log *slog.Logger) (*Store, error) {
 	if err := refuseUnfinished(dir); err != nil {
 		return nil, err
 	}
-	return start(dir, log, true)
+	return start(dir, log, serving)
 }
 
-func start(dir string, log *slog.Logger, syncAlways bool) (*Store, error) {
+// purpose is what an embedded store is started for.
+type purpose int
+
+const (
+	serving purpose = iota
+	// A store that is being filled is synced once, at the end.
+	filling
+	// A store that is being repaired has all of its blocks read, and goes on without even what is vital.
+	repairing
+)
+
+func start(dir string, log *slog.Logger, why purpose) (*Store, error) {
+	guard, err := openGuard(dir, log, why)
+	if err != nil {
+		return nil, err
+	}
 	srv, err := server.NewServer(&server.Options{
 		ServerName: "edgectl", DontListen: true, NoSigs: true,
-		JetStream: true, StoreDir: dir, SyncAlways: syncAlways,
+		JetStream: true, StoreDir: dir, SyncAlways: why != filling,
 		// Each log has a retention of its own. The default is a share of the free disk, which shrinks as we fill it.
 		JetStreamMaxStore: 1 << 50, JetStreamMaxMemory: 1 << 20,
 		MaxPayload: MaxEntry + 1<<20, MaxPending: 1 << 30, WriteDeadline: diskPatience,
 	})
 	if err != nil {
+		guard.witness.close()
 		return nil, fmt.Errorf("start the store: %w", err)
 	}
 	s := newStore()
-	s.server = srv
+	s.server, s.guard = srv, guard
 	s.room = func() Room {
 		usage, err := disk.Usage(dir)
 		if err != nil {
@@ -55,6 +72,7 @@ func start(dir string, log *slog.Logger, syncAlways bool) (*Store, error) {
 		}
 		srv.Shutdown()
 		srv.WaitForShutdown()
+		guard.witness.close()
 	}
 	srv.SetLogger(serverLog{log, s.fail}, false, false)
 	srv.Start()

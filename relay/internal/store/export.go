@@ -59,6 +59,9 @@ func (c *client) names(ctx context.Context) ([]string, error) {
 	})
 }
 
+// Names returns those of the store's logs, tables and blobs.
+func (s *Store) Names(ctx context.Context) ([]string, error) { return s.names(ctx) }
+
 // peek returns a stream for reading, as it is now.
 func (s *Store) peek(ctx context.Context, name string) (*stream, error) {
 	handle, err := fetch(ctx, &s.client, func(ctx context.Context) (jetstream.Stream, error) { return s.js.Stream(ctx, streamPrefix+name) })
@@ -252,7 +255,9 @@ func (e *exporter) finishBlobs(ctx context.Context, p *part) error {
 	}
 	for _, subject := range slices.Sorted(maps.Keys(state.Subjects)) {
 		raw, err := (&Blobs{p.stream}).chunk(ctx, subject)
-		if err != nil {
+		if errors.Is(err, jetstream.ErrMsgNotFound) && !e.store.clustered && p.findDamage(ctx) != nil {
+			continue // the backup has what the store has, and the loss has been reported
+		} else if err != nil {
 			return fmt.Errorf("read the store's %s: %w", p.stream, err)
 		} else if err := e.add(message{Entry{Data: raw.Data}, subject[len(keyPrefix):]}); err != nil {
 			return err

@@ -48,6 +48,8 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 				return wire.ErrMalformed
 			} else if st.kind != logKind {
 				f.Time = time.Time{}
+			} else if f.key != lostKey && f.Time.After(s.imported) && !f.Time.After(time.Now()) {
+				s.imported = f.Time
 			}
 			if _, err = st.put(f.message); err != nil {
 				err = s.wrote(st.String(), err)
@@ -59,6 +61,9 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 	}
 }
 
+// Imported returns the time of the newest entry that Import has added, or zero. Entries from the future do not count.
+func (s *Store) Imported() time.Time { return s.imported }
+
 // Fill makes a store in dir, which must be empty if it exists, all at once or not at all. It syncs once, at the end.
 func Fill(dir string, log *slog.Logger, fill func(*Store) error) (err error) {
 	work := dir + unfinishedSuffix
@@ -66,7 +71,7 @@ func Fill(dir string, log *slog.Logger, fill func(*Store) error) (err error) {
 		return err
 	}
 	defer os.RemoveAll(work) // it is gone once renamed
-	s, err := start(work, log, false)
+	s, err := start(work, log, filling)
 	if err != nil {
 		return err
 	}
@@ -93,6 +98,10 @@ func syncPath(path string, entry fs.DirEntry, err error) error {
 	} else if entry.IsDir() {
 		return disk.SyncDir(path)
 	}
+	return syncFile(path)
+}
+
+func syncFile(path string) error {
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -103,10 +112,13 @@ func syncPath(path string, entry fs.DirEntry, err error) error {
 // IsUnfinished reports whether a name is that of a folder which Fill has left half done.
 func IsUnfinished(name string) bool { return filepath.Ext(name) == unfinishedSuffix }
 
-// refuseUnfinished keeps a new fleet from starting where one was to be restored.
+// refuseUnfinished keeps a new fleet from starting where one was to be restored or repaired.
 func refuseUnfinished(dir string) error {
 	if _, err := os.Stat(dir + unfinishedSuffix); err == nil {
 		return unfinished(filepath.Dir(dir))
+	}
+	if _, err := os.Stat(dir + repairingSuffix); err == nil {
+		return fleet.Conflict("a repair of %s has not finished", dir).WithHint("run `edgectl relay repair --data %s` again", filepath.Dir(dir))
 	}
 	return nil
 }

@@ -16,6 +16,13 @@ import (
 // ErrNotFound is returned for an entry that was never written, or has been dropped.
 var ErrNotFound = errors.New("not in the store")
 
+// LostError is returned for an entry that damage has taken, as it has all from First through Last. It counts as ErrNotFound.
+type LostError struct{ First, Last uint64 }
+
+func (e *LostError) Error() string { return "lost to damage in the relay's store" }
+
+func (e *LostError) Unwrap() error { return ErrNotFound }
+
 // entryKey is the key of all of a log's messages.
 const entryKey = "entry"
 
@@ -46,8 +53,17 @@ func (s *Store) Log(ctx context.Context, name string, keep Retention) (*Log, err
 }
 
 // Append adds an entry. It is not cancelled, since its outcome must be known.
-func (l *Log) Append(data []byte) (seq uint64, err error) {
+func (l *Log) Append(data []byte) (seq uint64, err error) { return l.AppendCounted(data, Counts{}) }
+
+// Counts returns those of the last AppendCounted, if the store knows them, or else some earlier ones or none.
+func (l *Log) Counts() Counts { return l.slot.read().counts }
+
+// AppendCounted is Append, with the counts that hold once the entry is in the log.
+func (l *Log) AppendCounted(data []byte, counts Counts) (seq uint64, err error) {
 	seq, err = l.put(message{Entry{Data: data}, entryKey})
+	if err == nil {
+		l.slot.note(func(t *testimony) { t.last, t.counts = max(t.last, seq), counts })
+	}
 	if err == nil && l.keep.Bytes > 0 && l.unchecked.Add(int64(len(data))) >= l.keep.Bytes/checksPerRetention {
 		l.unchecked.Store(0)
 		_ = l.retain(l.store.failed) // the next check makes up for it
@@ -55,8 +71,11 @@ func (l *Log) Append(data []byte) (seq uint64, err error) {
 	return seq, l.store.wrote(l.String(), err)
 }
 
-// Get returns one entry.
+// Get returns one entry. For one that damage has taken, the error is a *LostError.
 func (l *Log) Get(ctx context.Context, seq uint64) (Entry, error) {
+	if err := l.store.guard.beforeReading(l.name, span{seq, seq}); err != nil {
+		return Entry{}, err
+	}
 	raw, err := fetch(ctx, &l.store.client, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		raw, err := l.handle.GetMsg(ctx, seq)
 		if errors.Is(err, jetstream.ErrMsgNotFound) && l.store.clustered && seq <= l.written() {
@@ -70,12 +89,33 @@ func (l *Log) Get(ctx context.Context, seq uint64) (Entry, error) {
 	if err == nil {
 		m, err = l.read(ctx, raw)
 	}
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return Entry{}, ErrNotFound
-	} else if err != nil {
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return Entry{}, l.whyMissing(ctx, seq)
+	case err != nil:
 		return Entry{}, fmt.Errorf("read the store's %s: %w", l, err)
+	case m.key == lostKey:
+		gap := gapOf(m)
+		return Entry{}, &LostError{gap.first, gap.last}
 	}
 	return m.Entry, nil
+}
+
+// Nearest is Get, except that it goes on past lost entries, up or down. It returns ErrNotFound if the log ends first.
+func (l *Log) Nearest(ctx context.Context, seq uint64, up bool) (Entry, error) {
+	for seq > 0 {
+		entry, err := l.Get(ctx, seq)
+		lost, isLost := errors.AsType[*LostError](err)
+		switch {
+		case !isLost:
+			return entry, err
+		case up:
+			seq = lost.Last + 1
+		default:
+			seq = lost.First - 1
+		}
+	}
+	return Entry{}, ErrNotFound
 }
 
 // Bounds returns the numbers of the first and last entries. In an empty log, first is last+1.
@@ -87,7 +127,7 @@ func (l *Log) Bounds(ctx context.Context) (first, last uint64, err error) {
 	return state.FirstSeq, state.LastSeq, nil
 }
 
-// All yields the entries that the log holds now, in order.
+// All yields the entries that the log holds now, in order. It passes over those that were lost.
 func (l *Log) All(ctx context.Context) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		state, err := l.state(ctx)
@@ -96,7 +136,7 @@ func (l *Log) All(ctx context.Context) iter.Seq2[Entry, error] {
 			return
 		}
 		for m, err := range l.scan(ctx, state) {
-			if (err != nil || m.Seq >= state.FirstSeq) && !yield(m.Entry, err) {
+			if (err != nil || m.Seq >= state.FirstSeq && m.key != lostKey) && !yield(m.Entry, err) {
 				return
 			}
 		}
@@ -108,7 +148,13 @@ func (l *Log) Trim(_ context.Context, seq uint64) error {
 	if seq <= 1 {
 		return nil // JetStream takes these to mean everything
 	}
-	err := l.store.drop(func(ctx context.Context) error { return l.handle.Purge(ctx, jetstream.WithPurgeSequence(seq)) })
+	err := l.store.drop(func(ctx context.Context) error {
+		_ = l.store.guard.beforeReading(l.name, span{0, seq}) // JetStream reads what it trims. What is damaged can go too
+		if seq > l.slot.read().first {
+			l.slot.release(func(t *testimony) { t.first = max(t.first, seq) })
+		}
+		return l.handle.Purge(ctx, jetstream.WithPurgeSequence(seq))
+	})
 	if err == nil {
 		err = l.store.spill.drop(l.name, func(at uint64) bool { return at < seq })
 	}

@@ -11,6 +11,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+// silenceBeforeSurvey is how long an embedded server may give no message before its files are suspected.
+const silenceBeforeSurvey = 3 * time.Second
+
 var errSilent = errors.New("messages that were asked for did not arrive")
 
 // scan yields the messages that the stream has of those that state counts, in order.
@@ -29,8 +32,7 @@ func (st *stream) scan(ctx context.Context, state jetstream.StreamState) iter.Se
 // as its server dies or has yet to hear of it, and another then takes over.
 func (st *stream) consume(ctx context.Context, first, last uint64, yield func(message, error) bool) error {
 	if !st.store.clustered {
-		_, err := st.pull(ctx, first, last, diskPatience, yield)
-		return err
+		return st.consumeEmbedded(ctx, first, last, yield)
 	}
 	for wait, waited := firstAttempt/2, time.Duration(0); ; {
 		next, err := st.pull(ctx, first, last, wait, yield)
@@ -42,6 +44,28 @@ func (st *stream) consume(ctx context.Context, first, last uint64, yield func(me
 			return err
 		}
 		wait = min(2*wait, 5*firstAttempt)
+	}
+}
+
+// consumeEmbedded looks at the blocks if the server falls silent, as it does at a message that it cannot read.
+func (st *stream) consumeEmbedded(ctx context.Context, first, last uint64, yield func(message, error) bool) error {
+	if err := st.store.guard.beforeReading(st.name, span{first, last}); err != nil {
+		return err
+	}
+	for waited := time.Duration(0); ; waited += silenceBeforeSurvey {
+		next, err := st.pull(ctx, first, last, silenceBeforeSurvey, yield)
+		if next > first {
+			first, waited = next, 0
+		}
+		if ctx.Err() != nil || !errors.Is(err, errSilent) || waited > diskPatience {
+			return err
+		}
+		if waited > 0 {
+			continue
+		}
+		if err := st.findDamage(ctx); err != nil {
+			return err
+		}
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 
@@ -27,8 +28,9 @@ const MaxEntry = 60 << 20
 // Store is the writer's hold on the state.
 type Store struct {
 	client
-	// server is nil on a cluster.
+	// server and guard are nil on a cluster.
 	server *server.Server
+	guard  *guard
 	// term and lease are zero unless the store is on a cluster.
 	term   uint64
 	lease  *lease
@@ -36,6 +38,9 @@ type Store struct {
 	fail   context.CancelCauseFunc
 	close  func()
 	room   func() Room
+
+	// imported is set only in a store that is being restored.
+	imported time.Time
 
 	// spill holds the entries that are too large for one message of the cluster's.
 	spill  *spill
@@ -149,6 +154,7 @@ func (s *Store) DiscardLog(ctx context.Context, name string) error {
 	defer s.kept.Unlock()
 	err := s.Confirm()
 	if err == nil {
+		s.guard.forget(name)
 		err = s.unfenced(ctx, func(ctx context.Context) error { return s.js.DeleteStream(ctx, streamPrefix+name) })
 	}
 	if err == nil || errors.Is(err, jetstream.ErrStreamNotFound) {

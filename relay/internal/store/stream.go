@@ -27,6 +27,9 @@ const (
 	idKey = "edgectl-id"
 	// timeHeader holds when a message was first written, if it has been restored since.
 	timeHeader = "Edgectl-Time"
+	// leastWindow is the shortest time for which JetStream will know a write that is sent twice. Each start reads
+	// all that was written within it, and an embedded store sends none twice.
+	leastWindow = 100 * time.Millisecond
 )
 
 // kind is what a stream holds.
@@ -53,6 +56,8 @@ type stream struct {
 	store   *Store
 	handle  jetstream.Stream
 	subject string // that a key is written to in this term
+	// slot is nil on a cluster, and in a stream that is only read.
+	slot *slot
 
 	// turn is held by a write that must know its number beforehand, and for reading by the others.
 	turn sync.RWMutex
@@ -86,6 +91,7 @@ func (s *Store) open(ctx context.Context, shape shape) (*stream, error) {
 		var state jetstream.StreamState
 		if state, err = st.state(ctx); err == nil {
 			st.last = state.LastSeq
+			st.slot = s.guard.witnessOpening(st, state)
 			err = s.spill.tidy(ctx, st, state)
 		}
 	}
@@ -126,6 +132,8 @@ func (st *stream) claim(ctx context.Context) error {
 	}
 	if st.store.clustered {
 		config.Replicas = max(config.Replicas, replicas)
+	} else {
+		config.Duplicates = leastWindow
 	}
 	var err error
 	st.handle, err = put(ctx, config)

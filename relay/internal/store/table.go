@@ -54,12 +54,15 @@ func (t *Table[T]) Rows(ctx context.Context) ([]Row[T], error) {
 	}
 	messages = slices.DeleteFunc(messages, func(m message) bool { return len(m.Data) == 0 })
 	rows := make([]Row[T], len(messages))
+	digest := uint64(emptyDigest)
 	for i, m := range messages {
+		digest += rowDigest(m.Seq)
 		rows[i] = Row[T]{new(T), m.Seq}
 		if err := json.Unmarshal(m.Data, rows[i].Value); err != nil {
 			return nil, fmt.Errorf("row %d of the store's %s is damaged: %w", m.Seq, t, err)
 		}
 	}
+	t.slot.note(func(said *testimony) { said.digest = digest })
 	return rows, nil
 }
 
@@ -107,6 +110,9 @@ func (t *Table[T]) Put(key string, value *T, revision uint64) (uint64, error) {
 	if isConflict(err) {
 		return 0, fmt.Errorf("write %s: %w", key, ErrConflict)
 	}
+	if err == nil {
+		t.slot.noteRow(at, rowDigest(at)-rowDigest(revision))
+	}
 	return at, t.store.wrote(t.String(), err)
 }
 
@@ -133,12 +139,14 @@ func (st *stream) find(key string) (*jetstream.RawStreamMsg, error) {
 func (t *Table[T]) Delete(revision uint64) error {
 	s := t.store
 	old, err := fetch(s.failed, &s.client, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return t.handle.GetMsg(ctx, revision) })
+	var at uint64
 	if err == nil {
-		_, err = t.swap(message{key: old.Subject[len(keyPrefix):]}, revision)
+		at, err = t.swap(message{key: old.Subject[len(keyPrefix):]}, revision)
 	}
 	if err != nil {
 		return s.wrote(t.String(), err)
 	}
+	t.slot.noteRow(at, -rowDigest(revision))
 	t.sweeper.deleted()
 	return nil
 }

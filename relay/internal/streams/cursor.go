@@ -26,8 +26,10 @@ func (c *cursor) next(ctx context.Context, held span) (*batch, error) {
 			}
 		}
 		c.batches = nil
-		if c.after >= held.after.Records || c.entry > held.last {
+		if c.after >= held.after.Records {
 			return nil, nil
+		} else if c.entry > held.last {
+			return &batch{First: held.after.Records, Count: 1, For: nobody}, nil // the span ends in a gap
 		}
 		if err := c.fetch(ctx, held); err != nil {
 			return nil, fmt.Errorf("read the stream %s: %w", c.journal.name, err)
@@ -52,7 +54,7 @@ func (c *cursor) fetch(ctx context.Context, held span) (err error) {
 		c.batches, err = e.batches()
 	}
 	if err == nil {
-		c.entry++
+		c.entry = max(c.entry, e.lostThrough) + 1
 	}
 	return err
 }

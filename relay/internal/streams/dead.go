@@ -92,7 +92,7 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 	}
 	for {
 		b, err := c.next(ctx, held)
-		if err != nil || b == nil {
+		if err != nil || b == nil || b.For == nobody {
 			return result, errors.Join(settle(), err)
 		}
 		again, kept, err := j.revive(b)

@@ -160,12 +160,14 @@ type entry struct {
 	seq     uint64
 	written time.Time
 	data    []byte
+	// lostThrough is 0 unless the entry is lost, as are all from it through that one.
+	lostThrough uint64
 }
 
 func parseEntry(stored store.Entry) (*entry, error) {
 	for frame, err := range entryKinds.Split(stored.Data) {
 		if h, ok := frame.(*header); ok && err == nil {
-			return &entry{*h, stored.Seq, stored.Time, stored.Data}, nil
+			return &entry{header: *h, seq: stored.Seq, written: stored.Time, data: stored.Data}, nil
 		}
 		break
 	}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"math"
 	"slices"
+	"time"
 
-	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
-// Epoch is a stretch of a stream's numbers. A restore gives out again the numbers after its backup,
-// and so begins an epoch. An epoch's name and a number mean one record, for ever and in every fleet.
+// Epoch is a stretch of a stream's numbers. A restore or a repair begins one, since it cannot be sure
+// which numbers were given out. An epoch's name and a number mean one record, for ever and in every fleet.
 type Epoch struct {
 	// Name is eight of a-z and 2-7.
 	Name string `json:"name"`
@@ -51,33 +52,31 @@ func (r *Reader) Rewind() error {
 	})
 }
 
-// Restored begins an epoch in each stream of a store that has been restored, and takes the named reader of each back to
-// the oldest record.
-func Restored(ctx context.Context, s *store.Store, rewind string) error {
-	streams, err := store.OpenTable[streamRow](ctx, s, streamsTable)
-	if err != nil {
+// Restored begins an epoch in each stream of a store that has been restored or repaired, and takes the named reader of each
+// back to the oldest record.
+func Restored(ctx context.Context, s *store.Store, rewind string) (err error) {
+	service := &Service{Config: Config{Store: s}}
+	if service.streamTable, err = store.OpenTable[streamRow](ctx, s, streamsTable); err != nil {
 		return err
 	}
-	rows, err := streams.Rows(ctx)
+	rows, err := service.streamTable.Rows(ctx)
 	if err != nil {
 		return err
 	}
 	oldest := map[string]uint64{}
 	for _, row := range rows {
-		j := &journal{name: row.Value.Name, ledger: newLedger()}
-		if err := disk.CheckFormat("the stream "+j.name, row.Value.Format, storeFormat); err != nil {
-			return err
-		} else if j.log, err = s.Log(ctx, j.logName(), store.Retention{}); err != nil {
-			return err
-		} else if err := j.recover(ctx); err != nil {
+		j, err := service.readJournal(ctx, row)
+		if err != nil {
 			return err
 		}
-		epochs, last := slices.Clone(row.Value.Epochs), j.span.after.Records
-		epochs[len(epochs)-1].Through = last
-		row.Value.Epochs, oldest[j.name] = append(epochs, newEpoch(last)), j.span.before.Records
-		if _, err := streams.Put(j.name, row.Value, row.Revision); err != nil {
+		if err := j.beginEpoch(); err != nil {
 			return err
 		}
+		oldest[j.name] = j.span.before.Records
+	}
+	// The lost row may have been the newest, with an epoch that the lake has files of. It would then take the records twice.
+	if slices.ContainsFunc(s.Losses(), func(loss fleet.Loss) bool { return loss.Part == streamsTable+" table" }) {
+		return service.adoptLogs(ctx, oldest)
 	}
 	return store.Revise(ctx, s, readersTable, func(row *readerRow) (key string, changed bool) {
 		changed = row.Name == rewind
@@ -86,6 +85,50 @@ func Restored(ctx context.Context, s *store.Store, rewind string) error {
 		}
 		return row.key(), changed
 	})
+}
+
+// maxRate is more records a second than a relay can take.
+const maxRate = 10_000_000
+
+// beginEpoch also has a restored stream pass over every number that it can have given out since the backup.
+func (j *journal) beginEpoch() error {
+	last := j.span.after.Records
+	err := j.changeRow(func(row *streamRow) bool {
+		row.Epochs = slices.Clone(row.Epochs)
+		row.Epochs[len(row.Epochs)-1].Through = last
+		row.Epochs = append(row.Epochs, newEpoch(last))
+		return true
+	})
+	taken := j.service.Store.Imported()
+	if err != nil || taken.IsZero() {
+		return err
+	}
+	// The bound keeps a wrong clock from using up the numbers that JavaScript can read.
+	const margin, longest = time.Minute, 5 * 365 * 24 * time.Hour
+	seconds := uint64((min(time.Since(taken), longest) + margin) / time.Second)
+	return j.skipTo((last/maxRate + seconds) * maxRate)
+}
+
+// adoptLogs makes a row for each stream that has a log and is not known. The fleet file gives it its settings again.
+func (s *Service) adoptLogs(ctx context.Context, known map[string]uint64) error {
+	logs, err := s.Store.Names(ctx)
+	if err != nil {
+		return err
+	}
+	for _, log := range logs {
+		name := streamOfLog(log)
+		if _, isKnown := known[name]; isKnown || name == "" {
+			continue
+		}
+		row := &streamRow{Format: storeFormat, Name: name, Epochs: Epochs{newEpoch(0)}}
+		if name == fleet.EventsStream {
+			row.Spec = eventsSpec
+		}
+		if _, err := s.streamTable.Put(name, row, 0); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // resume returns where a reader goes on who last had this record. One that the stream has

@@ -15,6 +15,9 @@ import (
 // eventsCollector is the name under which the events are copied into their stream.
 const eventsCollector = "events"
 
+// eventsSpec is that of the stream of events.
+var eventsSpec = stream.Spec{Retain: "30d", Quota: "1GiB"}
+
 // followEvents keeps _events up with the log of events, so that it has readers as any stream does.
 func (s *Service) followEvents(ctx context.Context) {
 	for ctx.Err() == nil {

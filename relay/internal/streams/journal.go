@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/commit"
 	"github.com/edgectl/edgectl/internal/data/stream"
+	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
@@ -34,6 +36,10 @@ type journal struct {
 
 	rowMu sync.Mutex // held across a change to row
 	row   store.Row[streamRow]
+	// stored is the value of row, for those who only read it.
+	stored atomic.Pointer[streamRow]
+	// counted has each store.LostError that countLosses has dealt with.
+	counted sync.Map
 
 	mu      sync.Mutex
 	span    span
@@ -73,11 +79,36 @@ func (j *journal) logName() string {
 	return "stream_" + j.name
 }
 
+// streamOfLog undoes logName. It returns "" for a log that is no stream's.
+func streamOfLog(log string) string {
+	if name, ok := strings.CutPrefix(log, "dead_"); ok {
+		return name + deadSuffix
+	}
+	if name, ok := strings.CutPrefix(log, "stream_"); ok {
+		return name
+	}
+	return ""
+}
+
 func (s *Service) openJournal(ctx context.Context, row store.Row[streamRow]) (*journal, error) {
+	j, err := s.readJournal(ctx, row)
+	if err != nil {
+		return nil, err
+	}
+	j.group = commit.Start(j.commit)
+	return j, nil
+}
+
+// readJournal returns one that has no writer yet.
+func (s *Service) readJournal(ctx context.Context, row store.Row[streamRow]) (*journal, error) {
+	if err := disk.CheckFormat("the stream "+row.Value.Name, row.Value.Format, storeFormat); err != nil {
+		return nil, err
+	}
 	j := &journal{
 		service: s, name: row.Value.Name, row: row, epochs: row.Value.Epochs, evicted: row.Value.Evicted,
-		ledger: newLedger(), readers: map[string]*Reader{},
+		ledger: newLedger(s.Store.Expired), readers: map[string]*Reader{},
 	}
+	j.stored.Store(row.Value)
 	settings, err := row.Value.Spec.Settings()
 	if err == nil {
 		j.settings.Store(settings)
@@ -89,32 +120,66 @@ func (s *Service) openJournal(ctx context.Context, row store.Row[streamRow]) (*j
 	if err != nil {
 		return nil, fmt.Errorf("open the stream %s: %w", j.name, err)
 	}
-	j.group = commit.Start(j.commit)
 	return j, nil
 }
 
-// recover reads the ledger, from the last checkpoint on.
+// recover finds where the log begins and ends, and reads the ledger.
 func (j *journal) recover(ctx context.Context) (err error) {
 	j.span.first, j.span.last, err = j.log.Bounds(ctx)
+	j.draft.Checkpoint = j.span.first
 	if err != nil || j.span.first > j.span.last {
-		j.draft.Checkpoint = j.span.first
 		return err
 	}
-	first, err := j.entry(ctx, j.span.first)
+	first, err := j.wholeEntry(ctx, j.span.first, true)
 	if err != nil {
 		return err
 	}
-	last, err := j.entry(ctx, j.span.last)
+	last, err := j.wholeEntry(ctx, j.span.last, false)
 	if err != nil {
 		return err
+	}
+	counts := j.log.Counts()
+	if first == nil || last == nil { // every entry is lost
+		none := totals{Records: counts.Before}
+		first = &entry{header: header{none, none, j.span.last + 1}, written: time.Now()}
+		last = first
+	}
+	if first.seq != j.span.first {
+		// The lost entries at the start count as one that ends where the first whole one begins.
+		head := entry{header: header{Before: first.Before, After: first.Before}, seq: j.span.first, written: first.written}
+		head.Before.Records = min(counts.Before, head.Before.Records)
+		if at := slices.IndexFunc(j.gaps(), func(g gap) bool { return g.Through == first.Before.Records }); at >= 0 && counts.Before == 0 {
+			head.Before.Records = j.gaps()[at].After // a restore keeps the gaps, and not the counts
+		}
+		first = &head
 	}
 	j.span.beginAt(first)
 	j.span.after = last.After
 	j.draft.header = header{last.After, last.After, last.Checkpoint}
-	for seq := max(last.Checkpoint, first.seq); seq <= last.seq; seq++ {
+	if err := j.readLedger(ctx, max(last.Checkpoint, first.seq), last.seq); err != nil {
+		return err
+	}
+	if last.seq != j.span.last {
+		if err := j.goOnAfterLoss(counts.Through); err != nil {
+			return err
+		}
+	}
+	if _, err := j.entry(ctx, j.span.first); err != nil { // which counts it, if it is lost
+		return err
+	}
+	return j.countLosses(ctx)
+}
+
+// readLedger reads the entries from a checkpoint on. A lost one could have been a part of that, so it then reads all.
+func (j *journal) readLedger(ctx context.Context, from, through uint64) error {
+	for seq := from; seq <= through; seq++ {
 		e, err := j.entry(ctx, seq)
 		if err != nil {
 			return err
+		}
+		if e.lostThrough > 0 && from > j.span.first {
+			j.ledger = newLedger(j.ledger.expired)
+			return j.readLedger(ctx, j.span.first, through)
 		}
 		for frame, err := range entryKinds.Split(e.data) {
 			if err != nil {
@@ -123,13 +188,16 @@ func (j *journal) recover(ctx context.Context) (err error) {
 			j.ledger.apply(frame)
 		}
 		j.draft.unchecked += max(len(e.data), entryCost)
+		seq = max(seq, e.lostThrough)
 	}
 	return nil
 }
 
 func (j *journal) entry(ctx context.Context, seq uint64) (*entry, error) {
 	stored, err := j.log.Get(ctx, seq)
-	if err != nil {
+	if lost, ok := errors.AsType[*store.LostError](err); ok {
+		return j.bridge(ctx, seq, lost)
+	} else if err != nil {
 		return nil, err
 	}
 	return parseEntry(stored)
@@ -171,6 +239,7 @@ func (j *journal) changeRow(edit func(*streamRow) bool) error {
 	revision, err := j.service.streamTable.Put(j.name, &row, j.row.Revision)
 	if err == nil {
 		j.row = store.Row[streamRow]{Value: &row, Revision: revision}
+		j.stored.Store(&row)
 	}
 	return err
 }

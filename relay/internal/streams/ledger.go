@@ -27,10 +27,12 @@ type ledger struct {
 	keys       map[[16]byte]*key
 	keyOrder   []*key
 	positions  map[string][]byte
+	// expired is the store's Expired, which allows for a clock that jumps.
+	expired func(written time.Time, keep time.Duration) bool
 }
 
-func newLedger() *ledger {
-	return &ledger{highWaters: map[string][]numbered{}, keys: map[[16]byte]*key{}, positions: map[string][]byte{}}
+func newLedger(expired func(time.Time, time.Duration) bool) *ledger {
+	return &ledger{expired: expired, highWaters: map[string][]numbered{}, keys: map[[16]byte]*key{}, positions: map[string][]byte{}}
 }
 
 func hash(parts ...string) (sum [16]byte) {
@@ -89,7 +91,7 @@ func (l *ledger) raise(m *highWater) {
 }
 
 func (l *ledger) expire() {
-	for now := time.Now().Unix(); len(l.keyOrder) > maxKeys || len(l.keyOrder) > 0 && l.keyOrder[0].ExpiresSeconds < now; {
+	for len(l.keyOrder) > maxKeys || len(l.keyOrder) > 0 && l.expired(time.Unix(l.keyOrder[0].ExpiresSeconds, 0).Add(-keyLife), keyLife) {
 		delete(l.keys, l.keyOrder[0].Hash)
 		l.keyOrder[0], l.keyOrder = nil, l.keyOrder[1:]
 	}

@@ -31,18 +31,25 @@ func (s *Service) List(caller *gateway.Caller) []fleet.Stream {
 }
 
 func (j *journal) describe(view *fleet.Stream) {
+	if err := j.countLosses(j.service.Store.Failed()); err != nil {
+		view.Warnings = append(view.Warnings, err.Error())
+	}
 	reader, through := j.hold()
+	row := j.stored.Load()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	held, now := j.span, time.Now()
-	view.Records, view.LastSeq, view.Bytes, view.Gaps = held.records(), held.after.Records, held.bytes(), held.after.Gaps
+	view.Records, view.LastSeq = row.Gaps.records(held.before.Records, held.after.Records), row.Gaps.lastGiven(held.after.Records)
+	view.Bytes, view.Gaps, view.Lost = held.bytes(), held.after.Gaps+row.Damage.Times, row.Damage.Records
 	view.Rate = j.meter.rate(now)
-	if view.LastSeq > 0 {
+	if !held.after.Arrived.IsZero() {
 		view.Last = new(held.after.Arrived.UTC())
 	}
-	if through < view.LastSeq {
-		view.Slowest, view.Backlog = reader, view.LastSeq-max(through, held.before.Records)
+	view.Backlog = row.Gaps.records(max(through, held.before.Records), held.after.Records)
+	if view.Backlog > 0 {
+		view.Slowest = reader
 	}
+	view.Warnings = append(view.Warnings, row.Damage.warnings(held, "records")...)
 	if j.full != nil {
 		view.Warnings = append(view.Warnings, j.full.Error())
 	}
@@ -52,9 +59,12 @@ func (j *journal) describe(view *fleet.Stream) {
 }
 
 func (j *journal) describeDead(view *fleet.Stream) {
+	_ = j.countLosses(j.service.Store.Failed()) // a reader of them meets the same
+	row := j.stored.Load()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	view.Dead = j.span.records()
+	view.Dead = row.Gaps.records(j.span.before.Records, j.span.after.Records)
+	view.Warnings = append(view.Warnings, row.Damage.warnings(j.span, "dead letters")...)
 	if j.evicted > 0 && view.Dead > 0 {
 		view.Warnings = append(view.Warnings, fmt.Sprintf("%d older dead letters were dropped for room", j.evicted))
 	}

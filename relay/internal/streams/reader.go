@@ -47,10 +47,12 @@ func (r *readerRow) key() string { return r.Stream + "/" + r.Name }
 
 // Batch is records from one writer, in order. It is the caller's to keep.
 type Batch struct {
-	// Records is empty if they are another reader's alone.
+	// Records is empty if they are another reader's alone, or if the batch is only the end of a gap.
 	Records []fleet.Record
 	// Last is what to commit once the batch has been dealt with.
 	Last uint64
+	// Missed is how many records before these were lost to damage.
+	Missed uint64
 	// Reply is set if a request waits for the answer to the batch's one record.
 	Reply string
 	// Pressing is set if what this reader has not committed takes half of the quota, so that it should commit soon.
@@ -153,6 +155,12 @@ func (r *Reader) End() (last uint64, grown <-chan struct{}) {
 	return held.after.Records, grown
 }
 
+// CountAfter returns how many records the stream has after this one. Its numbers can have gaps, so they do not tell.
+func (r *Reader) CountAfter(seq uint64) uint64 {
+	held, _ := r.journal.now()
+	return r.journal.gaps().records(seq, held.after.Records)
+}
+
 // Seek makes Next go on with the record after this one. A reader starts after what it has committed.
 func (r *Reader) Seek(after uint64) { r.cursor = cursor{journal: r.journal, after: after} }
 
@@ -176,13 +184,15 @@ func (r *Reader) Next(ctx context.Context) (*Batch, error) {
 }
 
 func (r *Reader) take(b *batch, held span) (taken *Batch, err error) {
-	unread := float64(held.after.Records-min(r.committed.Load(), held.after.Records)) / float64(max(held.records(), 1))
+	gaps := r.journal.gaps()
+	unread := float64(gaps.records(r.committed.Load(), held.after.Records)) / float64(max(gaps.records(held.before.Records, held.after.Records), 1))
 	taken = &Batch{Last: b.last(), Reply: b.Reply, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
 	if b.For == "" || b.For == r.Name {
 		if taken.Records, err = b.records(r.cursor.after); err != nil {
 			return nil, fmt.Errorf("read the stream %s: %w", r.Stream, err)
 		}
 	}
+	taken.Missed, _ = r.journal.gaps().count(r.cursor.after, b.last())
 	r.cursor.after = b.last()
 	return taken, nil
 }

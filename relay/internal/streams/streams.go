@@ -11,18 +11,14 @@ import (
 	"log/slog"
 	"maps"
 	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/stream"
-	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -50,10 +46,7 @@ type Service struct {
 	streamTable *store.Table[streamRow]
 	readerTable *store.Table[readerRow]
 	mayWrite    atomic.Pointer[func(bot, stream string) bool]
-	// These bound the bytes that have been received and not yet stored.
-	uploading, publishing *semaphore.Weighted
-	// scratch has a buffer for each batch that may be checked at once. It leaves a core for actions.
-	scratch chan []byte
+	budgets
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
@@ -75,18 +68,15 @@ type streamRow struct {
 	Spec    stream.Spec `json:"spec"`
 	Epochs  Epochs      `json:"epochs"`
 	Evicted uint64      `json:"evicted,omitempty"`
+	// Reserved is above every number that has been given out, or 0 if only version 0.1.0 has given any.
+	Reserved uint64 `json:"reserved,omitempty"`
+	Gaps     gaps   `json:"gaps,omitempty"`
+	Damage   damage `json:"damage,omitzero"`
 }
 
 // Open reads the streams from the store.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	s := &Service{
-		Config: config, journals: map[string]*journal{},
-		uploading: semaphore.NewWeighted(maxInFlight), publishing: semaphore.NewWeighted(maxInFlight),
-		scratch: make(chan []byte, max(1, runtime.GOMAXPROCS(0)-1)),
-	}
-	for range cap(s.scratch) {
-		s.scratch <- nil
-	}
+	s := &Service{Config: config, journals: map[string]*journal{}, budgets: newBudgets()}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	s.stop = stop
 	if err := s.load(ctx); err != nil {
@@ -107,9 +97,6 @@ func (s *Service) load(ctx context.Context) (err error) {
 		return err
 	}
 	for _, row := range rows {
-		if err := disk.CheckFormat("the stream "+row.Value.Name, row.Value.Format, storeFormat); err != nil {
-			return err
-		}
 		j, err := s.openJournal(ctx, row)
 		if err != nil {
 			return err
@@ -119,7 +106,12 @@ func (s *Service) load(ctx context.Context) (err error) {
 	if err := s.loadReaders(ctx); err != nil {
 		return err
 	}
-	_, err = s.create(fleet.EventsStream, stream.Spec{Retain: "30d", Quota: "1GiB"}, true)
+	for _, j := range s.journals {
+		if err := j.passReaders(); err != nil {
+			return err
+		}
+	}
+	_, err = s.create(fleet.EventsStream, eventsSpec, true)
 	return err
 }
 
@@ -161,7 +153,7 @@ func (s *Service) Used(name string) bool {
 		return false
 	}
 	held, _ := j.now()
-	return held.after.Records > 0
+	return j.gaps().lastGiven(held.after.Records) > 0
 }
 
 func isReserved(name string) bool {
@@ -203,7 +195,7 @@ func (s *Service) create(name string, spec stream.Spec, needed bool) (*journal, 
 	} else if low := s.lowDisk(); !needed && low != nil {
 		return nil, low
 	}
-	row := &streamRow{Format: storeFormat, Name: name, Spec: spec, Epochs: Epochs{newEpoch(0)}}
+	row := &streamRow{Format: storeFormat, Name: name, Spec: spec, Epochs: Epochs{newEpoch(0)}, Reserved: reserveStep}
 	revision, err := s.streamTable.Put(name, row, 0)
 	if err != nil {
 		return nil, err
@@ -270,8 +262,4 @@ func (j *journal) configure(spec stream.Spec) error {
 	})
 }
 
-func (j *journal) spec() stream.Spec {
-	j.rowMu.Lock()
-	defer j.rowMu.Unlock()
-	return j.row.Value.Spec
-}
+func (j *journal) spec() stream.Spec { return j.stored.Load().Spec }

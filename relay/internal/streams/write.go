@@ -8,6 +8,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
 const (
@@ -176,7 +177,11 @@ func (j *journal) append() error {
 	written := header{d.Before, d.After, d.Checkpoint}
 	d.frames, d.Before = nil, d.After
 	d.unchecked += max(len(data), entryCost)
-	seq, err := j.log.Append(data)
+	if err := j.reserve(written.After.Records); err != nil {
+		return gateway.Stopping()
+	}
+	held, _ := j.now()
+	seq, err := j.log.AppendCounted(data, store.Counts{Before: held.before.Records, Through: written.After.Records})
 	if err != nil {
 		return gateway.Stopping() // which says why, as it does
 	}
@@ -188,7 +193,7 @@ func (j *journal) append() error {
 		j.span.beginAt(&entry{header: written, seq: seq, written: now})
 	}
 	j.span.last, j.span.after = seq, written.After
-	j.meter.add(now, written.After.Records-written.Before.Records)
+	j.meter.add(now, j.gaps().records(written.Before.Records, written.After.Records))
 	j.grown.Raise()
 	return nil
 }
