@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"io/fs"
 	"regexp"
+	"strconv"
 	"time"
 )
 
@@ -60,6 +62,15 @@ type Line struct {
 	Line string `json:"line"`
 	// Notice says that Line is news of the tail itself, such as a gap, and not of a file.
 	Notice bool `json:"notice,omitempty"`
+}
+
+// ParseMode reads a file's permissions, in octal.
+func ParseMode(text string) (fs.FileMode, error) {
+	mode, err := strconv.ParseUint(text, 8, 9)
+	if err != nil {
+		return 0, Invalid("mode must be octal, and at most 0777").WithHint("write it like 0640")
+	}
+	return fs.FileMode(mode), nil
 }
 
 // Copied is what came of a copy to or from one bot.

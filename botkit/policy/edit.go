@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
@@ -112,14 +112,12 @@ func save(file string, data []byte) error {
 		return err
 	}
 	file = resolve(file)
-	old, err := os.Stat(file)
+	folder, err := os.OpenRoot(filepath.Dir(file))
 	if err != nil {
-		return disk.Write(file, data, 0o600)
-	}
-	if err := disk.Write(file, data, old.Mode().Perm()); err != nil {
 		return err
 	}
-	return keepOwner(old, func(uid, gid int) error { return os.Chown(file, uid, gid) })
+	defer folder.Close()
+	return partial.Replace(folder, filepath.Base(file), bytes.NewReader(data), nil, 0o600)
 }
 
 // field returns the value of key in the mapping n, making either if need be.

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -218,59 +217,32 @@ func (p *Place) Mkdir(mode fs.FileMode) error {
 }
 
 // Replace puts content at a writable place, whole or not at all, and syncs it.
-// The file keeps its owner. A nil mode keeps its mode, or gives a new file 0644
-// less the umask.
+// A file that is replaced keeps who may use it, as far as mode does not say otherwise.
+// With a nil mode a new file gets 0644 less the umask.
 func (p *Place) Replace(content io.Reader, mode *fs.FileMode) error {
-	if p.access != write {
-		return p.policy.outside(write, p.Path)
-	}
-	old, err := p.statFile()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := p.checkReplaceable(); err != nil {
 		return err
 	}
-	if mode == nil && old != nil {
-		mode = new(old.Mode())
-	}
-	temporary, first := ".edgectl-"+rand.Text(), fs.FileMode(0o600)
-	if mode == nil {
-		first = 0o644
-	}
-	f, err := p.Root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, first)
-	if err != nil {
-		return p.failed(err)
-	}
-	defer p.Root.Remove(temporary) //nolint:errcheck // it is gone once renamed
-	_, err = io.Copy(f, content)
-	if err == nil && old != nil {
-		err = keepOwner(old, f.Chown)
-	}
-	if err == nil && mode != nil {
-		err = f.Chmod(mode.Perm())
-	}
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
-		err = p.Root.Rename(temporary, p.Name)
-	}
-	if err != nil {
-		return p.failed(err)
-	}
-	return p.sync()
+	return p.failed(partial.Replace(p.Root, p.Name, content, mode, 0o644))
 }
 
-// Stage opens the partial file that will replace a writable place, and take its
-// owner. The caller closes it before the place.
+// Stage opens the partial file that will replace a writable place. The caller closes it before the place.
 func (p *Place) Stage() (*partial.File, error) {
-	if p.access != write {
-		return nil, p.policy.outside(write, p.Path)
-	}
-	old, err := p.statFile()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := p.checkReplaceable(); err != nil {
 		return nil, err
 	}
 	f, err := partial.Open(p.Root, p.Name)
-	if err == nil && old != nil {
-		f.Prepare = func() error { return keepOwner(old, f.Chown) }
-	}
 	return f, p.failed(err)
+}
+
+func (p *Place) checkReplaceable() error {
+	if p.access != write {
+		return p.policy.outside(write, p.Path)
+	}
+	if _, err := p.statFile(); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 func (p *Place) sync() error { return p.failed(partial.SyncFolder(p.Root)) }

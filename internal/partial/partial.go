@@ -1,5 +1,6 @@
 // Package partial owns the file that a copy fills beside its destination: private,
 // locked against other copies, kept for a later attempt, and renamed into place when whole.
+// It also owns what any file takes over from the one that it replaces.
 package partial
 
 import (
@@ -38,9 +39,6 @@ func nameFor(name string) string {
 // File is a partial file. It holds whatever an earlier attempt left.
 type File struct {
 	*os.File
-	// Prepare, if set, is called as Commit begins.
-	Prepare func() error
-
 	root     *os.Root
 	name     string
 	unsynced int
@@ -71,6 +69,12 @@ func Open(root *os.Root, name string) (*File, error) {
 			err = ErrBusy
 		}
 	}
+	if err == nil && flags&os.O_CREATE == 0 {
+		err = setMode(f, 0o600) // an attempt that was cut short in Commit may have opened it
+	}
+	if err == nil {
+		err = shield(f, root, name)
+	}
 	if err != nil {
 		_ = f.Close()
 		return nil, err
@@ -89,19 +93,15 @@ func (p *File) Write(data []byte) (int, error) {
 	return p.File.Write(data)
 }
 
-// Commit puts the file in place, durably and all at once.
-func (p *File) Commit(mode fs.FileMode, modified time.Time) error {
+// Commit puts the file in place, durably and all at once. Unless a mode is
+// asked for, it has that of the file which it replaces, or else that of its source.
+func (p *File) Commit(asked *fs.FileMode, source fs.FileMode, modified time.Time) error {
 	part := nameFor(p.name)
-	if p.Prepare != nil {
-		if err := p.Prepare(); err != nil {
-			return err
-		}
-	}
-	// Some file systems keep neither modes nor times, and the content matters more.
-	if err := p.Chmod(mode.Perm()); err != nil && !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, fs.ErrPermission) {
+	if err := setRights(p.File, p.root, p.name, asked, &source); err != nil {
+		p.Discard()
 		return err
 	}
-	_ = p.root.Chtimes(part, time.Time{}, modified)
+	_ = p.root.Chtimes(part, time.Time{}, modified) // some file systems keep no times
 	if err := errors.Join(p.syncing.Wait(), p.Sync()); err != nil {
 		p.Discard() // after a failed sync, what reads back may not be what is on the disk
 		return err

@@ -28,6 +28,8 @@ type Destination[P Place[P]] struct {
 	Name string
 	// Inside is the choice of an earlier attempt, if there was one.
 	Inside *bool
+	// SenderSetsMode lets the sender choose the Pipe's Mode. An operator may, and a bot may not.
+	SenderSetsMode bool
 }
 
 type receiver[P Place[P]] struct {
@@ -44,6 +46,10 @@ func Receive[P Place[P]](p *Pipe, to Destination[P]) error {
 	defer r.leave(0)
 	for first := true; ; first = false {
 		item, err := Expect[*wire.Item](p)
+		if err == nil && first && item.Type == wire.ItemMode && r.SenderSetsMode {
+			p.Mode = new(fs.FileMode(item.Mode).Perm())
+			item, err = Expect[*wire.Item](p)
+		}
 		if err != nil {
 			return err
 		}
@@ -193,7 +199,7 @@ func (r *receiver[P]) put(place P, placed *wire.Placed) error {
 	defer f.Close()
 	placed.SHA256, err = r.fill(f, &placed.Item)
 	if err == nil {
-		return f.Commit(mode, placed.Modified)
+		return f.Commit(r.Mode, mode, placed.Modified)
 	}
 	// Only a break is worth resuming. A full disk is better off without the piece.
 	if _, broken := errors.AsType[*BrokenError](err); !broken || placed.Type == wire.ItemFile {

@@ -72,3 +72,21 @@ func TestSetuidIsNotCopied(t *testing.T) {
 		t.Errorf("the mode is %v", info.Mode())
 	}
 }
+
+func TestABotCannotChooseTheModeOfAFileThatItReplaces(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "f")
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	data := wire.Append(nil, &wire.Item{Type: wire.ItemMode, Mode: 0o666})
+	for _, f := range append(file(), &wire.Item{Type: wire.ItemEnd}) {
+		data = wire.Append(data, f)
+	}
+	err := transfer.Receive(transfer.NewPipe(struct {
+		io.Reader
+		io.Writer
+	}{bytes.NewReader(data), io.Discard}), transfer.Destination[*transfer.Local]{Find: transfer.FindLocal, Path: path})
+	if info, _ := os.Stat(path); err == nil || info.Size() != 0 {
+		t.Errorf("got %v, and the mode %v", err, info.Mode())
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -31,7 +32,13 @@ func Send[P Place[P]](p *Pipe, source P, after []string, abort func(error)) erro
 		heard <- s.listen()
 		close(s.haves)
 	}()
-	err := s.send(source, nil)
+	var err error
+	if p.Mode != nil {
+		err = p.write(&wire.Item{Type: wire.ItemMode, Mode: int(p.Mode.Perm())})
+	}
+	if err == nil {
+		err = s.send(source, nil)
+	}
 	if err == nil {
 		err = p.write(&wire.Item{Type: wire.ItemEnd})
 	}
@@ -48,6 +55,9 @@ func (s *sender[P]) listen() error {
 		frame, err := s.next()
 		switch f := frame.(type) {
 		case nil:
+			if s.Mode != nil && strings.Contains(err.Error(), errOrder.Error()) {
+				return fleet.Conflict("this bot's version cannot set a mode, so nothing was copied; upgrade it first")
+			}
 			return err
 		case *wire.Have:
 			select {

@@ -14,7 +14,6 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -242,11 +241,11 @@ func admitWrite(args fleet.Args) (writeArgs, error) {
 		}
 	}
 	if v.Mode != nil {
-		mode, err := strconv.ParseUint(*v.Mode, 8, 9)
+		mode, err := fleet.ParseMode(*v.Mode)
 		if err != nil {
-			return w, fleet.Invalid("mode must be octal, and at most 0777").WithHint("write it like 0640")
+			return w, err
 		}
-		w.mode = new(fs.FileMode(mode))
+		w.mode = &mode
 	}
 	return w, nil
 }

@@ -39,7 +39,7 @@ func (s *service) copyTo(_ context.Context, stream transport.Stream, path string
 	if err != nil {
 		return err
 	}
-	to := transfer.Destination[*policy.Place]{Find: policyNow(s.Policy).Writable, Path: path, Name: asked.Name, Inside: asked.Inside}
+	to := transfer.Destination[*policy.Place]{Find: policyNow(s.Policy).Writable, Path: path, Name: asked.Name, Inside: asked.Inside, SenderSetsMode: true}
 	if err := transfer.Receive(pipe, to); err != nil {
 		host.Refuse(stream, err)
 		return err

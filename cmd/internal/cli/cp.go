@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -21,6 +22,7 @@ import (
 
 func (a *App) cpCommand() *cobra.Command {
 	var yes bool
+	var modeText string
 	cmd := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy files and folders to or from bots",
@@ -28,21 +30,33 @@ func (a *App) cpCommand() *cobra.Command {
 on this machine. As with cp, SRC goes inside a DST that is a folder or ends with a slash,
 and FOLDER/. stands for a folder's contents. From several bots, each one's copy goes in DST/NAME.
 
-Each file is checked against its digest, keeps its mode and time, and appears whole or not at
-all. A break is waited out, and the same command resumes a copy that was stopped.
+Each file is checked against its digest, keeps its time, and appears whole or not at all. A file
+that is replaced keeps its mode, owner and access control list, and a new one gets the source's
+mode. A break is waited out, and the same command resumes a copy that was stopped.
 
 ` + targetHelp,
 		Example: `  edgectl cp shop-17:/var/log/app/app.log .
   edgectl cp prices.csv region=eu:/srv/drop/
+  edgectl cp app.conf shop-17:/etc/app/ --mode 0640
   edgectl cp 'shop-*:/var/log/app' logs`,
 		Args: takes(2, 2),
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 			return nil, cobra.ShellCompDirectiveDefault
 		},
-		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), yes)
-		}),
 	}
+	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+		var mode *fs.FileMode
+		if cmd.Flags().Changed("mode") {
+			parsed, err := fleet.ParseMode(modeText)
+			if err != nil {
+				return err
+			}
+			mode = &parsed
+		}
+		return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), mode, yes)
+	})
+	cmd.Flags().StringVar(&modeText, "mode", "", "give each file this `MODE`, in octal, up to 0777")
+	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions([]string{"0600", "0640", "0644", "0755"}, cobra.ShellCompDirectiveNoFileComp))
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before changing more than one bot")
 	cmd.Flags().BoolP("recursive", "r", true, "") // for fingers that know scp
 	_ = cmd.Flags().MarkHidden("recursive")
@@ -66,8 +80,8 @@ func parseSide(word string) side {
 	return side{path: word}
 }
 
-func (a *App) cp(ctx context.Context, c *client.Client, from, to side, yes bool) error {
-	request := client.CopyRequest{Target: from.target, Remote: from.path, Local: to.path, Progress: &client.CopyProgress{}}
+func (a *App) cp(ctx context.Context, c *client.Client, from, to side, mode *fs.FileMode, yes bool) error {
+	request := client.CopyRequest{Target: from.target, Remote: from.path, Local: to.path, Mode: mode, Progress: &client.CopyProgress{}}
 	start := c.CopyFrom
 	switch {
 	case from.target != "" && to.target != "":
