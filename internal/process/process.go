@@ -11,6 +11,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/user"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -110,11 +112,26 @@ func (c *Command) prepare() (*exec.Cmd, error) {
 	if c.Dir == "" {
 		cmd.Dir = string(os.PathSeparator)
 	}
-	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(pair string) bool {
+	inherited := slices.DeleteFunc(cmd.Environ(), func(pair string) bool {
 		const prefix = "EDGECTL_"
 		return len(pair) > len(prefix) && strings.EqualFold(pair[:len(prefix)], prefix)
-	}), c.Env...)
+	})
+	cmd.Env = slices.Concat(inherited, accountVariables(), c.Env)
 	return cmd, nil
+}
+
+// accountVariables returns those that a login would have set, and that the bot was started without.
+func accountVariables() (pairs []string) {
+	account, err := user.Current()
+	if err != nil || runtime.GOOS == "windows" {
+		return nil
+	}
+	for name, value := range map[string]string{"HOME": account.HomeDir, "USER": account.Username, "LOGNAME": account.Username} {
+		if os.Getenv(name) == "" && value != "" {
+			pairs = append(pairs, name+"="+value)
+		}
+	}
+	return pairs
 }
 
 func (c *Command) start(dir string, cmd *exec.Cmd) (*group, error) {

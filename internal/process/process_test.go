@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"runtime"
 	"strconv"
@@ -284,4 +285,19 @@ func BenchmarkRun(b *testing.B) {
 			must(b, Run(b.Context(), dir, Command{Argv: []string{"true"}}))
 		}
 	})
+}
+
+func TestACommandGetsTheAccountsVariablesThatTheBotLacks(t *testing.T) {
+	account, err := user.Current()
+	must(t, err)
+	t.Setenv("HOME", "")
+	t.Setenv("USER", "")
+	t.Setenv("LOGNAME", "kept")
+	var printed bytes.Buffer
+	c := sh(`echo "$HOME $USER $LOGNAME"`)
+	c.Stdout, c.Env = &printed, []string{"USER=asked"}
+	must(t, Run(t.Context(), t.TempDir(), c))
+	if want := account.HomeDir + " asked kept\n"; printed.String() != want {
+		t.Errorf("got %q, want %q", &printed, want)
+	}
 }
