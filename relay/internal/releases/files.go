@@ -2,11 +2,14 @@ package releases
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,8 +25,10 @@ const (
 	maxDiffed = 192 << 20
 	// A file that nothing names is kept for a while, since its manifest may be on its way. A delta can be made again.
 	keepUnnamed, keepDelta = time.Hour, 30 * 24 * time.Hour
-	// maxUnnamed bounds what is uploaded and never published.
-	maxUnnamed = 8 << 30
+	// maxUnnamed and maxUnnamedFiles bound what is uploaded and never published.
+	maxUnnamed, maxUnnamedFiles = 8 << 30, 1000
+	// maxDeltas and maxDeltaBytes bound the deltas, of which there could be one for each pair of files. The oldest give way.
+	maxDeltas, maxDeltaBytes = 256, 2 << 30
 )
 
 // file is an executable in its form for transit, or the delta between two.
@@ -37,6 +42,7 @@ type file struct {
 }
 
 type files struct {
+	store *store.Store
 	table *store.Table[file]
 	blobs *store.Blobs
 	log   *slog.Logger
@@ -51,7 +57,7 @@ type files struct {
 }
 
 func openFiles(ctx context.Context, s *store.Store, log *slog.Logger) (f *files, err error) {
-	f = &files{log: log, rows: map[string]store.Row[file]{}}
+	f = &files{store: s, log: log, rows: map[string]store.Row[file]{}}
 	if f.table, err = store.OpenTable[file](ctx, s, "release-files"); err != nil {
 		return nil, err
 	}
@@ -128,25 +134,51 @@ func (f *files) sweep(named map[string]bool) error {
 		if release.IsDigest(name) {
 			keep = keepUnnamed
 		}
-		if !named[name] && time.Since(row.Value.Touched) > keep {
-			if err := errors.Join(f.table.Delete(row.Revision), f.blobs.Delete(row.Value.Blob)); err != nil {
+		if !named[name] && f.store.Expired(row.Value.Touched, keep) {
+			if err := f.deleteLocked(row); err != nil {
 				return err
 			}
-			delete(f.rows, name)
 		}
 	}
 	return nil
 }
 
-func (f *files) unnamed(named map[string]bool) (size int64) {
+func (f *files) deleteLocked(row store.Row[file]) error {
+	if err := errors.Join(f.table.Delete(row.Revision), f.blobs.Delete(row.Value.Blob)); err != nil {
+		return err
+	}
+	delete(f.rows, row.Value.Name)
+	return nil
+}
+
+// trimDeltas drops the deltas that were stored first, until the rest are within the limits.
+func (f *files) trimDeltas() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	deltas := slices.DeleteFunc(slices.Collect(maps.Values(f.rows)), func(row store.Row[file]) bool { return release.IsDigest(row.Value.Name) })
+	slices.SortFunc(deltas, func(a, b store.Row[file]) int { return cmp.Compare(b.Revision, a.Revision) })
+	var size int64
+	for newer, row := range deltas {
+		size += row.Value.Blob.Size
+		if newer >= maxDeltas || size > maxDeltaBytes {
+			if err := f.deleteLocked(row); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (f *files) unnamed(named map[string]bool) (count int, size int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for name, row := range f.rows {
 		if !named[name] && release.IsDigest(name) {
+			count++
 			size += row.Value.Blob.Size
 		}
 	}
-	return size
+	return count, size
 }
 
 // delta returns the delta between two files, and makes it if need be. It is nil unless that is much smaller than the file.
@@ -155,7 +187,7 @@ func (f *files) delta(ctx context.Context, from, to *file) *file {
 		return nil
 	}
 	name := from.Name + "-" + to.Name
-	if f.get(name) == nil {
+	if f.get(name) == nil && !f.store.OnHold() { // a new delta may push an old one out
 		select {
 		case <-f.asked.DoChan(name, func() (any, error) { f.diff(name, from, to); return nil, nil }):
 		case <-ctx.Done():
@@ -186,6 +218,9 @@ func (f *files) diff(name string, from, to *file) {
 	}
 	if err == nil {
 		_, err = f.add(name, to.Size, blob)
+	}
+	if err == nil {
+		err = f.trimDeltas()
 	}
 	if err != nil && f.ctx.Err() == nil {
 		f.log.Warn("a delta was not made, so bots fetch the whole file", "error", err)

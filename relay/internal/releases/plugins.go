@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -80,14 +81,20 @@ func (s *Service) renew(c *catalog, bots []*registry.Bot) {
 	c.Enrolled = enrolled
 }
 
-// take takes the named plugin from these bots, and reports whether any had it.
-func (c *catalog) take(name string, bots map[string]bool) (had bool) {
+// take takes the named plugin from these bots, and returns the revision that each had.
+func (c *catalog) take(name string, bots map[string]bool) (had map[string]string) {
+	had = map[string]string{}
 	for i := range c.Plugins {
 		p := &c.Plugins[i]
+		if p.Name != name {
+			continue
+		}
+		revision := release.Revision(p.Manifest)
 		p.Bots = slices.DeleteFunc(slices.Clone(p.Bots), func(bot string) bool {
-			taken := p.Name == name && bots[bot]
-			had = had || taken
-			return taken
+			if bots[bot] {
+				had[bot] = revision
+			}
+			return bots[bot]
 		})
 	}
 	c.Plugins = slices.DeleteFunc(c.Plugins, func(p pushed) bool { return len(p.Bots) == 0 })
@@ -105,48 +112,79 @@ func (s *Service) changePlugins(_ context.Context, caller *gateway.Caller, in *s
 	if err != nil {
 		return nil, err
 	}
-	names, picked := make([]string, len(bots)), map[string]bool{}
-	for i, bot := range bots {
-		names[i], picked[bot.Name] = bot.Name, true
+	if err := s.Registry.UnknownLabels(caller, change.Target); err != nil {
+		return nil, err
+	}
+	bots = slices.DeleteFunc(bots, func(bot *registry.Bot) bool { return change.Remove == "" && bot.State().Gone() })
+	if len(bots) == 0 {
+		return nil, fleet.Conflict("every bot of the target has been revoked")
 	}
 	var happened []fleet.Event
-	err = s.change(func(c *catalog) error {
+	err = s.change(func(c *catalog) (err error) {
 		s.renew(c, bots)
-		if change.Remove != "" {
-			if !c.take(change.Remove, picked) {
-				return fleet.NotFound("no plugin %q was pushed to these bots", fleet.Clip(change.Remove, 80)).WithHint("`edgectl plugins TARGET` lists them")
-			}
-			happened = append(happened, fleet.Event{Type: fleet.EventPluginRemoved, Detail: change.Remove})
-		}
-		for _, signed := range change.Push {
-			m, err := s.verify(c, signed, release.KindPlugin)
-			if err != nil {
-				return err
-			}
-			c.take(m.Plugin, picked)
-			if i := slices.IndexFunc(c.Plugins, func(p pushed) bool { return p.Manifest == signed }); i >= 0 {
-				c.Plugins[i].Bots = append(c.Plugins[i].Bots, names...)
-			} else {
-				c.Plugins = append(c.Plugins, pushed{m.Plugin, signed, m.Files, names})
-			}
-			happened = append(happened, fleet.Event{Type: fleet.EventPluginPushed, Detail: m.Plugin + " " + release.Revision(signed)})
-		}
-		if len(bots) > 1 && !change.Yes {
-			return Unconfirmed("that", names)
-		}
-		return c.checkPlugins(names)
+		happened, err = s.editPlugins(c, change, bots)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	for _, e := range happened {
 		e.By = caller.By
-		if err := s.Events.Record(e.About(names...)); err != nil {
+		if err := s.Events.RecordChange(e); err != nil {
 			return nil, err
 		}
 	}
 	s.Documents.Sync(bots...)
 	return s.describePlugins(bots), nil
+}
+
+// editPlugins makes a change in the catalog, and returns an event for each plugin that it changes on some bot.
+func (s *Service) editPlugins(c *catalog, change *fleet.PluginChange, bots []*registry.Bot) (happened []fleet.Event, err error) {
+	names, picked, changed := make([]string, len(bots)), map[string]bool{}, map[string]bool{}
+	for i, bot := range bots {
+		names[i], picked[bot.Name] = bot.Name, true
+	}
+	// replace takes a plugin from the bots, and notes those whose revision will be another.
+	replace := func(e fleet.Event, plugin, revision string) {
+		had := c.take(plugin, picked)
+		var affected []string
+		for _, name := range names {
+			if had[name] == revision {
+				continue
+			}
+			before := map[string]string{}
+			if had[name] != "" {
+				before["revision"] = had[name]
+			}
+			affected, e.Before, changed[name] = append(affected, name), append(e.Before, before), true
+		}
+		if len(affected) > 0 {
+			happened = append(happened, e.About(affected...))
+		}
+	}
+	if change.Remove != "" {
+		replace(fleet.Event{Type: fleet.EventPluginRemoved, Detail: change.Remove}, change.Remove, "")
+		if len(changed) == 0 {
+			return nil, fleet.NotFound("no plugin %q was pushed to these bots", fleet.Clip(change.Remove, 80)).WithHint("`edgectl plugins TARGET` lists them")
+		}
+	}
+	for _, signed := range change.Push {
+		m, err := s.verify(c, signed, release.KindPlugin)
+		if err != nil {
+			return nil, err
+		}
+		revision := release.Revision(signed)
+		replace(fleet.Event{Type: fleet.EventPluginPushed, Detail: m.Plugin + " " + revision}, m.Plugin, revision)
+		if i := slices.IndexFunc(c.Plugins, func(p pushed) bool { return p.Manifest == signed }); i >= 0 {
+			c.Plugins[i].Bots = append(c.Plugins[i].Bots, names...)
+		} else {
+			c.Plugins = append(c.Plugins, pushed{m.Plugin, signed, m.Files, slices.Clone(names)})
+		}
+	}
+	if len(changed) > 1 && !change.Yes {
+		return nil, Unconfirmed("that", slices.Sorted(maps.Keys(changed)))
+	}
+	return happened, c.checkPlugins(names)
 }
 
 // Unconfirmed is the problem of a change to several bots that came without a yes.
@@ -196,6 +234,9 @@ func (s *Service) describePlugins(bots []*registry.Bot) []fleet.Plugin {
 			known := []fleet.PluginState{fleet.PluginInstalled, fleet.PluginWaiting, fleet.PluginRefused}
 			if status := said[p.Name]; status.Revision == entry.Revision && slices.Contains(known, status.State) {
 				entry.State, entry.Detail = status.State, fleet.Clip(status.Detail, 500)
+				if status.State == fleet.PluginInstalled {
+					entry.State, entry.Detail = s.usability(bot, p.Name)
+				}
 			} else if !bot.State().Online {
 				entry.State = fleet.PluginOffline
 			}

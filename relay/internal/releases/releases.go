@@ -46,8 +46,9 @@ type Config struct {
 // Service holds the signed code.
 type Service struct {
 	Config
-	files *files
-	table *store.Table[catalog]
+	files     *files
+	table     *store.Table[catalog]
+	refreshes refreshes
 
 	changing sync.Mutex
 	revision uint64
@@ -69,6 +70,7 @@ type catalog struct {
 // Open reads the catalog.
 func Open(ctx context.Context, config Config) (s *Service, err error) {
 	s = &Service{Config: config}
+	s.refreshes.again = map[*registry.Bot]bool{}
 	if s.table, err = store.OpenTable[catalog](ctx, config.Store, "releases"); err != nil {
 		return nil, err
 	}
@@ -88,7 +90,7 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	if s.files, err = openFiles(ctx, config.Store, config.Log); err != nil {
 		return nil, err
 	}
-	s.Documents.Provide(release.PluginsDocument, documents.Kind{For: s.pluginsDocument})
+	s.Documents.Provide(release.PluginsDocument, documents.Kind{For: s.pluginsDocument, Heard: s.heardOfPlugins})
 	return s, nil
 }
 

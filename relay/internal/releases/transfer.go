@@ -31,8 +31,10 @@ func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
 	named := s.catalog.Load().digests()
 	if err := s.files.sweep(named); err != nil {
 		return err
-	} else if s.files.unnamed(named) > maxUnnamed {
-		return fleet.Problemf(http.StatusTooManyRequests, "over %d bytes have been uploaded and not published", int64(maxUnnamed)).WithHint("they are dropped after an hour")
+	}
+	if count, size := s.files.unnamed(named); count >= maxUnnamedFiles || size > maxUnnamed {
+		return fleet.Problemf(http.StatusTooManyRequests, "%d files or over %d bytes have been uploaded and not published", maxUnnamedFiles, int64(maxUnnamed)).
+			WithHint("they are dropped after an hour")
 	}
 	if err := s.files.put(r.Context(), digest, r.Body); err != nil {
 		return err
