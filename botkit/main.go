@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/upgrade"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/service"
 	"github.com/edgectl/edgectl/internal/supervision"
 )
 
@@ -25,18 +26,25 @@ func (b *Bot) Main() {
 	if len(args) >= 2 && args[0] == "bot" && (args[1] == "run" || args[1] == "shell") {
 		args, role = args[2:], args[1] // so that it can stand in for edgectl
 	}
-	if err := b.main(role, args); err != nil {
-		fmt.Fprintln(os.Stderr, fleet.Printable(err.Error()))
-		os.Exit(1)
-	}
-	os.Exit(0)
+	// It may be a service, since a release replaces the shell that `edgectl bot install` put there.
+	os.Exit(service.Run(context.Background(), func(ctx context.Context) int {
+		output := service.Output()
+		if b.Log == nil {
+			b.Log = output
+		}
+		if err := b.main(ctx, role, args); err != nil {
+			fmt.Fprintln(output, fleet.Printable(err.Error()))
+			return 1
+		}
+		return 0
+	}))
 }
 
 // Describe returns what an executable of a version prints for `bot shell --describe`,
 // which is how a shell learns whether it can run it. Main does that by itself.
 func Describe(version string) supervision.Description { return upgrade.Describe(version) }
 
-func (b *Bot) main(role string, args []string) error {
+func (b *Bot) main(ctx context.Context, role string, args []string) error {
 	flags := flag.NewFlagSet(os.Args[0], flag.ExitOnError)
 	// Func, so that the help never prints a secret as a default.
 	for name, f := range map[string]struct {
@@ -69,10 +77,7 @@ func (b *Bot) main(role string, args []string) error {
 		return fleet.Invalid("this bot takes only flags").WithHint("-help lists them")
 	}
 	b.Token = cmp.Or(b.Token, os.Getenv("EDGECTL_TOKEN"))
-	if b.Log == nil {
-		b.Log = os.Stderr
-	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if role == "shell" {
 		return b.Shell(ctx)
@@ -83,6 +88,7 @@ func (b *Bot) main(role string, args []string) error {
 // Shell enrols the bot if need be and saves its settings, as Run does. It then runs
 // the bot as a process of its own, under a shell, until ctx ends. That process is at
 // first a copy of this program, which must answer to `bot run` as Main does.
+// If this program was started with the words `bot shell`, a release that has been committed takes over its process.
 func (b *Bot) Shell(ctx context.Context) error {
 	// With nothing to save, a bad bot.yaml or a bot that is still stopping must not keep the shell down.
 	if _, err := b.loadProfile(); err != nil || b.Token+b.Name != "" || b.route() != (identity.Route{}) || b.AllowExec != nil || len(b.AllowRead) > 0 {
@@ -90,5 +96,5 @@ func (b *Bot) Shell(ctx context.Context) error {
 			return ignoreStop(ctx, err)
 		}
 	}
-	return shell.Run(ctx, shell.Config{Dir: b.dir(), Log: b.Log})
+	return shell.Run(ctx, shell.Config{Dir: b.dir(), Version: b.Version, Log: b.Log})
 }

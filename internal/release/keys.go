@@ -1,9 +1,7 @@
 package release
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 
 	"aead.dev/minisign"
@@ -44,6 +42,19 @@ type trust struct {
 	Format   int                `json:"format"`
 	Enrolled string             `json:"enrolled"`
 	Key      minisign.PublicKey `json:"key"`
+	// Lost says that an earlier record was lost since the last rotation, so that Key rests on the relay's word.
+	Lost bool `json:"lost,omitempty"`
+}
+
+// TrustWarning says so if the bot in dir has lost the record of the rotations that it had seen.
+func TrustWarning(dir string) string {
+	path := filepath.Join(dir, trustFile)
+	saved, err := disk.ReadJSON[trust](path, Format)
+	if err != nil || !saved.Lost {
+		return ""
+	}
+	return fmt.Sprintf("%s was damaged, so the bot has learned its release key from the relay again, and obeys %s; "+
+		"if `release keygen` shows the same, `release rotate-key` ends this warning", path, KeyID(saved.Key))
 }
 
 // Trusted returns the key whose signature the bot in dir obeys. A rotation that it
@@ -59,18 +70,20 @@ func Trusted(dir string, rotations []fleet.Signed) (key minisign.PublicKey, err 
 	}
 	path := filepath.Join(dir, trustFile)
 	lock := flock.New(path + ".lock") // shell and bot both come here
-	if err := lock.Lock(); err != nil {
-		return key, err
+	if lock.Lock() == nil {           // it fails on a disk that takes no write, where they cannot clash
+		defer lock.Close()
 	}
-	defer lock.Close()
-	saved, err := disk.ReadJSON[trust](path, Format)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return key, err
-	} else if err == nil && saved.Enrolled == string(profile.ReleaseKey) {
+	enrolled := string(profile.ReleaseKey)
+	saved, damage := disk.ReadTwice[trust](path, Format)
+	if saved == nil && damage != nil {
+		key = Follow(key, rotations)
+		return key, disk.WriteTwice(path, &trust{Format, enrolled, key, true})
+	}
+	if saved != nil && saved.Enrolled == enrolled {
 		key = saved.Key
 	}
 	if next := Follow(key, rotations); !next.Equal(key) {
-		return next, disk.WriteJSON(path, &trust{Format, string(profile.ReleaseKey), next})
+		return next, disk.WriteTwice(path, &trust{Format, enrolled, next, false})
 	}
 	return key, nil
 }

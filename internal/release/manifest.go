@@ -176,6 +176,16 @@ func Below(version, floor string) bool {
 	return floor != "" && semver.Compare(withV(version), withV(floor)) < 0
 }
 
+// Lowest returns the first of some versions that can be a floor, or "".
+func Lowest(versions ...string) string {
+	for _, version := range versions {
+		if semver.IsValid(withV(version)) {
+			return version
+		}
+	}
+	return ""
+}
+
 // Revision names a signed text, whichever key has signed it.
 func Revision(signed fleet.Signed) string {
 	sum := sha256.Sum256([]byte(signed.Text))

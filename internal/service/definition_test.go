@@ -79,3 +79,25 @@ func TestSystemdAcceptsEachUnit(t *testing.T) {
 		}
 	}
 }
+
+// With any other mode, systemd ends all that is left in the service's control group, daemons too.
+func TestOnlyTheBotsUnitSparesDaemonsAndAnOldOneIsMended(t *testing.T) {
+	if systemdRuns() {
+		t.Skip("this test would have the machine's own systemd reload its units")
+	}
+	spec := BotSpec()
+	spec.SparesDaemons = false
+	old, _ := newSystemd(spec)
+	present, _ := newSystemd(BotSpec())
+	old.path, present.path = filepath.Join(t.TempDir(), "unit"), filepath.Join(t.TempDir(), "unit")
+	command := []string{"/bot/shell/edgectl"}
+	hasMode := func(unit *systemd, mode string, err error) {
+		t.Helper()
+		if text, _ := os.ReadFile(unit.path); err != nil || strings.Count(string(text), "KillMode=") != 1 || !strings.Contains(string(text), "\nKillMode="+mode+"\n") {
+			t.Fatalf("want KillMode=%s, got %v and:\n%s", mode, err, text)
+		}
+	}
+	hasMode(present, "process", present.write(command))
+	hasMode(old, "mixed", old.write(command))
+	hasMode(old, "process", old.spareDaemons())
+}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -70,3 +71,11 @@ func (l *launchd) stop() error {
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second/4)), backoff.WithMaxElapsedTime(stopWait+restartWait))
 	return err
 }
+
+func (l *launchd) runs(pid int) bool {
+	said, _ := output("launchctl", "print", l.target()) // after an error it is empty
+	return strings.Contains(said, "\tpid = "+strconv.Itoa(pid)+"\n")
+}
+
+// spareDaemons has nothing to do: launchd ends only the job's own process group, and each command has another.
+func (l *launchd) spareDaemons() error { return nil }

@@ -42,6 +42,10 @@ type manager interface {
 	start() error
 	// stop returns once the program has ended.
 	stop() error
+	// runs reports whether the manager has started this process as the service.
+	runs(pid int) bool
+	// spareDaemons mends the definition of a running service whose daemons would end with it.
+	spareDaemons() error
 }
 
 // About says how a service runs.
@@ -62,6 +66,8 @@ type Spec struct {
 	Name, Description string
 	// User makes it a service of the calling user, rather than of the system.
 	User bool
+	// SparesDaemons lets what the service has left running outlive it.
+	SparesDaemons bool
 }
 
 // Service is one service on this machine, installed or not.

@@ -81,14 +81,21 @@ func secure(dir string) error {
 
 // run runs one of the system's tools. Ctrl-C does not reach it, so a step is never cut in half.
 func run(argv ...string) error {
+	_, err := output(argv...)
+	return err
+}
+
+// output is run, and returns what the tool printed.
+func output(argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*stopWait)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, tool(argv[0]), argv[1:]...)
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, time.Second
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", strings.Join(argv, " "), err, strings.TrimSpace(string(said)))
+	said, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", strings.Join(argv, " "), err, strings.TrimSpace(string(said)))
 	}
-	return nil
+	return string(said), nil
 }
 
 // tool also looks in /usr/sbin, which su leaves out of PATH.
@@ -138,7 +145,7 @@ func (d *definition) render(command []string) (string, error) {
 		d.Spec, command,
 		// An XML comment cannot hold two dashes in a row.
 		stampPrefix + strings.ReplaceAll(url.Values{"arg": command}.Encode(), "-", "%2D"),
-		folderOf(command), logFile(command), logVariable, stopWait.Seconds(), restartWait.Seconds(),
+		folderOf(command), logFile(command), LogVariable, stopWait.Seconds(), restartWait.Seconds(),
 	})
 	return text.String(), err
 }

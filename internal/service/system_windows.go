@@ -133,6 +133,18 @@ func (m *scm) stop() error {
 	})
 }
 
+func (m *scm) runs(pid int) (runs bool) {
+	_ = m.with("query", func(s *mgr.Service) error {
+		status, err := s.Query()
+		runs = err == nil && int(status.ProcessId) == pid
+		return err
+	})
+	return runs
+}
+
+// spareDaemons has nothing to do: Windows ends no process with a service.
+func (m *scm) spareDaemons() error { return nil }
+
 // secure makes dir a folder for the system and administrators alone. Windows ignores
 // the modes of files, and lets every user read and add to what is under ProgramData.
 func secure(dir string) error {
@@ -182,7 +194,7 @@ func Run(ctx context.Context, main func(context.Context) int) int {
 	if err != nil || !startedByManager() {
 		return main(ctx)
 	}
-	_ = os.Setenv(logVariable, logFile([]string{self}))
+	_ = os.Setenv(LogVariable, logFile([]string{self}))
 	h := &handler{ctx: ctx, main: main}
 	if err := svc.Run("", h); err != nil {
 		fmt.Fprintln(Output(), "edgectl:", err)

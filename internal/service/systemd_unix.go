@@ -3,12 +3,16 @@
 package service
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/disk"
 )
 
 type systemd struct{ definition }
@@ -40,11 +44,34 @@ func (s *systemd) about() About {
 	return about
 }
 
-func (s *systemd) ctl(args ...string) error {
+func (s *systemd) ctl(args ...string) error { return run(s.systemctl(args...)...) }
+
+func (s *systemd) systemctl(args ...string) []string {
 	if s.User {
 		args = append([]string{"--user"}, args...)
 	}
-	return run(append([]string{"systemctl"}, args...)...)
+	return append([]string{"systemctl"}, args...)
+}
+
+func (s *systemd) runs(pid int) bool {
+	said, _ := output(s.systemctl("show", "--property=MainPID", s.Name)...) // after an error it is empty
+	return slices.Contains(strings.Fields(said), "MainPID="+strconv.Itoa(pid))
+}
+
+// spareDaemons changes the one line of a unit of 0.1.0, and leaves what else the owner may have changed.
+func (s *systemd) spareDaemons() error {
+	old, err := os.ReadFile(s.path)
+	mended := bytes.Replace(old, []byte("\nKillMode=mixed\n"), []byte("\nKillMode=process\n"), 1)
+	if err != nil || bytes.Equal(old, mended) {
+		return err
+	}
+	if err := disk.Write(s.path, mended, s.mode); err != nil {
+		return err
+	}
+	if err := s.live("daemon-reload"); err != nil {
+		return errors.Join(err, disk.Write(s.path, old, s.mode)) // so that it is tried again
+	}
+	return nil
 }
 
 // live is ctl for what only a running systemd can be asked.

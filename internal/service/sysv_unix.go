@@ -4,7 +4,9 @@ package service
 
 import (
 	"errors"
+	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -66,3 +68,13 @@ func (s *sysV) remove() error {
 // start gives the service none of the caller's environment, as at boot.
 func (s *sysV) start() error { return run("env", "-i", s.path, "start") }
 func (s *sysV) stop() error  { return run(s.path, "stop") }
+
+// runs reports whether the process is a child of the script's loop.
+func (s *sysV) runs(pid int) bool {
+	loop, err := os.ReadFile("/var/run/" + s.Name + ".pid")
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status") // after an error it is empty
+	return err == nil && strings.Contains(string(status), "\nPPid:\t"+strings.TrimSpace(string(loop))+"\n")
+}
+
+// spareDaemons has nothing to do: the script ends only its own process group, and each command has another.
+func (s *sysV) spareDaemons() error { return nil }

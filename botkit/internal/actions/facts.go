@@ -20,6 +20,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/supervision"
 )
 
 const maxAddresses = 8
@@ -27,6 +28,7 @@ const maxAddresses = 8
 // Facts returns what seldom changes about this machine. What cannot be learned is left out.
 func Facts(ctx context.Context) fleet.Facts {
 	facts := fleet.Facts{"os": runtime.GOOS, "arch": runtime.GOARCH, "cpus": strconv.Itoa(runtime.NumCPU()), "addresses": addresses()}
+	facts["shell"] = supervision.Parent().Version
 	facts["hostname"], _ = os.Hostname()
 	facts["kernel"], _ = host.KernelVersionWithContext(ctx)
 	platform, _, version, _ := host.PlatformInformationWithContext(ctx)

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"sync"
 	"time"
 
@@ -24,6 +23,7 @@ const StopWait = 20 * time.Second
 
 // child is one run of the bot's executable.
 type child struct {
+	path    string
 	process *os.Process
 	input   io.WriteCloser
 	started time.Time
@@ -42,13 +42,12 @@ type child struct {
 	hung     bool
 }
 
-// start runs the bot. One that cannot be started has exited.
-func (s *shell) start() *child {
-	c := &child{started: time.Now(), exited: make(chan struct{})}
+// start runs an executable as the bot. One that cannot be started has exited.
+func (s *shell) start(path string) *child {
+	c := &child{path: path, started: time.Now(), exited: make(chan struct{})}
 	defer s.bot.Store(c)
-	cmd := exec.Command(s.executable(), "bot", "run", "--dir", s.Dir)
-	cmd.Env = append(os.Environ(), supervision.Variable+"=1", "EDGECTL_TOKEN=")
-	cmd.SysProcAttr, cmd.WaitDelay = tied(), time.Second
+	about := supervision.Shell{Format: supervision.Format, Version: s.Version, Renewable: s.renewable, Warnings: s.warnings.list()}
+	cmd := command(context.Background(), path, []string{supervision.Variable + "=1", about.Variable()}, "bot", "run", "--dir", s.Dir)
 	var reading sync.WaitGroup
 	var writers []*io.PipeWriter
 	for _, to := range []*io.Writer{&cmd.Stdout, &cmd.Stderr} {
@@ -105,8 +104,11 @@ func (s *shell) listen(c *child, r io.Reader) {
 		}
 		line, text, isBeat := bytes.Cut(line, []byte(supervision.BeatPrefix))
 		var beat supervision.Beat
-		if isBeat && json.Unmarshal(text, &beat) == nil && c.heard(beat) {
-			s.nudge()
+		if isBeat && json.Unmarshal(text, &beat) == nil {
+			s.noteBeat()
+			if c.heard(beat, len(s.warnings.list()) > 0) {
+				s.nudge()
+			}
 		}
 		if len(line) > 0 {
 			c.printed(line)
@@ -116,13 +118,23 @@ func (s *shell) listen(c *child, r io.Reader) {
 }
 
 // heard reports whether the beat is a reason to ask the relay for news.
-func (c *child) heard(beat supervision.Beat) bool {
+// A relay that has restarted has forgotten the shell's warnings.
+func (c *child) heard(beat supervision.Beat, warning bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := c.beat
 	c.beat, c.silence = beat, 0
 	c.changed.Raise()
-	return beat.Notice != before.Notice || beat.Notice != "" && (beat.Hold != before.Hold || beat.Linked && !before.Linked)
+	relinked := beat.Linked && !before.Linked
+	waiting := beat.Notice != "" || beat.Renewed
+	return beat.Notice != before.Notice || beat.Renewed != before.Renewed || waiting && (beat.Hold != before.Hold || relinked) || warning && relinked
+}
+
+// hasBeaten reports whether the bot got as far as its first heartbeat.
+func (c *child) hasBeaten() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.beat.Format != 0
 }
 
 func (c *child) printed(line []byte) {

@@ -1,24 +1,15 @@
 package shell
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"sync"
-	"syscall"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
-	"github.com/edgectl/edgectl/internal/supervision"
 )
 
 func (s *shell) verify(order *release.Order, rotations []fleet.Signed) (manifest *release.Manifest, file fleet.ReleaseFile, err error) {
@@ -62,7 +53,7 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 			}
 		}
 	})
-	err := d.To(fetching, s.staged(), 0o755)
+	err := d.To(fetching, Staged(s.Dir), 0o755)
 	finish()
 	reporter.Wait()
 	count()
@@ -73,49 +64,4 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 		return fmt.Errorf("the download stopped, and will be resumed: %w", context.Cause(fetching))
 	}
 	return nil
-}
-
-// vet refuses a staged executable that does not run here, is another version, or could not read the store.
-func (s *shell) vet(ctx context.Context, version string) error {
-	next, err := s.describe(ctx, s.staged())
-	if err != nil {
-		return err
-	}
-	if !release.Same(next.Version, version) {
-		return refusal{fmt.Errorf("it was published as %s, but the executable says that it is %q", version, fleet.Clip(next.Version, 80))}
-	}
-	beat, _ := s.bot.Load().latest()
-	present := beat.Description
-	if present.Format == 0 {
-		present, _ = s.describe(ctx, s.executable()) // what is too broken to say must still be repaired
-	}
-	if next.Store < present.Store {
-		return refusal{fmt.Errorf("%s reads the bot's store up to format %d, and the store has format %d", version, next.Store, present.Store)}
-	}
-	return nil
-}
-
-func (s *shell) describe(ctx context.Context, path string) (d supervision.Description, err error) {
-	ctx, cancel := context.WithTimeout(ctx, s.Patience)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, path, "bot", "shell", "--"+supervision.DescribeFlag)
-	cmd.SysProcAttr, cmd.WaitDelay = tied(), time.Second
-	printed, err := cmd.Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		said, _, _ := bytes.Cut(exit.Stderr, []byte("\n"))
-		if ctx.Err() != nil {
-			said = []byte("it hung")
-		}
-		return d, refusal{fmt.Errorf("it does not start on this machine (%w): %s", err, cmp.Or(fleet.Clip(string(said), 300), "it printed nothing"))}
-	} else if errors.Is(err, syscall.ENOEXEC) || errors.Is(err, os.ErrNotExist) {
-		return d, refusal{fmt.Errorf("it does not start on this machine: %w", err)}
-	} else if err != nil {
-		return d, err
-	}
-	for _, line := range slices.Backward(bytes.Split(printed, []byte("\n"))) {
-		if json.Unmarshal(line, &d) == nil && d.Format != 0 {
-			return d, nil
-		}
-	}
-	return d, refusal{errors.New("the executable is not a bot: it is neither edgectl nor built on botkit's Main")}
 }

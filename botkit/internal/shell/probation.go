@@ -16,6 +16,9 @@ import (
 // maxCut is how often the machine may go down during one probation before the version is held to be the cause.
 const maxCut = 3
 
+// putBackTries is how often, a second apart, the previous executable is renamed before it is run where it lies.
+const putBackTries = 5
+
 // unlinked is the end of a probation whose bot had no link. That may be no fault of its own.
 type unlinked struct {
 	wait time.Duration
@@ -37,7 +40,7 @@ func (s *shell) probation(ctx context.Context) {
 	t.Cut++
 	s.state.Step, report.State, report.Detail = stepProbation, fleet.UpgradeProbation, ""
 	s.note()
-	c := s.start()
+	c := s.start(s.executable())
 	s.log.Info("on probation", "version", t.Version, "for", t.Order.Probation)
 	switch err := s.judge(ctx, c, t); {
 	case ctx.Err() != nil:
@@ -50,7 +53,7 @@ func (s *shell) probation(ctx context.Context) {
 		s.revert(ctx, err)
 	default:
 		s.log.Info("probation passed", "version", t.Version)
-		if err := s.conclude(t.Version, t.Floor); err != nil {
+		if err := s.conclude(t); err != nil {
 			s.log.Warn("an upgrade must wait", "reason", err)
 		}
 		s.keep(ctx, c)
@@ -69,19 +72,20 @@ func (c *child) retire(ctx context.Context) {
 
 // conclude commits to the executable that is in place. Until that is on disk the
 // relay is not told so, since a restart would hold the probation again, and might go back.
-func (s *shell) conclude(version, floor string) error {
-	if s.state.Floor == "" || release.Below(s.state.Floor, floor) {
-		s.state.Floor = floor
+func (s *shell) conclude(t *trial) error {
+	if s.state.Floor == "" || release.Below(s.state.Floor, t.Floor) {
+		s.state.Floor = t.Floor
 	}
+	s.state.Current = build{Version: t.Version, Digest: t.Digest, Committed: true}
 	s.crash.Store(nil)
 	s.state.Step, s.state.Trial = stepNone, nil
 	s.state.Report.State, s.state.Report.Detail = fleet.UpgradeDone, ""
 	if err := s.save(); err != nil {
-		err = fmt.Errorf("%s runs, but the shell's state cannot be saved: %w", version, err)
+		err = fmt.Errorf("%s runs, but the shell's state cannot be saved: %w", t.Version, err)
 		s.state.Report.State, s.state.Report.Detail = fleet.UpgradeWaiting, err.Error()
 		return err
 	}
-	s.log.Info("upgraded", "version", version)
+	s.log.Info("upgraded", "version", t.Version)
 	return nil
 }
 
@@ -189,6 +193,10 @@ func (e *examiner) run(ctx context.Context) {
 // if the relay was answering, and the previous version then links promptly.
 func (s *shell) revert(ctx context.Context, cause error) {
 	version, report := s.state.Trial.Version, &s.state.Report
+	if objection, _ := PolicyObjection(ctx, s.previous(), s.Dir); objection != "" { // what cannot be asked is tried
+		s.stay(ctx, fmt.Sprintf("%v, and it was not rolled back, since %s", cause, objection))
+		return
+	}
 	blame := release.Report{State: fleet.UpgradeRolledBack, Detail: cause.Error()}
 	verdict := blame
 	lost, doubtful := errors.AsType[unlinked](cause)
@@ -198,15 +206,7 @@ func (s *shell) revert(ctx context.Context, cause error) {
 	s.state.Step, report.State, report.Detail = stepRevert, verdict.State, verdict.Detail
 	s.note()
 	s.log.Warn("rolling back", "version", version)
-	for err := s.restore(); err != nil; err = s.restore() {
-		s.log.Error("the previous executable is not back yet", "error", err)
-		if await.Sleep(ctx, time.Second) != nil {
-			return
-		}
-	}
-	s.log.Warn("rolled back", "version", version)
-	s.state.Step, s.state.Trial = stepNone, nil
-	s.note()
+	s.finishRevert(ctx, version)
 	s.keep(ctx, nil)
 	if doubtful && lost.relayUp {
 		prompt, cancel := context.WithTimeout(ctx, max(s.Patience/3, 15*time.Second))
@@ -216,4 +216,32 @@ func (s *shell) revert(ctx context.Context, cause error) {
 			s.note()
 		}
 	}
+}
+
+// finishRevert puts the previous executable back. If it cannot, the step stays, and the next start tries again.
+func (s *shell) finishRevert(ctx context.Context, version string) {
+	for range putBackTries {
+		err := s.putBack()
+		if err == nil {
+			s.log.Warn("rolled back", "version", version)
+			s.state.Step, s.state.Trial = stepNone, nil
+			s.note()
+			return
+		}
+		s.log.Error("the previous executable is not back yet", "error", err)
+		if await.Sleep(ctx, time.Second) != nil {
+			return
+		}
+	}
+}
+
+// stay keeps a version that has failed its probation, since the previous one would do worse.
+func (s *shell) stay(ctx context.Context, why string) {
+	t := s.state.Trial
+	s.log.Error("not rolled back", "version", t.Version, "reason", why)
+	s.state.Current = build{Version: t.Version, Digest: t.Digest}
+	s.state.Step, s.state.Trial = stepNone, nil
+	s.state.Report.State, s.state.Report.Detail = fleet.UpgradeFailed, why
+	s.note()
+	s.keep(ctx, nil)
 }

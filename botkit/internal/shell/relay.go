@@ -20,19 +20,20 @@ const syncTime = 30 * time.Second
 // relay is the shell's own way to the relay, which needs no working bot.
 type relay struct {
 	http.RoundTripper
-	close func()
+	close    func()
+	warnings func() []string
 }
 
-func newRelay(dir string) *relay {
+func newRelay(dir string, warnings func() []string) *relay {
 	l := &line{dir: dir}
-	return &relay{l, l.close}
+	return &relay{l, l.close, warnings}
 }
 
 // sync sends a report, and returns what the relay then wants.
 func (r *relay) sync(ctx context.Context, report release.Report) (*release.Desired, error) {
 	ctx, cancel := context.WithTimeout(ctx, syncTime)
 	defer cancel()
-	report.Format = release.Format
+	report.Format, report.Warnings = release.Format, r.warnings()
 	text, _ := json.Marshal(report) // it is plain data
 	body, err := release.Request(ctx, r, http.MethodPost, release.SyncPath, bytes.NewReader(text))
 	if err != nil {

@@ -1,10 +1,8 @@
 package shell
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -30,8 +28,22 @@ type state struct {
 	Trial  *trial `json:"trial,omitempty"`
 	// Floor is the version below which the bot never goes.
 	Floor string `json:"floor,omitempty"`
+	// FloorLost says that the state was lost since the last upgrade, so that Floor is only the version that ran then.
+	FloorLost bool `json:"floor_lost,omitempty"`
+	// Current is the bot's executable, or during a trial the one to go back to. Previous is the one before it.
+	// A shell of 0.1.0 drops both.
+	Current  build `json:"current,omitzero"`
+	Previous build `json:"previous,omitzero"`
 	// Report is what came of the last order.
 	Report release.Report `json:"report"`
+}
+
+// build is an executable as it was when it was whole.
+type build struct {
+	Version string `json:"version"`
+	Digest  string `json:"digest"`
+	// Committed is true if it came as a signed release, and has passed.
+	Committed bool `json:"committed,omitempty"`
 }
 
 // trial is a version that has yet to prove itself.
@@ -44,20 +56,16 @@ type trial struct {
 	Cut int `json:"cut"`
 }
 
-func (s *shell) executable() string { return supervision.Executable(s.Dir) }
-func (s *shell) previous() string   { return s.executable() + ".old" }
-func (s *shell) statePath() string  { return filepath.Join(s.Dir, Folder, "state.json") }
-
-// staged is where selfupdate looks for the next executable.
-func (s *shell) staged() string {
-	dir, name := filepath.Split(s.executable())
-	return filepath.Join(dir, "."+name+".new")
-}
+func statePath(dir string) string { return filepath.Join(dir, Folder, "state.json") }
 
 func (s *shell) save() error {
 	s.state.Format = supervision.Format
-	return disk.WriteJSON(s.statePath(), &s.state)
+	s.share()
+	return disk.WriteTwice(statePath(s.Dir), &s.state)
 }
+
+// share gives the state to the goroutine that keeps the bot running.
+func (s *shell) share() { s.shared.Store(new(s.state)) }
 
 // note saves the state where going on matters more than remembering: a step that is lost is done again.
 func (s *shell) note() {
@@ -67,80 +75,71 @@ func (s *shell) note() {
 }
 
 // load reads the state, and finishes or undoes what a power cut left half done.
-func (s *shell) load() error {
-	if saved, err := disk.ReadJSON[state](s.statePath(), supervision.Format); err == nil {
+func (s *shell) load(ctx context.Context) {
+	saved, damage := disk.ReadTwice[state](statePath(s.Dir), supervision.Format)
+	if saved != nil {
 		s.state = *saved
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		s.log.Warn("the shell starts afresh, with the executable as it is", "error", err)
 	}
-	if s.state.Step == stepRevert {
-		if err := s.restore(); err != nil {
-			return err
-		}
+	if saved != nil && damage != nil {
+		s.warn(aboutState, fmt.Sprintf("the shell's state was taken from its second copy: %v", damage))
+	} else if saved == nil && (damage != nil || exists(s.previous())) {
+		s.log.Error("the shell's state is lost", "error", damage)
+		s.state.FloorLost = true
 	}
-	if err := s.ensureExecutable(); err != nil {
-		return fmt.Errorf("make %s: %w", s.executable(), err)
-	}
+	before := s.state
+	s.finishStep(ctx)
 	if s.state.Step == stepNone {
-		return nil
+		s.recordExecutable(ctx)
 	}
-	if t := s.state.Trial; t != nil && s.state.Step != stepRevert && release.DigestOf(s.executable()) == t.Digest {
+	if s.state.FloorLost {
+		s.warn(aboutState, statePath(s.Dir)+" was damaged or missing, and the lowest version that releases allow was lost with it, "+
+			"so the bot will not go below the version that ran then")
+	}
+	s.share()
+	if s.state.Step != before.Step || s.state.Current != before.Current || saved == nil {
+		s.note()
+	}
+}
+
+func (s *shell) finishStep(ctx context.Context) {
+	t := s.state.Trial
+	switch {
+	case s.state.Step == stepNone || t == nil:
+		s.state.Step = stepNone
+		return
+	case s.state.Step != stepRevert && release.DigestOf(s.executable()) == t.Digest:
 		s.state.Step = stepProbation
-		return nil
+		return
 	}
 	if !s.state.Report.State.Ended() {
 		s.state.Report.State, s.state.Report.Detail = fleet.UpgradeWaiting, "the machine stopped during the upgrade, which starts again"
 	}
+	found, fault := s.inspect(ctx, s.executable(), s.state.Current)
+	// The swap never began, or has been undone, if a whole executable other than the trial's is in place.
+	onTrial := found.Digest == t.Digest || found != s.state.Current && release.Same(found.Version, t.Version)
+	if fault != nil || onTrial {
+		if err := s.putBack(); err != nil {
+			s.log.Error("the previous executable cannot be put back", "error", err)
+			s.state.Step = stepRevert
+			return
+		}
+	}
 	s.state.Step, s.state.Trial = stepNone, nil
-	s.note()
-	return nil
 }
 
-// restore puts the previous executable back, in one rename. If there is none, that has been done.
-func (s *shell) restore() error {
-	if err := os.Rename(s.previous(), s.executable()); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+// recordExecutable makes the first executable, and notes one that the state does not know.
+func (s *shell) recordExecutable(ctx context.Context) {
+	if !exists(s.executable()) && !exists(s.previous()) {
+		s.copyOwn()
+	} else if s.state.Current.Digest == "" {
+		s.state.Current, _ = s.inspect(ctx, s.executable(), build{}) // choose deals with a fault
 	}
-	return disk.SyncDir(filepath.Dir(s.executable()))
+	if s.state.FloorLost && s.state.Floor == "" {
+		s.state.Floor = release.Lowest(s.state.Current.Version, s.Version)
+	}
 }
 
-// ensureExecutable falls back on the previous executable, and then on the shell's own.
-func (s *shell) ensureExecutable() error {
-	path := s.executable()
-	for _, mend := range []func(string) error{func(string) error { return s.restore() }, copySelf} {
-		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-			return err
-		}
-		if err := mend(path); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func copySelf(path string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	from, err := os.Open(self)
-	if err != nil {
-		return err
-	}
-	defer from.Close()
-	to, err := os.OpenFile(path+".tmp", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(to, from)
-	if err = errors.Join(err, to.Sync(), to.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(to.Name(), path); err != nil {
-		return err
-	}
-	return disk.SyncDir(filepath.Dir(path))
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

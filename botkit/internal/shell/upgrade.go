@@ -36,17 +36,15 @@ type refusal struct{ error }
 // held is the owner's word that an upgrade must wait.
 type held struct{ error }
 
-// converge asks the relay what it wants, and does it, until ctx ends.
-func (s *shell) converge(ctx context.Context) {
+// converge asks the relay what it wants, and does it, until ctx ends or the shell must make way for another.
+func (s *shell) converge(ctx context.Context) error {
 	retries := await.Backoff{First: time.Second, Longest: 5 * time.Minute, Growth: 1.6, Jitter: 0.5}
 	wait := askUnlinked
-	if s.state.Report.Rollout != "" && !s.state.Report.State.Ended() {
-		s.nudge()
-	}
+	s.nudge() // there may be an upgrade to finish, or warnings of an earlier shell to take back
 	for {
 		select {
 		case <-ctx.Done():
-			return
+			return nil
 		case <-s.wake:
 		case <-time.After(wait/2 + mathrand.N(wait)):
 			if beat, _ := s.bot.Load().latest(); beat.Linked && wait == askUnlinked && mathrand.N(askLinked) > askUnlinked {
@@ -55,6 +53,9 @@ func (s *shell) converge(ctx context.Context) {
 		}
 		err := s.attend(ctx)
 		s.relay.close()
+		if errors.Is(err, errStartAgain) {
+			return err
+		}
 		wait = askUnlinked
 		if err == nil {
 			retries.Reset()
@@ -78,7 +79,7 @@ func (s *shell) attend(ctx context.Context) error {
 		order := desired.Order
 		if order == nil || order.Rollout == report.Rollout && report.State.Ended() {
 			_, _ = release.Trusted(s.Dir, desired.Rotations) // only to remember them
-			return nil
+			return s.switchOver(ctx)
 		}
 		before := *report
 		if order.Rollout != report.Rollout {
@@ -116,8 +117,9 @@ func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []f
 	if err != nil {
 		return err
 	}
-	if release.DigestOf(s.executable()) == file.SHA256 {
-		return s.conclude(manifest.Version, manifest.MinVersion)
+	next := &trial{Order: *order, Version: manifest.Version, Digest: file.SHA256, Floor: manifest.MinVersion}
+	if !s.standsIn() && release.DigestOf(s.executable()) == file.SHA256 {
+		return s.conclude(next)
 	}
 	beat, _ := s.bot.Load().latest()
 	if err := s.allowed(beat); err != nil {
@@ -128,30 +130,24 @@ func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []f
 		return err
 	}
 	if err := s.vet(ctx, manifest.Version); err != nil {
-		_ = os.Remove(s.staged())
+		_ = os.Remove(Staged(s.Dir))
 		return err
 	}
 
+	fallback, setAside := s.fallback(ctx)
 	s.log.Info("waiting for running actions")
 	c := s.bot.Load()
 	defer c.tell(supervision.Resume)
 	if err := s.quiesce(ctx, c); err != nil {
 		return err
 	}
+	if err := s.vetPolicy(ctx); err != nil { // the owner may have edited it during the wait
+		return err
+	}
 	if err := s.proceed(ctx, order, fleet.UpgradeInstalling); err != nil {
 		return err
 	}
-	s.state.Step, s.state.Trial = stepSwap, &trial{Order: *order, Version: manifest.Version, Digest: file.SHA256, Floor: manifest.MinVersion}
-	if err = s.save(); err == nil {
-		s.log.Info("swapping", "version", manifest.Version)
-		s.stopKeeping()
-		if err = s.swap(); err != nil {
-			err = errors.Join(err, s.ensureExecutable())
-			s.keep(ctx, nil)
-		}
-	}
-	if err != nil {
-		s.state.Step, s.state.Trial = stepNone, nil
+	if err := s.swap(ctx, next, fallback, setAside); err != nil {
 		return err
 	}
 	s.log.Info("swapped", "version", manifest.Version)
@@ -169,10 +165,11 @@ func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []f
 // allowed takes the bot's word for the owner's, since bot.yaml may be newer than this shell. With no bot, it reads the file.
 func (s *shell) allowed(beat supervision.Beat) error {
 	if beat.Format == 0 {
-		p, err := policy.Load(s.Dir)
+		source, err := policy.Open(s.Dir)
 		if err != nil {
 			return err
 		}
+		p, _ := source.Current() // after a bad edit it is the last good one
 		_, beat.Hold = p.UpgradeWait(time.Now())
 	}
 	if beat.Hold != "" {
@@ -205,11 +202,50 @@ func (s *shell) quiesce(ctx context.Context, c *child) error {
 	return s.allowed(beat)
 }
 
-// swap leaves a moment with no executable, which load mends.
-func (s *shell) swap() error {
-	if err := selfupdate.CommitBinary(selfupdate.Options{TargetPath: s.executable(), OldSavePath: s.previous()}); err != nil {
+// standsIn reports whether another executable runs in place of the bot's own.
+func (s *shell) standsIn() bool { return s.bot.Load().path != s.executable() }
+
+// fallback returns the build to go back to if a trial fails. That is the present executable, which must
+// then be set aside, unless it is of no use and the previous one is whole.
+func (s *shell) fallback(ctx context.Context) (back build, setAside bool) {
+	present, fault := s.inspect(ctx, s.executable(), s.state.Current)
+	if fault == nil && !s.standsIn() {
+		return present, true
+	}
+	if previous, fault := s.inspect(ctx, s.previous(), s.state.Previous); fault == nil {
+		return previous, false
+	}
+	return s.state.Current, exists(s.executable())
+}
+
+// swap stops the bot and puts the staged executable in place. It leaves a moment with none, which load mends.
+// If it fails, a bot runs again.
+func (s *shell) swap(ctx context.Context, next *trial, fallback build, setAside bool) error {
+	before := s.state
+	s.state.Step, s.state.Trial = stepSwap, next
+	s.state.Current, s.state.Previous, s.state.FloorLost = fallback, fallback, false
+	if err := s.save(); err != nil {
+		s.state = before
+		s.share()
+		return err
+	}
+	s.log.Info("swapping", "version", next.Version)
+	s.stopKeeping()
+	var err error
+	if setAside {
+		err = selfupdate.CommitBinary(selfupdate.Options{TargetPath: s.executable(), OldSavePath: s.previous()})
+	} else {
+		err = os.Rename(Staged(s.Dir), s.executable())
+	}
+	if err != nil {
+		s.state = before
+		s.note()
+		s.keep(ctx, nil)
 		return err
 	}
 	_ = disk.SyncDir(filepath.Dir(s.executable())) // if the renames are lost, so is only this attempt
+	for _, about := range []subject{aboutExecutable, aboutRepair, aboutState, aboutRenewal} {
+		s.warn(about, "")
+	}
 	return nil
 }

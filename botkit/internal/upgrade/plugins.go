@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
+	"github.com/edgectl/edgectl/botkit/internal/digests"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/release"
@@ -25,6 +26,7 @@ func (p *plugins) folder() string { return filepath.Join(p.Dir, actions.PushedDi
 func (p *plugins) keep(ctx context.Context, document *host.Document) {
 	document.Keep(ctx, func(link *host.Link, data []byte) (done bool) {
 		statuses := p.sync(ctx, link.Conn, data)
+		p.Warn("release key", release.TrustWarning(p.Dir))
 		report(document, statuses)
 		return !slices.ContainsFunc(statuses, func(s release.PluginStatus) bool { return s.State == fleet.PluginWaiting })
 	})
@@ -92,14 +94,19 @@ func (p *plugins) install(ctx context.Context, relay http.RoundTripper, signed f
 		}
 		names = append(names, file.Name)
 		if release.DigestOf(filepath.Join(p.folder(), file.Name)) == file.SHA256 {
+			_ = digests.Expect(p.folder(), file.Name, file.SHA256) // 0.1.0 made no record, and the disk may take none
 			continue
 		}
-		if reason := hold(p.Host); reason != "" {
+		mends := digests.Check(p.folder(), file.Name) != nil && digests.Expects(p.folder(), file.Name, file.SHA256)
+		if reason := hold(p.Host); reason != "" && !mends {
 			return nil, errors.New(reason)
 		}
 		d := &release.Download{Relay: relay, File: file, Work: filepath.Join(p.folder(), ".download")}
 		path := filepath.Join(p.folder(), "."+file.Name)
 		if err := d.To(ctx, path, 0o755); err != nil {
+			return nil, err
+		}
+		if err := digests.Expect(p.folder(), file.Name, file.SHA256); err != nil {
 			return nil, err
 		}
 		staged = append(staged, path)

@@ -5,6 +5,7 @@ package upgrade_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -18,6 +19,8 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/botkit/internal/upgrade"
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/botkit/rules"
+	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/release"
@@ -56,7 +59,12 @@ func TestAPushedPluginIsAnActionUntilItIsRemoved(t *testing.T) {
 	awaitPlugin(f, fleet.PluginInstalled)
 	says(f, "one")
 
+	// A hold keeps new code out, but not the repair of what the owner has let in.
+	b.Stop()
 	b.SetPolicy("upgrades: {hold: true}")
+	script := tf.Write(t, filepath.Join(b.Dir, actions.PushedDir, "say.sh"), "#!/bin/sh\necho onf\n")
+	b.Start()
+	tf.Await(t, "the plugin to be mended", func() bool { return strings.Contains(tf.Read(script), "one") })
 	push(f, "two")
 	awaitPlugin(f, fleet.PluginWaiting)
 	says(f, "one")
@@ -73,7 +81,14 @@ func TestAPushedPluginIsAnActionUntilItIsRemoved(t *testing.T) {
 	_, err = f.ChangePlugins(t.Context(), fleet.PluginChange{Target: "till", Remove: "say"})
 	tf.Check(t, err)
 	awaitPlugin(f, "")
-	says(f, "there is no action")
+	// The relay refuses it if it has heard already, and otherwise the bot does.
+	run, err := f.Send(t.Context(), client.Request{Target: "till", Action: "say"})
+	if err == nil {
+		err = errors.New(run.Results[0].Error)
+	}
+	if !strings.Contains(err.Error(), "there is no action") {
+		t.Fatalf("a removed plugin gave %q", err)
+	}
 }
 
 func TestABotDoesNotInheritThePluginsOfARemovedOneOfItsName(t *testing.T) {
@@ -149,4 +164,24 @@ func TestABadPluginIsRefusedAndTheGoodOneStays(t *testing.T) {
 			t.Fatalf("after one that %s, the plugin is %q", c.reason, got)
 		}
 	}
+}
+
+func TestAPluginIsInstalledOnlyOnceItsActionCanBeUsed(t *testing.T) {
+	t.Parallel()
+	f := tf.Start(t, tf.Connectors(file.Kind()))
+	f.AddBot(tf.BotSpec{Name: "till", Parts: []host.Part{rules.Part(file.Kind())}})
+	push(f, "one")
+	awaitPlugin(f, fleet.PluginInstalled)
+	_, err := f.Apply(t.Context(), fleet.ApplyRequest{Text: `
+streams: {sales: {}}
+collectors: {in: {bots: all, stream: sales, file: {path: /nowhere/sales.log, format: json}}}
+rules: {r: {bots: all, from: sales, when: "total > 1", do: say}}`})
+	tf.Check(t, err)
+
+	notes := tf.Write(t, filepath.Join(t.TempDir(), "say.yaml"), "no such key: 1\n")
+	signed, _, err := f.SignPlugins(t.Context(), client.KeyFile{}, notes, tf.Write(t, filepath.Join(t.TempDir(), "say.sh"), "#!/bin/sh\n"))
+	tf.Check(t, err)
+	_, err = f.ChangePlugins(t.Context(), fleet.PluginChange{Target: "till", Push: signed})
+	tf.Check(t, err)
+	awaitPlugin(f, fleet.PluginRefused)
 }

@@ -1,9 +1,10 @@
 // Package upgrade owns the bot's side of signed code: its heartbeat to the shell,
-// which does the upgrading, and the plugins that are pushed to it.
+// which does the upgrading, the renewal of that shell, and the plugins that are pushed to it.
 package upgrade
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -19,21 +20,15 @@ import (
 	"github.com/edgectl/edgectl/internal/supervision"
 )
 
-// Describe returns what an executable of this version tells a shell about itself.
-func Describe(version string) supervision.Description {
-	return supervision.Description{Format: supervision.Format, Version: version, Store: executor.StoreFormat}
-}
-
 type commandsKey struct{}
 
 // Supervised returns the context of a bot's whole run. If a shell has started this
 // process, it carries the shell's commands, and ends when the shell says so or goes away.
 func Supervised(ctx context.Context) context.Context {
-	if os.Getenv(supervision.Variable) == "" {
+	if !supervision.Supervised() {
 		return ctx
 	}
-	_ = os.Unsetenv(supervision.Variable) // what the bot starts is not the shell's
-	commands := make(chan string, 1)      // only the last one matters
+	commands := make(chan string, 1) // only the last one matters
 	ctx, stop := context.WithCancel(context.WithValue(ctx, commandsKey{}, commands))
 	go func() {
 		for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
@@ -53,12 +48,18 @@ func Supervised(ctx context.Context) context.Context {
 // Part is a host.Part.
 func Part(h *host.Host) (func(context.Context), error) {
 	notice, pushed := h.Document(release.UpgradeDocument), h.Document(release.PluginsDocument)
+	parent := supervision.Parent()
+	for i, warning := range parent.Warnings {
+		h.Warn(fmt.Sprint("shell ", i), warning)
+	}
 	return func(ctx context.Context) {
 		var syncing sync.WaitGroup
 		defer syncing.Wait()
 		syncing.Go(func() { (&plugins{h}).keep(ctx, pushed) })
 		if commands, supervised := ctx.Value(commandsKey{}).(chan string); supervised {
-			beat(ctx, h, notice, commands)
+			r := newRenewer(h, parent, notice)
+			syncing.Go(func() { r.run(ctx) })
+			beat(ctx, h, notice, commands, r.renewed)
 		} else {
 			report(notice, release.Readiness{})
 		}
@@ -78,10 +79,11 @@ func hold(h *host.Host) string {
 }
 
 // beat tells the shell how the bot is, at each change and each pulse, and obeys it.
-func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-chan string) {
+func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-chan string, renewed <-chan struct{}) {
 	ticker := time.NewTicker(supervision.Pulse)
 	defer ticker.Stop()
-	b := supervision.Beat{Description: Describe(h.Version)}
+	b := supervision.Beat{Description: description(h.Version)}
+	staged := veto{dir: h.Dir}
 	var quiet <-chan string
 	resume := func() {}
 	for {
@@ -90,7 +92,8 @@ func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-c
 		_, b.Notice = notice.Value()
 		b.Linked, b.Hold = link != nil, hold(h)
 		report(notice, release.Readiness{Shell: true, Hold: b.Hold})
-		text, _ := json.Marshal(b) // it is plain data
+		b.Hold = cmp.Or(b.Hold, staged.hold(b.Notice)) // the relay is not told, or it would order no other version
+		text, _ := json.Marshal(b)                     // it is plain data
 		fmt.Printf("%s%s\n", supervision.BeatPrefix, text)
 		select {
 		case <-ctx.Done():
@@ -98,7 +101,12 @@ func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-c
 		case <-ticker.C:
 		case <-relinked:
 		case <-notice.Changed():
+		case <-renewed:
+			b.Renewed, renewed = true, nil
 		case b.Quiet = <-quiet:
+			if supervision.Parent().IsFirst() {
+				staged.examine(ctx, b.Notice)
+			}
 		case command := <-commands:
 			resume()
 			b.Quiet, quiet, resume = "", nil, func() {}

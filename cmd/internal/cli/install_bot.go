@@ -29,7 +29,7 @@ type botInstallOptions struct {
 
 func (a *App) botInstallCommands(dir *string) []*cobra.Command {
 	target := &installable{
-		spec: service.Spec{Name: "edgectl-bot", Description: "edgectl bot, through which this machine is managed"},
+		spec: service.BotSpec(),
 		role: "bot", dirFlag: "dir", dir: dir, holds: "the bot's key, policy and log, and what it has yet to send",
 	}
 	var o botInstallOptions
@@ -81,7 +81,7 @@ func (a *App) installBot(cmd *cobra.Command, target *installable, o *botInstallO
 	profile, policyFile := filepath.Join(dir, identity.BotFile), filepath.Join(dir, policy.File)
 	err = s.Install(cmd.Context(), service.Plan{
 		Dir: dir, Bin: "shell", Args: []string{"bot", "shell", "--dir", dir}, Later: o.firstBoot,
-		Changes:  []string{policyFile, startupFile(dir)},
+		Changes:  []string{policyFile, service.StartupFile(dir), disk.Spare(service.StartupFile(dir))},
 		Precious: []string{profile, profile + ".new"}, // the token is spent on them
 		Prepare: func(ctx context.Context) error {
 			if err := o.savePolicy(dir, rules, cmd.Flags().Changed("allow-exec")); err != nil {

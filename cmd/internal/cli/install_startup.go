@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -15,49 +14,17 @@ import (
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/service"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
-const (
-	startupFormat = 1
-	// maxNamePrefix leaves room in a name for a dash and nameSuffix random letters.
-	maxNamePrefix, nameSuffix = 56, 6
-)
-
-// startup is what `bot install` leaves for the shell. It may hold secrets, which a service's definition must not.
-type startup struct {
-	Format int `json:"format"`
-	// Environment is the installer's proxy variables, which a service does not inherit.
-	Environment map[string]string `json:"environment,omitempty"`
-	FirstBoot   *firstBoot        `json:"first_boot,omitempty"`
-}
-
-// firstBoot is an enrolment that each copy of a disk makes for itself.
-type firstBoot struct {
-	Token      string `json:"token"`
-	NamePrefix string `json:"name_prefix,omitempty"`
-	identity.Route
-}
-
-func startupFile(dir string) string { return filepath.Join(dir, service.Records, "startup.json") }
-
-func loadStartup(dir string) (*startup, error) {
-	s, err := disk.ReadJSON[startup](startupFile(dir), startupFormat)
-	if errors.Is(err, fs.ErrNotExist) {
-		return &startup{Format: startupFormat}, nil
-	}
-	return s, err
-}
+// maxNamePrefix leaves room in a name for a dash and nameSuffix random letters.
+const maxNamePrefix, nameSuffix = 56, 6
 
 // saveStartup also gives this process the environment that the service will have.
 func saveStartup(b *botkit.Bot, onFirstBoot bool) error {
-	s, err := loadStartup(b.Dir)
-	if err != nil {
-		return err
-	}
+	s, _ := service.LoadStartup(b.Dir) // one that is lost is written afresh
 	proxies := map[string]string{}
 	for _, name := range []string{"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "all_proxy", "no_proxy"} {
 		if text := os.Getenv(name); text != "" {
@@ -73,25 +40,16 @@ func saveStartup(b *botkit.Bot, onFirstBoot bool) error {
 	s.FirstBoot = nil
 	if onFirstBoot {
 		route := identity.Route{}.With(identity.Route{Transport: transport.Kind(b.Transport), Proxy: b.Proxy, ProxyCA: b.ProxyCA})
-		s.FirstBoot = &firstBoot{b.Token, strings.ToLower(b.Name), route}
-		if err := s.FirstBoot.check(); err != nil {
+		s.FirstBoot = &service.FirstBoot{Token: b.Token, NamePrefix: strings.ToLower(b.Name), Route: route}
+		if err := checkFirstBoot(s.FirstBoot); err != nil {
 			return err
 		}
 	}
-	return errors.Join(s.setEnvironment(), disk.WriteJSON(startupFile(b.Dir), s))
+	return errors.Join(s.SetEnvironment(), s.Save(b.Dir))
 }
 
-func (s *startup) setEnvironment() (err error) {
-	for name, text := range s.Environment {
-		if os.Getenv(name) == "" {
-			err = errors.Join(err, os.Setenv(name, text))
-		}
-	}
-	return err
-}
-
-// check finds a slip now, rather than on every machine that the image reaches.
-func (f *firstBoot) check() error {
+// checkFirstBoot finds a slip now, rather than on every machine that the image reaches.
+func checkFirstBoot(f *service.FirstBoot) error {
 	if len(f.NamePrefix) > maxNamePrefix {
 		return fleet.Invalid("with --on-first-boot, --name can have up to %d characters", maxNamePrefix)
 	} else if f.NamePrefix != "" {
@@ -105,22 +63,23 @@ func (f *firstBoot) check() error {
 
 // startInstalled does what `bot install` left for the shell's start. It returns once the bot in dir can run.
 func (a *App) startInstalled(ctx context.Context, dir string) error {
-	s, err := loadStartup(dir)
-	if err != nil {
-		return err
-	}
-	if err := s.setEnvironment(); err != nil || s.FirstBoot == nil {
-		return err
+	s, _ := service.LoadStartup(dir) // the shell warns of one that is lost
+	_ = s.SetEnvironment()           // and of this
+	if s.FirstBoot == nil {
+		return nil
 	}
 	if err := a.enrollCopy(ctx, dir, s.FirstBoot); err != nil {
 		return err
 	}
 	s.FirstBoot = nil // the token would let in other machines
-	return disk.WriteJSON(startupFile(dir), s)
+	if err := s.Save(dir); err != nil {
+		a.Screen.Notef("the token stays on this machine until its next start: %v", err)
+	}
+	return nil
 }
 
 // enrollCopy never gives up, since a new machine may wait days for its network.
-func (a *App) enrollCopy(ctx context.Context, dir string, f *firstBoot) error {
+func (a *App) enrollCopy(ctx context.Context, dir string, f *service.FirstBoot) error {
 	pace := backoff.NewExponentialBackOff()
 	pace.MaxInterval = time.Minute
 	plain := f.NamePrefix == "" // the token's name or the host's, until the relay turns it down
@@ -131,7 +90,7 @@ func (a *App) enrollCopy(ctx context.Context, dir string, f *firstBoot) error {
 		}
 		b := &botkit.Bot{Dir: dir, Version: a.Version, Token: f.Token, Transport: string(f.Transport), Proxy: f.Proxy, ProxyCA: f.ProxyCA}
 		if !plain {
-			b.Name = f.ownName()
+			b.Name = ownName(f.NamePrefix)
 		}
 		name, err := b.Enroll(ctx)
 		if problemWith(err, http.StatusConflict) != nil || problemWith(err, http.StatusBadRequest) != nil {
@@ -145,8 +104,7 @@ func (a *App) enrollCopy(ctx context.Context, dir string, f *firstBoot) error {
 }
 
 // ownName is random, as copies may share their host name, machine id and clock.
-func (f *firstBoot) ownName() string {
-	prefix := f.NamePrefix
+func ownName(prefix string) string {
 	if prefix == "" {
 		host, _ := os.Hostname()
 		prefix = strings.ToLower(host[:min(len(host), maxNamePrefix)])

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -209,4 +210,57 @@ func misnumbered(text string, last int) string {
 		return fmt.Sprintf("the numbers end at %d, not at %d", len(words), last)
 	}
 	return ""
+}
+
+func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
+	t.Parallel()
+	released, today := Binary(t), TodayBinary(t)
+	s := newSite(t, today)
+	s.startRelay(today)
+	const good, repeatedKey = `allow: {write: ["WORK"]}`, "allow: {exec: true}\nallow: {exec: false}\n"
+	s.setPolicy("shop", good)
+	shell := s.startBot(released, "shell", "shop", "--token", s.run("enroll", "shop"))
+	s.run("release", "publish", released, "--version", Version)
+	s.run("release", "publish", today, "--version", TodayVersion)
+	upgrade := func(version string, want fleet.UpgradeState, detail string) {
+		t.Helper()
+		id := s.run("upgrade", "shop", "--to", version, "--probation", "1ms", "--detach")
+		var bot fleet.Upgrade
+		tf.Await(t, "the upgrade to "+version+" to be "+string(want), func() bool {
+			bot = show[fleet.Rollout](s, "rollouts", "show", id).Bots[0]
+			return bot.State.Ended() || bot.State == want && strings.Contains(bot.Detail, detail)
+		})
+		if bot.State != want || !strings.Contains(bot.Detail, detail) {
+			t.Fatalf("the upgrade to %s is %s: %s", version, bot.State, bot.Detail)
+		}
+		if !want.Ended() {
+			s.run("rollouts", "abort", id)
+		}
+	}
+	objection := " could not read the bot's policy: " + filepath.Join(s.botDir("shop"), "bot.yaml")
+
+	t.Log("the released bot is not given a mode that it would half keep to")
+	s.appendTo("source", "new")
+	if said := s.fails(1, "cp", s.work("source"), "shop:"+s.work("copy"), "--mode", "0600"); !strings.Contains(said, "cannot set a mode") || tf.Read(s.work("copy")) != "" {
+		t.Errorf("cp said: %s", said)
+	}
+
+	t.Log("under the released shell, today's executable speaks for itself")
+	s.setPolicy("shop", repeatedKey)
+	upgrade(TodayVersion, fleet.UpgradeRefused, objection)
+	s.setPolicy("shop", good)
+	upgrade(TodayVersion, fleet.UpgradeDone, "")
+	s.is("the shell's version", show[fleet.Bot](s, "bots", "show", "shop").Facts["shell"], Version)
+
+	t.Log("and today's bot for the released one")
+	s.setPolicy("shop", repeatedKey)
+	upgrade(Version, fleet.UpgradeWaiting, Version+objection)
+
+	t.Log("today's shell asks the released executable itself")
+	shell.stop()
+	s.awaitField("status", "offline", "bots", "show", "shop")
+	s.startBot(today, "shell", "shop")
+	upgrade(Version, fleet.UpgradeRefused, Version+objection)
+	s.setPolicy("shop", good)
+	upgrade(Version, fleet.UpgradeDone, "")
 }

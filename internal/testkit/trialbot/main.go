@@ -37,6 +37,10 @@ func main() {
 		fmt.Printf(`{"format": 1, "version": %q, "store": 0}`, version)
 		return
 	case describing:
+	case fault == "no-shell" && slices.Contains(os.Args, "shell"):
+		os.Exit(2)
+	case fault == "dying-shell":
+		bot.Log = fuse("msg=started")
 	case fault == "hang":
 		time.Sleep(time.Hour)
 	case fault == "unlinked":
