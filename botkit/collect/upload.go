@@ -77,7 +77,7 @@ func (p *part) deliver(ctx context.Context, link *host.Link, l *lane) error {
 	} else if len(parcels) == 0 {
 		return nil
 	}
-	stored, err := send(ctx, link.Conn, parcels)
+	stored, err := send(ctx, link.Conn, l.Clock(parcels[0]), parcels)
 	if stored > 0 {
 		if cause := l.Delivered(parcels[stored-1]); cause != nil {
 			return fmt.Errorf("the spool cannot be trimmed: %w", cause)
@@ -87,10 +87,10 @@ func (p *part) deliver(ctx context.Context, link *host.Link, l *lane) error {
 }
 
 // send returns how many of the parcels the relay has stored, and why not all.
-func send(ctx context.Context, conn *transport.Conn, parcels []spool.Parcel) (stored int, err error) {
+func send(ctx context.Context, conn *transport.Conn, clock time.Time, parcels []spool.Parcel) (stored int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, uploadTime)
 	defer cancel()
-	frames := [][]byte{wire.Append(nil, &wire.Upload{Clock: time.Now()})}
+	frames := [][]byte{wire.Append(nil, &wire.Upload{Clock: clock})}
 	for _, parcel := range parcels {
 		frames = append(frames, parcel.Frame)
 	}

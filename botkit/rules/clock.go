@@ -1,14 +1,13 @@
 package rules
 
-import "time"
+import (
+	"time"
 
-const (
-	// leap is the least change of the machine's clock that is not taken for time passing. A smaller
-	// step forward cannot be told from a machine that was off or asleep.
-	leap = 180 * 24 * time.Hour
-	// maxLeaps is how many earlier settings of the clock are remembered.
-	maxLeaps = 4
+	"github.com/edgectl/edgectl/botkit/internal/spool"
 )
+
+// maxLeaps is how many earlier settings of the clock are remembered.
+const maxLeaps = 4
 
 // pass moves the clocks on.
 func (s *set) pass() {
@@ -22,7 +21,7 @@ func (s *set) advance(d time.Duration, wall time.Time) {
 	if !s.now.IsZero() {
 		s.now = s.now.Add(d)
 	}
-	if step := wall.Sub(s.now); !s.now.IsZero() && step.Abs() >= leap {
+	if step := wall.Sub(s.now); !s.now.IsZero() && step.Abs() >= spool.Leap {
 		s.followLeap(step)
 	} else if step > 0 {
 		s.now = wall
@@ -54,7 +53,7 @@ func (s *set) followLeap(step time.Duration) {
 // inPresent returns a record's own time by the clock as it is now set. A device's
 // clock does not leap with the machine's, and nor do the lines that were already in a log.
 func (s *set) inPresent(own time.Time) time.Time {
-	near := func(t time.Time) bool { return t.Sub(s.now).Abs() < leap/6 }
+	near := func(t time.Time) bool { return t.Sub(s.now).Abs() < spool.Leap/6 }
 	if len(s.store.Leaps) == 0 || near(own) {
 		return own
 	}

@@ -66,8 +66,10 @@ type set struct {
 
 	mu      sync.Mutex
 	library *library
-	rules   map[string]*running
-	streams map[string]*stream.Settings
+	// revision is that of the document that rules was made from.
+	revision string
+	rules    map[string]*running
+	streams  map[string]*stream.Settings
 	// now is the time of records that have none. It follows a leap of the machine's clock, and otherwise never goes back. It was set at passed.
 	now, passed, saved time.Time
 	// replay has, for each collector, the records that were seen just before the last stop, and may come again.
@@ -109,7 +111,8 @@ func nudge(wake chan<- struct{}) {
 
 // apply puts the document into effect. A rule whose conditions are as they were keeps its episodes.
 func (s *set) apply() {
-	document, _ := s.document.Value()
+	document, revision := s.document.Value()
+	s.revision = revision
 	var slice rule.Slice
 	var refusal error
 	if document != nil {
@@ -195,6 +198,11 @@ func (s *set) report() {
 func (s *set) See(lane spool.Name, before uint64, batch *pipe.Batch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A rule that came together with its collector must see that collector's first records.
+	if _, revision := s.document.Value(); revision != s.revision {
+		s.pass()
+		s.apply()
+	}
 	var readers []*running
 	for _, r := range s.rules {
 		if r.engine != nil && slices.Contains(r.spec.From, lane.Stream) {

@@ -17,6 +17,7 @@ import (
 type Parcel struct {
 	// Frame is a wire.Batch.
 	Frame []byte
+	store uint64
 	after cursor
 	// position is the source's after it.
 	position []byte
@@ -45,7 +46,7 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 			}
 			at, position = cursor{to, e.Before + e.Count}, e.Position
 			if len(e.Frame) > 0 {
-				parcels, store, size = append(parcels, Parcel{e.Frame, at, position}), e.Store, size-len(e.Frame)
+				parcels, store, size = append(parcels, Parcel{e.Frame, e.Store, at, position}), e.Store, size-len(e.Frame)
 			}
 			return true
 		})
@@ -57,6 +58,9 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 			if err := l.cursorFile.Sync(); err != nil {
 				return nil, err
 			}
+			l.mu.Lock()
+			delete(l.lastWrites, l.sentStore)
+			l.mu.Unlock()
 			l.sentStore = store
 			fallthrough
 		case len(parcels) > 0:

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -43,6 +44,8 @@ type Lane struct {
 	full     bool
 	failure  error
 	damage   string
+	// lastWrites has a time for each numbering of this process that may have batches waiting.
+	lastWrites map[uint64]time.Time
 }
 
 // cursor is how far a lane has been delivered, in bytes and in records.

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/disk"
@@ -80,7 +81,7 @@ func (s *Spool) Lane(name Name) (*Lane, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	l := &Lane{Name: name, spool: s, dir: dir, grown: make(chan struct{}, 1)}
+	l := &Lane{Name: name, spool: s, dir: dir, grown: make(chan struct{}, 1), lastWrites: map[uint64]time.Time{}}
 	l.Renumber()
 	if err := errors.Join(l.load(), disk.SyncDir(dir), disk.SyncDir(s.dir)); err != nil {
 		l.close()

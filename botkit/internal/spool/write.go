@@ -86,6 +86,7 @@ func (l *Lane) write(batch *wire.Batch, position []byte) error {
 
 // storeEntry adds an entry to the lane, and returns its size.
 func (l *Lane) storeEntry(batch *wire.Batch, position []byte) (size int64, err error) {
+	l.noteClock()
 	e := entry{Before: l.total, Position: position, Store: l.store}
 	if batch != nil {
 		// Numbers follow the clock, which a machine that is reverted with its memory is given anew.
