@@ -50,7 +50,7 @@ func (s *Service) checkpoint(ctx context.Context) error {
 	finished, unfinished, size := s.sortRunsLocked()
 	state := s.stateLocked()
 	s.mu.Unlock()
-	if room := s.room(); !room.has(size + room.reserve()/16) {
+	if !s.room().has(size + leastFree) {
 		return nil
 	}
 
@@ -84,7 +84,7 @@ func (s *Service) checkpoint(ctx context.Context) error {
 		indexed = s.history.pages[0].indexed
 	}
 	s.mu.Unlock()
-	if indexed > s.indexTrimmedTo && !s.storage.OnHold() && s.index.Trim(ctx, indexed) == nil {
+	if indexed > s.indexTrimmedTo && !s.storage.OnHold() && s.room().has(trimScratch) && s.index.Trim(ctx, indexed) == nil {
 		s.indexTrimmedTo = indexed
 	}
 	return nil

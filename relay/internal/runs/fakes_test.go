@@ -96,10 +96,12 @@ func (m *memoryStore) openLog(_ context.Context, name string) (entryLog, error) 
 	return memoryLog{m, name}, nil
 }
 
-func (m *memoryStore) StillAdmitted(name string, _ time.Time) (admitted bool) {
-	m.with(func() { admitted = name != m.revoked })
+func (m *memoryStore) senderIsAdmitted(r *spec) (admitted bool) {
+	m.with(func() { admitted = r.By != m.revoked })
 	return admitted
 }
+
+func (*memoryStore) KeepSpare() {}
 
 func (m *memoryStore) Failed() context.Context {
 	m.mu.Lock()

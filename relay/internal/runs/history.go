@@ -74,6 +74,7 @@ func (s *Service) askForUpkeep() {
 
 // upkeep holds the history to its limits. It is called by the writer, between two writes.
 func (s *Service) upkeep(ctx context.Context) error {
+	s.storage.KeepSpare()
 	s.mu.Lock()
 	s.expireEarlyCancelsLocked()
 	tooMany := s.history.runs+len(s.runs) > s.Runs && s.tail.finished > s.Runs/8
@@ -112,7 +113,7 @@ func (s *Service) giveUpOnOldUnknowns() {
 
 // dropOldPages drops the oldest pages while the history is over a limit, and then the entries that only they referred to.
 func (s *Service) dropOldPages(ctx context.Context, room room) {
-	if s.storage.OnHold() {
+	if s.storage.OnHold() || !room.has(min(trimScratch, room.reserve())) {
 		return
 	}
 	s.mu.Lock()

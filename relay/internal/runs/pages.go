@@ -105,7 +105,7 @@ func (s *Service) writePages(finished []*run) (pages []*page, err error) {
 			}
 			entry := r.restateLocked()
 			asked := r.spec
-			asked.Keys = nil
+			asked.Keys, asked.SenderKey = nil, nil
 			entry.Spec = wire.Marshal(&asked)
 			data = wire.Append(data, entry)
 			p.add(r)

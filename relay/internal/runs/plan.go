@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/botlog"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -102,6 +103,9 @@ func (s *Service) plan(caller *gateway.Caller, send *wire.Send) (*plan, error) {
 	}
 	p.Timeout = cmp.Or(send.Timeout, defaultTimeout)
 	p.Durable = !p.ReadOnly || send.Queue > 0 || send.Key != "" || send.Detach
+	if p.Durable && caller.Key != (identity.Fingerprint{}) {
+		p.SenderKey = caller.Key[:]
+	}
 	p.Live = send.Live && count == 1 && !send.Detach && !botlog.NeedsRedacting(caller, send.Action)
 	if p.logged() || !send.Quiet {
 		p.Described = send.Args.Describe()

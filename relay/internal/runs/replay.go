@@ -181,6 +181,7 @@ func decodeRun(e *runEntry, logged store.Entry) (*run, error) {
 	}
 	r.Digest = bytes.Clone(r.Digest)
 	r.Keys = bytes.Clone(r.Keys)
+	r.SenderKey = bytes.Clone(r.SenderKey)
 	if len(r.Bots) == 0 || e.restates() && len(e.Jobs) != len(r.Bots) {
 		return nil, wire.ErrMalformed
 	}
@@ -247,7 +248,7 @@ func (s *Service) resumeLocked() {
 	slices.SortFunc(unfinished, inOrderSent)
 	for _, r := range unfinished {
 		s.resumeRunLocked(r)
-		if !s.senderIsAdmitted(r) {
+		if !s.storage.senderIsAdmitted(&r.spec) {
 			s.cancelLocked(r, revokedSender)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 const (
@@ -45,12 +46,19 @@ func (s *Service) cancelAllOfLocked(sender, by string) (ended []fleet.EndedWork)
 }
 
 // senderIsAdmitted is asked at a start, since the last relay may have died between a revocation and its cancels.
-func (s *Service) senderIsAdmitted(r *run) bool {
+func (s realStorage) senderIsAdmitted(r *spec) bool {
+	if len(r.SenderKey) == len(identity.Fingerprint{}) {
+		return slices.ContainsFunc([]fleet.IdentityKind{fleet.KindCertificate, fleet.KindKey}, func(kind fleet.IdentityKind) bool {
+			_, err := s.members.Authenticate(kind, identity.Fingerprint(r.SenderKey))
+			return err == nil
+		})
+	}
+	// Version 0.1.0 kept only the name, as do the relay's own services, which send in another's.
 	sent := r.sentAt().latest()
 	if name, isBot := strings.CutPrefix(r.By, botSender); isBot {
-		bot := s.Registry.Bot(name)
+		bot := s.members.Bot(name)
 		return bot != nil && !bot.State().Gone() && !bot.State().Enrolled.After(sent)
 	}
-	// Any other name with a colon is one of the relay's own services, such as a job.
-	return strings.Contains(r.By, ":") || s.storage.StillAdmitted(r.By, sent)
+	isService := strings.Contains(r.By, ":") // such as job:nightly
+	return isService || s.members.StillAdmitted(r.By, sent)
 }

@@ -23,6 +23,8 @@ const (
 	maxReserve = 16 << 20
 	// trimScratch is the free disk that it can take to trim a log, since the store rewrites what is left of its first file.
 	trimScratch = 5 << 20
+	// leastFree is the free disk without which nothing is trimmed either, since the store writes down what it has dropped.
+	leastFree = 128 << 10
 	// leastTrim is the size below which a log is not worth trimming for room.
 	leastTrim = 256 << 10
 )
@@ -97,7 +99,7 @@ func (s *Service) makeRoom(ctx context.Context, incoming int64) room {
 
 // giveWay trims about so many bytes from the start of a log. Whatever fails here is tried again.
 func (s *Service) giveWay(ctx context.Context, log *sizedLog, bytes int64, room room) {
-	if log.bytes < leastTrim {
+	if log.bytes < leastTrim || !room.has(leastFree) {
 		return
 	}
 	first, last, err := log.Bounds(ctx)
@@ -110,6 +112,9 @@ func (s *Service) giveWay(ctx context.Context, log *sizedLog, bytes int64, room 
 	}
 	if log == s.journal {
 		if keepFrom > s.tail.from && s.tail.bytes > max(leastTrim, s.tail.restated) && s.checkpoint(ctx) != nil {
+			return
+		}
+		if !s.room().has(min(s.tail.restated+s.tail.bytes+leastFree, trimScratch)) {
 			return
 		}
 		keepFrom = min(keepFrom, s.tail.from)

@@ -41,6 +41,8 @@ type spec struct {
 	Keys []byte
 	// Hidden describes, for the audit log, the values that Described leaves out.
 	Hidden string
+	// SenderKey tells the sender from an identity that takes its name later. It is set if the run is durable, and came from outside.
+	SenderKey []byte
 }
 
 func (s *spec) Fields(c *wire.Codec) {
@@ -65,6 +67,7 @@ func (s *spec) Fields(c *wire.Codec) {
 	wire.Int(c, &s.Doubt)
 	c.Bytes(&s.Keys)
 	c.String(&s.Hidden)
+	c.Bytes(&s.SenderKey)
 }
 
 // logged reports whether the run is written at all. A plain ping is not, and is forgotten as it ends.

@@ -36,7 +36,8 @@ type entryLog interface {
 // storage is what the service asks of the store. Tests on fake time cannot use a real one.
 type storage interface {
 	openLog(ctx context.Context, name string) (entryLog, error)
-	StillAdmitted(name string, since time.Time) bool
+	senderIsAdmitted(r *spec) bool
+	KeepSpare()
 	Failed() context.Context
 	Room() store.Room
 	Expired(written time.Time, keep time.Duration) bool
@@ -52,10 +53,6 @@ type realStorage struct {
 
 func (s realStorage) openLog(ctx context.Context, name string) (entryLog, error) {
 	return s.Log(ctx, name, store.Retention{})
-}
-
-func (s realStorage) StillAdmitted(name string, since time.Time) bool {
-	return s.members.StillAdmitted(name, since)
 }
 
 // sizedLog is a log that keeps count of its bytes. Only the writer appends, trims and reads the count.
