@@ -70,7 +70,7 @@ func (o *sendOptions) addSendFlags(cmd *cobra.Command) {
 	o.addRunFlags(cmd)
 	cmd.Flags().BoolVar(&o.Any, "any", false, "run on the one least busy bot of the target")
 	cmd.Flags().BoolVarP(&o.stdin, "stdin", "i", false, "pass standard input as the argument stdin")
-	cmd.Flags().BoolVar(&o.AllowUnknownLabels, "allow-unknown-labels", false, "go ahead though the target tests a label that no bot has")
+	unknownLabelsFlag(cmd, &o.AllowUnknownLabels)
 }
 
 func (a *App) send(cmd *cobra.Command, c *client.Client, o *sendOptions, words []string) error {

@@ -74,8 +74,7 @@ func (s *Service) plan(caller *gateway.Caller, send *wire.Send) (*plan, error) {
 	}
 	if !p.ReadOnly && !send.AllowUnknownLabels {
 		if err := s.Registry.UnknownLabels(caller, send.Target); err != nil {
-			problem := fleet.AsProblem(err)
-			return nil, problem.WithHint("%s\nnothing was sent; if the target is right, add --allow-unknown-labels, or in a URL allow_unknown_labels=true", problem.Hint)
+			return nil, fleet.RefuseUnknownLabels(err)
 		}
 	}
 

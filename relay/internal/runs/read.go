@@ -58,7 +58,7 @@ func (rr *resultReader) load(held *storedResults, at place) {
 	}
 	*held = storedResults{at: at, results: map[int]*wire.Result{}}
 	logged, err := rr.service.logs[at.Log].Load().Get(context.Background(), at.Seq)
-	if err != store.ErrNotFound { //nolint:errorlint // an error that wraps it says that a repair lost the entry
+	if _, lost := errors.AsType[*store.LostError](err); lost || !errors.Is(err, store.ErrNotFound) {
 		held.err = err
 	}
 	for frame, err := range logKinds.Split(logged.Data) {
