@@ -78,7 +78,7 @@ func (b *bench) operate(size int) ([]row, error) {
 	o.take("edgectl bots", "ms", 3, o.cli(size, "bots"))
 	o.take("edgectl send all ping", "ms", 3, o.cli(1, "send", "all", "ping"))
 	o.take("durable send all", "ms", 3, timed(func() error { return o.echoAll(crowd.Change, size) }))
-	o.take("edgectl bots label all", "ms", 1, o.cli(size, "bots", "label", "all", "ring=2"))
+	o.take("edgectl bots label all", "ms", 1, o.cli(size, "bots", "label", "all", "ring=2", "--yes"))
 	o.take("the TUI's first pulse", "ms", 3, timed(o.firstPulse))
 	o.take("the TUI's list of actions", "ms", 1, timed(func() error {
 		offers, err := o.Actions(b.ctx, "all")
