@@ -92,6 +92,8 @@ func (v *view) hideDetail(e *fleet.Event) {
 		e.Detail = ""
 	case e.Type == fleet.EventJobFailed && !v.caller.MaySend(fleet.StepAction, false):
 		e.Detail, _, _ = strings.Cut(e.Detail, ":")
+	case e.Type == fleet.EventBotRolledBack, e.Type == fleet.EventBotUpgradeFailed, e.Type == fleet.EventRolloutHalted:
+		e.Detail = HideCheckError(v.caller, e.Detail)
 	}
 }
 

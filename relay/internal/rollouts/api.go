@@ -9,6 +9,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
@@ -132,7 +133,7 @@ func (s *Service) concerns(caller *gateway.Caller, id string) bool {
 // view returns a rollout with only the bots that the caller sees, or nil if there are none.
 func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
 	view := r.Rollout
-	view.Counts = maps.Clone(r.Counts)
+	view.Counts, view.Reason = maps.Clone(r.Counts), events.HideCheckError(caller, r.Reason)
 	if caller.Bots == "" && !withBots {
 		return &view
 	}
@@ -142,7 +143,9 @@ func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet
 			view.Counts[m.State]++
 			view.Total++
 			if withBots {
-				view.Bots = append(view.Bots, m.Upgrade)
+				upgrade := m.Upgrade
+				upgrade.Detail = events.HideCheckError(caller, upgrade.Detail)
+				view.Bots = append(view.Bots, upgrade)
 			}
 		}
 	}

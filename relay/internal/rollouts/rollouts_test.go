@@ -4,6 +4,7 @@ package rollouts_test
 
 import (
 	"flag"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -154,6 +155,12 @@ func TestABotThatFailsTheCheckGoesBack(t *testing.T) {
 	f, _ := shops(t, "a")
 	f.PublishScript("2.0.0 unwell")
 	f.AwaitUpgrade(f.Roll(fleet.RolloutRequest{Target: "a", Version: "2.0.0", Check: "health"}), "a", fleet.UpgradeRolledBack, "the till does not answer")
+	viewer := f.Login(fleet.Grant{Name: "vera", Role: fleet.RoleViewer})
+	rollout := must(viewer.Rollout(t.Context(), must(viewer.Rollouts(t.Context()))(t)[0].ID))(t)
+	seen := fmt.Sprint(rollout, must(viewer.Events(t.Context(), fleet.Filter{}))(t), must(viewer.Bots(t.Context(), ""))(t))
+	if strings.Contains(seen, "the till") || !strings.Contains(seen, "health ended as failed") {
+		t.Errorf("one who may not send the check sees %s", seen)
+	}
 	f.AwaitVersion("a", tf.FirstVersion)
 	f.AwaitUpgrade(f.Roll(fleet.RolloutRequest{Target: "a", Version: next, Check: "health"}), "a", fleet.UpgradeDone, "")
 }

@@ -110,8 +110,8 @@ func (s *Service) examine(m *member) *check {
 		case err != nil:
 			c.done, c.failed = true, "the check "+r.Check+" could not be run: "+err.Error()
 		case result.Status != fleet.OK:
-			// Its output and its error stay in the run, which not all who see the rollout may read.
-			c.done, c.failed = true, "the check "+r.Check+" ended as "+string(result.Status)+"; `edgectl runs --bots "+m.Bot+"` lists its run"
+			// Its output stays in the run, and events.HideCheckError knows this sentence, since not all who see the rollout may read either.
+			c.done, c.failed = true, "the check "+r.Check+" ended as "+string(result.Status)+": "+fleet.Clip(result.Error, 300)
 		default:
 			c.done = true
 		}
