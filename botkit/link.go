@@ -90,6 +90,8 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 		err = l.read(reader)
 		l.host.SetLink(nil)
 		l.executor.Attach(nil)
+	} else {
+		err = l.askToReturn(ctx, err)
 	}
 	if errors.Is(err, io.EOF) {
 		err = errClosed

@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 const (
@@ -37,7 +38,9 @@ type uplink struct {
 	executor *executor.Executor
 	reporter *reporter
 	witness  *witness.Witness
-	log      *slog.Logger
+	// admission is the relay's word that this bot belongs.
+	admission *host.Document
+	log       *slog.Logger
 	// climb paces the attempts to reach a better transport, across links.
 	climb transport.Pace
 
@@ -52,9 +55,9 @@ type uplink struct {
 func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAgent string) (u *uplink, err error) {
 	u = &uplink{
 		host: h, profile: profile, executor: h.Executor, reporter: &reporter{host: h, actions: set}, log: h.Log,
-		witness: witness.Open(h.Dir, h.Log),
-		climb:   transport.ClimbPace(),
-		status:  savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
+		witness: witness.Open(h.Dir, h.Log), admission: h.Document(wire.AdmissionDocument),
+		climb:  transport.ClimbPace(),
+		status: savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
 	}
 	if profile.Mend(filepath.Join(h.Dir, identity.BotFile)) != nil {
 		u.unsavedProfile = new(*profile)

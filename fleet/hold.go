@@ -5,6 +5,7 @@ import "time"
 // The events of a relay that has reason to doubt its store or its clock.
 const (
 	EventRelayResumed = "relay.resumed"
+	EventBotReturning = "bot.returning"
 	EventClockJumped  = "relay.clock"
 )
 
@@ -21,4 +22,24 @@ type Hold struct {
 // HoldReport is what an admin should know before ending a hold.
 type HoldReport struct {
 	Hold *Hold `json:"hold" doc:"Null if the relay is not held."`
+	// Revision is that of the fleet file in force.
+	Revision   int      `json:"revision"`
+	Identities []string `json:"identities" doc:"The people and programs that would be served."`
+	// Linked and Away count the bots. Witnesses are the linked ones that keep revocations, and have none that the relay lacks.
+	Linked    int `json:"linked"`
+	Away      int `json:"away"`
+	Witnesses int `json:"witnesses"`
+
+	Returning       []string    `json:"returning" doc:"The bots that the store has lost, and that would be let in again. There can be some after the hold too."`
+	TakenBack       []TakenBack `json:"taken_back"`
+	LakeDeletions   []Overdue   `json:"lake_deletions" doc:"What lake_retain would delete."`
+	StreamDeletions []Overdue   `json:"stream_deletions" doc:"What retain would drop from streams, once the lake and their other readers have it."`
+}
+
+// TakenBack is something that linked bots have, and that a held relay would replace with its own or remove.
+type TakenBack struct {
+	What string   `json:"what" enum:"collectors,rules,knowledge,plugins"`
+	Bots []string `json:"bots"`
+	// Revision is the latest of the fleet file that any of them has its collectors from.
+	Revision int `json:"revision,omitempty"`
 }

@@ -34,6 +34,7 @@ const (
 // admitted has a row for every route.
 var admitted = map[string]string{
 	"GET /healthz":         anyone,
+	"POST /v1/link/return": anyone,
 	"POST /v1/enroll":      anyone,
 	"GET /v1/relays":       wholeViewers,
 	"GET /metrics":         wholeViewers,

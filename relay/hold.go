@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -46,6 +47,7 @@ func (r *services) checkHold(caller *gateway.Caller, route gateway.Route) error 
 }
 
 func (r *services) openHold(context.Context) error {
+	r.opened = time.Now()
 	r.gateway.SetGate(r.checkHold)
 	if hold := r.store.Hold(); hold != nil {
 		r.config.Log.Warn("the relay is held until `edgectl relay resume`", "reason", "it was "+hold.Reason)
@@ -63,17 +65,21 @@ func (r *services) openHold(context.Context) error {
 	return r.revocations.Enforce()
 }
 
-func (r *services) reportHold(context.Context) (*fleet.HoldReport, error) {
-	return &fleet.HoldReport{Hold: r.store.Hold()}, nil
-}
-
 func (r *services) resume(ctx context.Context, caller *gateway.Caller) (*fleet.HoldReport, error) {
 	report, err := r.reportHold(ctx)
-	if err != nil || report.Hold == nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := r.revocations.Readmit(caller.By, report.Returning); err != nil || report.Hold == nil {
 		return report, err
 	}
 	if err := announce(r.events, fleet.Event{Type: fleet.EventRelayResumed, By: caller.By, Detail: "it was " + report.Hold.Reason}); err != nil {
 		return nil, err
 	}
-	return report, r.store.Resume()
+	if err := r.store.Resume(); err != nil {
+		return nil, err
+	}
+	r.revocations.SendAll()
+	r.documents.Sync(r.registry.All()...)
+	return report, nil
 }

@@ -198,7 +198,7 @@ func TestAfterARestoreNothingRunsTwiceAndNoStatusLies(t *testing.T) {
 	begun := got(f.StartJob(ctx, "j", false))
 	saved := backUp(f)
 
-	// The queued run happens, and its bot forgets it.
+	// The queued run happens, and its bot keeps only its status.
 	away.Start()
 	if run := got(f.Wait(ctx, queued.ID, client.Observer{})); !run.OK() {
 		t.Fatalf("the queued run gave %+v", run.Results)
@@ -219,9 +219,7 @@ func TestAfterARestoreNothingRunsTwiceAndNoStatusLies(t *testing.T) {
 	if run := f.Must(tf.Shell("away", "true")); !run.OK() {
 		t.Errorf("a new run gives %+v", run.Results)
 	}
-	if result := got(f.Run(ctx, queued.ID)).Results[0]; result.Status != fleet.Unknown || !strings.Contains(result.Error, "restored") {
-		t.Errorf("the queued run is %+v", result)
-	}
+	tf.Await(t, "the bot's memory of the queued run", func() bool { return got(f.Run(ctx, queued.ID)).OK() })
 	if ran := tf.Read(filepath.Join(dir, "away")) + tf.Read(filepath.Join(dir, "busy")); ran != "ran\nran\n" {
 		t.Errorf("the actions wrote %q", ran)
 	}

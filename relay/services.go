@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"path/filepath"
+	"time"
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
@@ -32,6 +33,8 @@ import (
 type services struct {
 	*Relay
 	closers
+	// opened is when they became ready to serve.
+	opened time.Time
 
 	store       *store.Store
 	timekeeper  *store.Timekeeper
@@ -96,7 +99,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	}
 	r.onClose(r.runs.Close)
 	r.revocations, err = revocations.Open(ctx, revocations.Config{
-		Store: r.store, Registry: r.registry, Hub: r.hub, Key: r.authority.Key, Log: r.config.Log,
+		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events, Key: r.authority.Key, Log: r.config.Log,
 	})
 	if err != nil {
 		return err
@@ -110,7 +113,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	r.runs.Mount(r.gateway)
 	(&files.Service{Registry: r.registry, Hub: r.hub, Events: r.events}).Mount(r.gateway)
 	r.mountMonitoring()
-	return nil
+	return r.revocations.Mount(r.gateway, r.documents)
 }
 
 func (r *services) openUpgrades(ctx context.Context) error {

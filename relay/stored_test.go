@@ -17,10 +17,12 @@ import (
 	"github.com/edgectl/edgectl/botkit/knowledge"
 	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/contexts"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/supervision"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/relay"
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
@@ -159,12 +161,16 @@ func TestFoldersThatEarlierVersionsWroteAreRead(t *testing.T) {
 }
 
 func TestBackupsThatEarlierVersionsWroteAreRestored(t *testing.T) {
+	testnet.Slow(t) // the relay waits for the archive's bots before it resumes
 	eachArchive(t, func(t *testing.T, root string) {
 		data, saved := filepath.Join(root, "relay"), got(os.Open(filepath.Join(root, "fleet.backup")))
 		defer saved.Close()
 		tf.Check(t, os.RemoveAll(data))
 		restored := got(relay.Restore(t.Context(), saved, relay.Config{Data: data}))
 		f := storedFleet(t, root)
+		admin := got(client.Login(t.Context(), got(relay.AdminInvite(data, "")), client.Options{Config: t.TempDir()}))
+		defer admin.Close()
+		got(admin.Resume(t.Context()))
 		pointMember(f, root)
 		checkStored(f, root)
 		if !slices.ContainsFunc(got(f.Audit(t.Context(), fleet.Filter{Limit: 1000})), func(e fleet.Event) bool { return e.Type == fleet.EventBotRevoked }) {

@@ -22,8 +22,6 @@ import (
 const (
 	documentsFolder = "documents"
 	documentFormat  = 1
-	// unknownRevision is that of no value, so a relay that hears it always sends the document.
-	unknownRevision = "unknown"
 )
 
 // Document is a value that the relay keeps current, and that the bot keeps on disk.
@@ -136,7 +134,7 @@ func (d *Document) Report(status []byte) {
 func (d *Document) tell() {
 	revision := d.stored.Revision
 	if !d.known {
-		revision = unknownRevision
+		revision = wire.UnknownRevision
 	}
 	if link := d.host.link; link != nil {
 		link.Frames.Send(&wire.Holding{Name: d.name, Revision: revision, Status: d.status})

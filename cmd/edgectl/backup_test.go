@@ -77,8 +77,9 @@ func TestABackupTakenDuringWritesIsRestoredOntoAnEmptyDisk(t *testing.T) {
 
 	relay.Kill()
 	tf.Check(t, os.RemoveAll(data))
-	run("Repeat every revocation", "relay", "restore", file, "--data", data)
+	run("The relay is held", "relay", "restore", file, "--data", data)
 	spawn("relay", "serve", "--data", data, "--listen", address)
+	run("Revocations were checked against 1 bot", "relay", "resume", "--yes")
 	tf.Await(t, "the bot to answer the restored relay", answers)
 	run("first", "lake", "adopt")
 	count := func(stream string) (n int64) {

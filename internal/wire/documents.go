@@ -4,6 +4,9 @@ package wire
 // Anything larger is fetched on a request of its own, by a name that a document gives.
 const MaxDocument = 1 << 20
 
+// UnknownRevision is what a bot with no copy of a document holds. It is that of no value, so a relay always sends the document.
+const UnknownRevision = "unknown"
+
 // Document gives a bot the present value of something that the relay keeps for it.
 type Document struct {
 	Name string

@@ -52,3 +52,10 @@ func (*AskRevocations) Kind() Kind { return kindAskRevocations }
 
 // Fields implements Frame.
 func (f *AskRevocations) Fields(c *Codec) { c.Uint(&f.After) }
+
+// A bot keeps the relay's word that it belongs as the document AdmissionDocument. When a relay that has lost
+// some of its store no longer knows the bot's key, the bot posts that to ReturnPath. The answer is always a problem.
+const (
+	AdmissionDocument = "admission"
+	ReturnPath        = "/v1/link/return"
+)

@@ -123,7 +123,7 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 	return show(a, restored, func() {
 		a.Screen.Out.Linef("Restored the backup of %s to %s.", phrase.Time(restored.Backup.Taken), where)
 		backup := &restored.Backup
-		a.Screen.Out.Linef("- Whoever joined after %s must join again.", backup.Taken.Format(time.RFC3339))
+		a.Screen.Out.Linef("- People and keys that were given access after %s need it again. Bots ask by themselves.", backup.Taken.Format(time.RFC3339))
 		if backup.Lake != "" {
 			a.Screen.Out.Linef("- The lake is not in the backup. Give --lake %s, or a copy of it. If it is lost, run `edgectl lake adopt`.", backup.Lake)
 		}

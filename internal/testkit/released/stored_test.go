@@ -93,6 +93,12 @@ func testStored(t *testing.T, how ending) {
 		f.restore()
 	}
 	f.startRelay(today)
+	if how == restored {
+		f.run("relay", "resume", "--yes")
+		f.run("context", "use", "default")
+		f.run("access", "revoke", "recovery")
+		f.run("context", "remove", "recovery")
+	}
 	f.compareAll("today's CLI", before)
 	if t.Failed() {
 		return

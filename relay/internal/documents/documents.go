@@ -116,7 +116,8 @@ func (s *Service) Differing(bot *registry.Bot) (names []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for name, held := range r.held {
-		if held.Revision != "" && held.Revision != Revision(s.kinds[name].For(bot)) {
+		hasValue := held.Revision != "" && held.Revision != wire.UnknownRevision
+		if hasValue && held.Revision != Revision(s.kinds[name].For(bot)) {
 			names = append(names, name)
 		}
 	}

@@ -82,3 +82,42 @@ func (r *Registry) memberList() []*member {
 	}
 	return list
 }
+
+// Voucher is what it takes to let a bot in again whose row the store has lost.
+type Voucher struct {
+	Name     string               `json:"name"`
+	Key      identity.Fingerprint `json:"key"`
+	Labels   fleet.Labels         `json:"labels,omitempty"`
+	Enrolled time.Time            `json:"enrolled"`
+}
+
+// Voucher returns the bot's.
+func (b *Bot) Voucher() Voucher {
+	s := b.State()
+	return Voucher{s.Name, s.Key, s.Labels, s.Enrolled}
+}
+
+// Admission returns the admission that the voucher is for.
+func (v *Voucher) Admission() Admission { return admissionOf(v.Key, v.Enrolled) }
+
+// HasLost reports whether the registry knows neither the voucher's key nor a later machine of its name.
+func (r *Registry) HasLost(v *Voucher) bool {
+	namesake := r.Bot(v.Name)
+	return !r.knows(v.Key) && (namesake == nil || namesake.State().Enrolled.Before(v.Enrolled))
+}
+
+// Readmit lets in a bot that the registry has lost, in place of any earlier machine of its name, and reports whether it did.
+func (r *Registry) Readmit(v *Voucher) (bool, error) {
+	r.admitting.Lock()
+	defer r.admitting.Unlock()
+	if !r.HasLost(v) {
+		return false, nil
+	}
+	record := &Record{Name: v.Name, Key: v.Key, Enrolled: v.Enrolled}
+	add, err := r.considerBot(&token{Token: fleet.Token{Replace: true}}, record)
+	if err != nil {
+		return false, err
+	}
+	record.Labels = v.Labels
+	return true, add()
+}

@@ -1,5 +1,5 @@
-// Package revocations owns the relay's signed revocations. Each bot keeps a copy, and hands back
-// those that the relay lacks, so that neither a restore nor a damaged disk lets anyone in again.
+// Package revocations owns what the fleet remembers for the relay of who belongs. Each bot keeps a copy of the signed
+// revocations, and a voucher for itself. So neither a restore nor a damaged disk lets anyone in again, or strands a bot.
 package revocations
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/revocation"
 	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/hub"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -32,6 +33,7 @@ type Config struct {
 	Store    *store.Store
 	Registry *registry.Registry
 	Hub      *hub.Hub
+	Events   *events.Logs
 	// Key is the authority's.
 	Key *identity.Key
 	Log *slog.Logger
@@ -40,7 +42,8 @@ type Config struct {
 // Service signs revocations, and keeps each bot's copy current.
 type Service struct {
 	Config
-	log *store.Log
+	log       *store.Log
+	returning returning
 	// enforcing is held while the registry is brought into line.
 	enforcing sync.Mutex
 	// writing is held from the choice of what to add until it is in the list.
