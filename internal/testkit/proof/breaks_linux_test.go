@@ -36,7 +36,11 @@ var breaks = []struct {
 		run.Results = nil
 		f.Runs[run.ID] = run
 	}},
-	{"a result that never came", proof.NoRunLost, "is still unknown", func(f forgery) { f.restate(fleet.OK, fleet.Unknown) }},
+	{"a result that was lost", proof.NoRunLost, "is still unknown", func(f forgery) {
+		run := f.run(fleet.OK)
+		run.Results = []fleet.Result{{Bot: run.Results[0].Bot, Status: fleet.Unknown}}
+		f.Runs[run.ID] = run
+	}},
 	{"an action that ran again", proof.NothingTwice, "began twice", func(f forgery) {
 		i := f.find(proof.Began, f.tag(f.run(fleet.OK)))
 		f.History = slices.Insert(f.History, i, f.History[i])
@@ -54,7 +58,7 @@ var breaks = []struct {
 		f.Runs[run.ID] = run
 	}},
 	{"a lost record", proof.NoRecordLost, "is not in the stream", func(f forgery) {
-		lost := f.Stream[len(f.Stream)/2]
+		lost := f.Stream[0]
 		for _, rows := range []*[]proof.Row{&f.Stream, &f.Followed, &f.Lake} {
 			*rows = slices.DeleteFunc(slices.Clone(*rows), func(row proof.Row) bool { return row == lost })
 		}
@@ -73,7 +77,15 @@ var breaks = []struct {
 			_, err := f.w.admin.Publish(ctx, streams[0], lines(proof.Event{Source: "device-1", First: 1, Count: 1}), "")
 			return err
 		})
-		f.w.must("the streams", func(context.Context) error { return f.w.readStreams(f.Evidence) })
+		f.w.must("the streams", func(context.Context) error { return f.w.readRecords(f.Evidence) })
+	}},
+	{"an audit log that has lost its beginning", proof.AuditWhole, "lacks the enrolment", func(f forgery) { f.Audit = f.Audit[len(f.Audit)/2:] }},
+	{"a run that was not audited", proof.AuditWhole, "lacks the run", func(f forgery) {
+		id := f.run(fleet.OK).ID.String()
+		f.Audit = slices.DeleteFunc(slices.Clone(f.Audit), func(line fleet.Event) bool { return line.Run == id })
+	}},
+	{"a revoked key that is served", proof.RestoreIsSafe, "was let in", func(f forgery) {
+		f.History = append(f.History, proof.Event{Kind: proof.LetIn, Source: "leaver"})
 	}},
 	{"half an executable", proof.WholeVersion, "is none that was published", func(f forgery) {
 		path := f.w.executable(f.Bots[0].Name)

@@ -19,6 +19,8 @@ const (
 	NoRecordLost  Guarantee = "no acknowledged record is lost"
 	RecordOnce    Guarantee = "the stream has each record once"
 	LakeOnce      Guarantee = "the lake has each row once"
+	AuditWhole    Guarantee = "the audit log is whole"
+	RestoreIsSafe Guarantee = "a restore lets nobody back in, and sends nothing while held"
 	WholeVersion  Guarantee = "every bot ends on a whole version"
 	Flat          Guarantee = "memory, goroutines and open files are flat"
 	Recovers      Guarantee = "the fleet recovers by itself"
@@ -26,7 +28,9 @@ const (
 )
 
 // Guarantees lists them all.
-var Guarantees = []Guarantee{NoRunLost, NothingTwice, NoStatusLies, NoRecordLost, RecordOnce, LakeOnce, WholeVersion, Flat, Recovers, EnoughWasDone}
+var Guarantees = []Guarantee{
+	NoRunLost, NothingTwice, NoStatusLies, NoRecordLost, RecordOnce, LakeOnce, AuditWhole, RestoreIsSafe, WholeVersion, Flat, Recovers, EnoughWasDone,
+}
 
 // Evidence is the history, and the state of the fleet once it has come to rest.
 type Evidence struct {
@@ -35,6 +39,8 @@ type Evidence struct {
 	Runs map[fleet.RunID]fleet.Run
 	// Stream is read at the end, Followed by a reader that was there throughout, and Lake by DuckDB.
 	Stream, Followed, Lake []Row
+	Restore                Restore
+	Audit                  []fleet.Event
 	// Releases has the version of each executable that was published, by its digest.
 	Releases map[string]string
 	Bots     []Bot
@@ -107,6 +113,8 @@ func Check(e *Evidence) Violations {
 	v := Violations{}
 	v.checkRuns(e)
 	v.checkRecords(e)
+	v.checkRestore(e)
+	v.checkAudit(e)
 	v.checkBots(e)
 	for _, g := range e.Usages {
 		for _, grown := range g.Excess() {
@@ -142,8 +150,9 @@ func (v Violations) checkBots(e *Evidence) {
 		if b.Status != fleet.BotOnline {
 			v.add(Recovers, "%s is %s", b.Name, b.Status)
 		}
-		// No fault copies a machine or takes its store away.
-		if b.Clone || b.Epoch != b.FirstEpoch {
+		// No fault copies a machine or takes its store away. But a restored relay does not know a process that began after the backup.
+		sameStore := b.Epoch == b.FirstEpoch || b.Epoch == b.FirstEpoch+1 && hasRestore(e.History)
+		if b.Clone || !sameStore {
 			v.add(Recovers, "%s was taken for a copy of itself: its epoch went from %d to %d, and clone is %t", b.Name, b.FirstEpoch, b.Epoch, b.Clone)
 		}
 	}

@@ -12,18 +12,34 @@ import (
 type wish struct {
 	sent   Event
 	events []Event
+	// exposed is true if it was sent before a restore. Only its first safe events came before the backup.
+	exposed bool
+	safe    int
 }
+
+// backedUp reports whether an event of some sort came before the backup, so that no restore excuses its loss.
+func (w *wish) backedUp(which func(Event) bool) bool {
+	return slices.ContainsFunc(w.events[:w.safe], which)
+}
+
+// wasStored reports whether an event shows that its run was on the relay's disk. One that began was, even if its acknowledgement was lost.
+func wasStored(e Event) bool { return e.Kind == Accepted || e.Kind == Began }
 
 func (v Violations) checkRuns(e *Evidence) {
 	var wishes []*wish
 	byTag := map[string]*wish{}
+	now, exposed := beforeBackup, SentBeforeRestore(e.History)
 	for _, event := range e.History {
+		now = now.after(event)
 		switch w := byTag[event.Tag]; {
 		case event.Kind == Sent:
-			byTag[event.Tag] = &wish{sent: event}
+			byTag[event.Tag] = &wish{sent: event, exposed: exposed[event.Tag]}
 			wishes = append(wishes, byTag[event.Tag])
 		case w != nil:
 			w.events = append(w.events, event)
+			if now == beforeBackup {
+				w.safe++
+			}
 		case event.Kind == Began:
 			v.add(NothingTwice, "%s ran %s, which nobody had sent", event.Bot, event.Tag)
 		}
@@ -42,10 +58,9 @@ func (v Violations) checkRuns(e *Evidence) {
 }
 
 func (v Violations) checkWish(w *wish, runs map[fleet.RunID]fleet.Run) {
-	// A run that began was on the relay's disk first, even if its acknowledgement was lost.
 	var ids []fleet.RunID
 	for _, e := range w.events {
-		if (e.Kind == Accepted || e.Kind == Began) && !slices.Contains(ids, e.Run) {
+		if wasStored(e) && !slices.Contains(ids, e.Run) {
 			ids = append(ids, e.Run)
 		}
 	}
@@ -55,18 +70,23 @@ func (v Violations) checkWish(w *wish, runs map[fleet.RunID]fleet.Run) {
 		v.add(NothingTwice, "%s became several runs: %v", w.sent.Tag, ids)
 	}
 	run, known := runs[ids[0]]
-	if !known {
+	if !known && (!w.exposed || w.backedUp(wasStored)) {
 		v.add(NoRunLost, "the relay does not know %s (%s)", w.sent.Tag, ids[0])
 		return
 	}
 	for _, bot := range w.sent.Bots {
-		name := fmt.Sprintf("%s (%s) on %s", w.sent.Tag, run.ID, bot)
+		name := fmt.Sprintf("%s (%s) on %s", w.sent.Tag, ids[0], bot)
 		events := slices.DeleteFunc(slices.Clone(w.events), func(e Event) bool { return e.Bot != bot })
 		v.checkStarts(name, w.sent.Action, events)
 		results := slices.DeleteFunc(slices.Clone(run.Results), func(r fleet.Result) bool { return r.Bot != bot })
+		resultMayBeLost := w.exposed && !w.backedUp(func(e Event) bool { return e.Kind == Told && e.Bot == bot && Settled(e.Status) })
 		switch {
+		case !known:
+			v.checkStatuses(name, w.sent.Action, events)
 		case len(results) != 1:
 			v.add(NoRunLost, "%s has %d results", name, len(results))
+		case results[0].Status == fleet.Unknown && resultMayBeLost:
+			v.checkStatuses(name, w.sent.Action, events)
 		case !Settled(results[0].Status):
 			v.add(NoRunLost, "%s is still %s, though its bot is back", name, results[0].Status)
 		default:

@@ -19,11 +19,6 @@ func kill(m *machine) func() {
 	return m.start
 }
 
-func killAll(machines []*machine) func() {
-	together(machines, func(m *machine) { m.stop(syscall.SIGKILL) })
-	return func() { together(machines, (*machine).start) }
-}
-
 func freeze(m *machine) func() {
 	m.signal(syscall.SIGSTOP)
 	return func() { m.signal(syscall.SIGCONT) }
@@ -35,11 +30,11 @@ func cutFrom(others []*machine) harm {
 	return func(m *machine) func() { return m.cut(addresses(without(others, m), "HOST")...) }
 }
 
-func fillDisk(m *machine) func() { return m.disk.fill() }
+func fillDisk(m *machine) func() { return m.w.fill(m.disk) }
 
 // fillServer restarts the server afterwards, as its operator must: NATS stops writing for good after an error.
 func fillServer(m *machine) func() {
-	free := m.disk.fill()
+	free := fillDisk(m)
 	return func() {
 		free()
 		kill(m)()
@@ -68,6 +63,8 @@ type fault struct {
 	harm   harm
 	// fatal faults end a process, and so hide what it has leaked. One that deposes lasts until another relay leads.
 	fatal, deposes bool
+	// once is for one that is left out of later rounds.
+	once bool
 }
 
 // lane is a series of faults, one at a time. Lanes run side by side, so faults of different kinds overlap.
@@ -78,29 +75,40 @@ type lane struct {
 	recovered func(*machine)
 }
 
-func (w *world) lanes() []lane {
-	among := func(machines []*machine) func(*rand.Rand) *machine {
-		return func(r *rand.Rand) *machine { return pick(r, machines...) }
-	}
+func among(machines []*machine) func(*rand.Rand) *machine {
+	return func(r *rand.Rand) *machine { return pick(r, machines...) }
+}
+
+func (w *world) lanes(k *work) []lane {
 	botLane := func(name string, bots []*machine) lane {
+		clocks := dice(name + " clocks")
 		return lane{name, []fault{
 			{name: "kill a bot", victim: among(bots), harm: crash, fatal: true},
 			{name: "kill a bot and its shell", victim: among(bots), harm: kill, fatal: true},
 			{name: "pause a bot", victim: among(bots), harm: freeze},
 			{name: "cut off a bot", victim: among(bots), harm: cutOff},
 			{name: "fill a bot's disk", victim: among(bots), harm: fillDisk},
+			{name: "cut a bot's power", victim: among(bots), harm: powerCut(name + " power"), fatal: true},
+			{name: "start a bot with its clock years ahead", victim: among(bots), harm: startWrong(clocks, yearsAhead, w.awaitBot), fatal: true},
+			{name: "start a bot with its clock years back", victim: among(bots), harm: startWrong(clocks, yearsBack, w.awaitBot), fatal: true},
 		}, func(*machine) {}}
 	}
-	lanes := []lane{botLane("bots", w.bots[:2]), botLane("more bots", w.bots[2:]), {"lake", []fault{{
+	lanes := []lane{botLane("bots", w.bots[:2]), botLane("more bots", w.bots[2:]), w.clockLane(), {"lake", []fault{{
 		name: "fill the lake", victim: among([]*machine{{name: "lake"}}), harm: func(*machine) func() { return w.lake.refuse() },
 	}}, func(*machine) { _ = await.Sleep(w.ctx, 8*time.Second) }}}
 	if len(w.relays) == 1 {
+		clocks := dice("relay clocks")
+		power := fault{name: "cut the power of the relay and its lake", victim: among(w.relays), harm: powerCut("relay power", w.lake.disks...), fatal: true}
 		return append(lanes, lane{"relay", []fault{
 			{name: "kill the relay", victim: among(w.relays), harm: kill, fatal: true},
 			{name: "restart the relay", victim: among(w.relays), harm: restartEach, fatal: true},
 			{name: "pause the relay", victim: among(w.relays), harm: freeze},
 			{name: "cut off the relay", victim: among(w.relays), harm: cutOff},
 			{name: "fill the relay's disk", victim: among(w.relays), harm: fillDisk, fatal: true},
+			power, power, // one loses all that was not synced, and the other a part
+			{name: "start the relay with its clock years ahead", victim: among(w.relays), harm: startWrong(clocks, yearsAhead, w.awaitAdmin), fatal: true},
+			{name: "start the relay with its clock years back", victim: among(w.relays), harm: startWrong(clocks, yearsBack, w.awaitAdmin), fatal: true},
+			{name: "restore the relay", victim: among(w.relays), harm: k.restore, fatal: true, once: true},
 		}, w.awaitRelay})
 	}
 	lead := func(*rand.Rand) *machine { return w.lead(nil) }
@@ -125,11 +133,12 @@ func (w *world) lanes() []lane {
 		{name: "pause a NATS server", victim: among(w.servers), harm: freeze},
 		{name: "cut a NATS server from the others", victim: among(w.servers), harm: cutFrom(w.servers)},
 		{name: "fill a NATS server's disk", victim: among(w.servers), harm: fillServer},
+		{name: "cut a NATS server's power", victim: among(w.servers), harm: powerCut("NATS power")},
 	}, w.awaitServer}
 	if long() {
 		servers.faults = append(servers.faults,
 			fault{name: "cut off a NATS server", victim: among(w.servers), harm: cutOff},
-			fault{name: "kill every NATS server", victim: among([]*machine{{name: "nats"}}), harm: func(*machine) func() { return killAll(w.servers) }},
+			fault{name: "cut the power of every NATS server", victim: among([]*machine{{name: "nats"}}), harm: func(*machine) func() { return w.cutPower(0, w.servers) }},
 		)
 		servers.recovered = func(*machine) { together(w.servers, w.awaitServer) }
 	}
@@ -151,7 +160,7 @@ func (w *world) storm(lanes []lane, work *work) {
 			for _, f := range deck {
 				if w.ctx.Err() != nil || round > 0 && time.Since(began) > *length {
 					return
-				} else if round > 0 && f.fatal && calm() {
+				} else if round > 0 && (f.once || f.fatal && calm()) {
 					continue
 				}
 				l.recovered(w.apply(f, r))

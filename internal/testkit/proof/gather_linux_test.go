@@ -105,8 +105,9 @@ func (w *world) botUsage(ctx context.Context, m *machine) (usage proof.Usage, er
 // never comes to rest is read as it stands, for the checker to name.
 func (w *world) gather(k *work, before baseline) *proof.Evidence {
 	began := time.Now()
-	e := &proof.Evidence{Releases: w.releases, Panics: map[string]string{}}
+	e := &proof.Evidence{Releases: w.releases, Panics: map[string]string{}, Restore: k.restored}
 	w.readFleet(e, before)
+	w.awaitThaw(e.Stream)
 	// Connections that a fault left half open take a while to be given up, and garbage to be collected.
 	w.retry("usage to fall back", func(ctx context.Context) (err error) {
 		e.Usages, err = w.usages(ctx, before.usages)
@@ -119,13 +120,18 @@ func (w *world) gather(k *work, before baseline) *proof.Evidence {
 		e.Followed = k.follower.seen()
 		return unless(len(e.Followed) >= len(e.Stream), "it has %d of %d", len(e.Followed), len(e.Stream))
 	})
-	// What the relay says may come from its memory. Only what it says after a crash is known to be stored.
+	// What the relay says may come from its memory. Only what it says after a power cut is known to be stored.
 	if w.ctx.Err() == nil {
-		w.history.Add(proof.Event{Kind: proof.Fault, Source: "all", Detail: "kill every relay and NATS server"})
-		killAll(slices.Concat(w.servers, w.relays))()
+		w.history.Add(proof.Event{Kind: proof.Fault, Source: "all", Detail: "cut the power of every relay and NATS server"})
+		w.cutPower(0, slices.Concat(w.servers, w.relays), w.lake.disks...)()
 		together(w.relays, w.awaitRelay)
 		w.readFleet(e, before)
 	}
+	k.awaitLeaverAnswer()
+	w.retry("the audit log", func(ctx context.Context) (err error) {
+		e.Audit, err = w.admin.Audit(ctx, fleet.Filter{Limit: fleet.MaxListed})
+		return err
+	})
 	w.retry("the lake to be written", w.flush)
 	e.Lake = readLake(w.t, w.lake.folder())
 	for _, m := range slices.Concat(w.relays, w.bots) {
@@ -147,7 +153,7 @@ func (w *world) readFleet(e *proof.Evidence, before baseline) {
 	})
 	e.Runs = map[fleet.RunID]fleet.Run{}
 	w.await("every run to have its result", func() error { return w.readRuns(e) })
-	w.await("every record to arrive", func() error { return w.readStreams(e) })
+	w.await("every record to arrive", func() error { return w.readRecords(e) })
 	w.await("the bots to be online", func() error {
 		e.Bots = w.botsNow()
 		return w.allOnline(e.Bots)
@@ -169,12 +175,17 @@ func (w *world) executable(bot string) string {
 
 // readRuns asks about each run that has no settled results yet, and returns an error if some still have none.
 func (w *world) readRuns(e *proof.Evidence) (open error) {
-	settled := func(id fleet.RunID) bool {
-		run, known := e.Runs[id]
-		return known && !slices.ContainsFunc(run.Results, func(r fleet.Result) bool { return !proof.Settled(r.Status) })
+	history := w.events()
+	exposed := proof.SentBeforeRestore(history)
+	settled := func(event proof.Event) bool {
+		run, known := e.Runs[event.Run]
+		return known && !slices.ContainsFunc(run.Results, func(r fleet.Result) bool {
+			staysUnknown := r.Status == fleet.Unknown && exposed[event.Tag]
+			return !proof.Settled(r.Status) && !staysUnknown
+		})
 	}
-	for _, event := range w.events() {
-		if event.Kind != proof.Accepted && event.Kind != proof.Began || settled(event.Run) {
+	for _, event := range history {
+		if event.Kind != proof.Accepted && event.Kind != proof.Began || settled(event) {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(w.t.Context(), attempt)
@@ -186,15 +197,15 @@ func (w *world) readRuns(e *proof.Evidence) (open error) {
 			return err
 		}
 		e.Runs[run.ID] = *run
-		if !settled(run.ID) {
+		if !settled(event) {
 			open = fmt.Errorf("%s (%s) has %s", event.Tag, run.ID, run.Counts)
 		}
 	}
 	return open
 }
 
-// readStreams returns an error if there are fewer records than were written.
-func (w *world) readStreams(e *proof.Evidence) error {
+// readRecords returns an error if some that were written have not arrived.
+func (w *world) readRecords(e *proof.Evidence) (err error) {
 	written := 0
 	for _, event := range w.events() {
 		if event.Kind == proof.Wrote {
@@ -203,14 +214,12 @@ func (w *world) readStreams(e *proof.Evidence) error {
 	}
 	ctx, cancel := context.WithTimeout(w.t.Context(), patience)
 	defer cancel()
-	e.Stream = nil
+	if e.Stream, err = w.readStreams(ctx); err != nil {
+		return err
+	}
 	distinct := map[proof.Row]bool{}
-	for _, stream := range streams {
-		if err := readRows(ctx, w.admin, stream, client.ReadOptions{}, func(row proof.Row) {
-			e.Stream, distinct[proof.Row{Source: row.Source, N: row.N}] = append(e.Stream, row), true
-		}); err != nil {
-			return err
-		}
+	for _, row := range slices.Concat(e.Stream, e.Restore.Had) {
+		distinct[proof.Row{Source: row.Source, N: row.N}] = true
 	}
 	return unless(len(distinct) >= written, "%d of %d have", len(distinct), written)
 }

@@ -1,6 +1,6 @@
 // Package proof owns the fault run: a fleet of real processes works while they are killed,
-// paused, cut off and denied disk, and a checker then holds what happened against each guarantee.
-// The history and the checker are here, and the tests are the run. See docs/testing.md.
+// paused, cut off, and denied disk, power and the right time, and a checker then holds what happened
+// against each guarantee. The history and the checker are here, and the tests are the run. See docs/testing.md.
 package proof
 
 import (
@@ -44,8 +44,17 @@ const (
 	Fault    Kind = "fault"
 	Healed   Kind = "healed"
 	Takeover Kind = "takeover"
+	ClockSet Kind = "clock"   // Detail is how far ahead its clock now is
 	Exited   Kind = "exited"  // a process ended unasked
 	Stalled  Kind = "stalled" // the run gave up waiting
+)
+
+// The steps of a restore. Each is written before the step is taken.
+const (
+	BackingUp Kind = "backing-up"
+	Restoring Kind = "restoring" // the old relay is dead
+	Resuming  Kind = "resuming"
+	LetIn     Kind = "let-in" // the relay served Source, which was revoked after the backup
 )
 
 // The actions of the run's bots.

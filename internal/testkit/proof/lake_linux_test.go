@@ -23,6 +23,8 @@ import (
 type lake struct {
 	place string
 	env   []string
+	// disks has its disk, if it is a folder.
+	disks []*disk
 	// refuse has it take no more files.
 	refuse func() (mend func())
 	// folder returns a folder that has its files.
@@ -30,8 +32,8 @@ type lake struct {
 }
 
 func (w *world) folderLake() lake {
-	d := w.newDisk("lake")
-	return lake{place: d.path, refuse: d.fill, folder: func() string { return d.path }}
+	d := newDisk(w.t, w.dir, "lake")
+	return lake{place: d.path, disks: []*disk{d}, refuse: func() func() { return w.fill(d) }, folder: func() string { return d.path }}
 }
 
 // s3Lake is SeaweedFS, which listens on the router's loopback, behind a proxy that the machines can reach.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/internal/testkit/proof"
+	"github.com/edgectl/edgectl/internal/testkit/testclock"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
@@ -22,11 +24,12 @@ const (
 	everyone      = "10.9.0.0/16"
 )
 
-// machine is a network namespace, a disk, and one service that is started again when it exits.
+// machine is a network namespace, a disk, a clock, and one service that is started again when it exits.
 type machine struct {
 	w             *world
 	name, address string
-	disk          disk
+	disk          *disk
+	clock         *testclock.Clock
 	// enter begins the command line of a program that is to run on it.
 	enter     []string
 	argv, env []string
@@ -35,6 +38,8 @@ type machine struct {
 	// pid leads the service's process group. It is 0 while the service is meant to be down.
 	pid    int
 	exited chan struct{}
+	// offset is how far ahead its clock is.
+	offset time.Duration
 }
 
 func (w *world) run(argv ...string) {
@@ -45,10 +50,6 @@ func (w *world) run(argv ...string) {
 }
 
 func (w *world) startRouter() {
-	// What follows must never be done to a real machine's network.
-	if os.Getpid() != 1 {
-		w.t.Fatalf("%s is for the test's own use", folderVariable)
-	}
 	w.ip, w.nft = testnet.Need(w.t, "ip"), testnet.Need(w.t, "nft")
 	w.run(w.ip, "link", "set", "lo", "up")
 	w.run(w.ip, "address", "add", routerAddress, "dev", "lo")
@@ -60,7 +61,10 @@ func (w *world) newMachine(name string) *machine {
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	tf.Check(w.t, holder.Start())
 	pid, subnet := strconv.Itoa(holder.Process.Pid), fmt.Sprintf("10.9.%d.", len(w.machines)+1)
-	m := &machine{w: w, name: name, address: subnet + "2", disk: w.newDisk(name), enter: []string{"nsenter", "--net", "--target", pid}}
+	m := &machine{
+		w: w, name: name, address: subnet + "2", disk: newDisk(w.t, w.dir, name), clock: testclock.New(w.t),
+		enter: []string{"nsenter", "--net", "--target", pid},
+	}
 	w.machines = append(w.machines, m)
 	w.run(w.ip, "link", "add", "name", name, "up", "type", "veth", "peer", "name", "eth0", "netns", pid)
 	w.run(w.ip, "address", "add", subnet+"1/24", "dev", name)
@@ -88,7 +92,7 @@ func (m *machine) launch() {
 	defer log.Close()
 	argv := m.inside(m.argv...)
 	cmd, exited := exec.Command(argv[0], argv[1:]...), make(chan struct{})
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), m.env...), log, log, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = slices.Concat(os.Environ(), m.env, []string{m.clock.Env()}), log, log, &syscall.SysProcAttr{Setpgid: true}
 	tf.Check(m.w.t, cmd.Start())
 	m.pid, m.exited = cmd.Process.Pid, exited
 	go func() {
@@ -114,21 +118,26 @@ func (m *machine) signal(s syscall.Signal) {
 }
 
 // stop returns once a signal has ended the service, which stays down until start.
-func (m *machine) stop(s syscall.Signal) {
+func (m *machine) stop(s syscall.Signal) { m.end(s)() }
+
+// end is stop in two steps.
+func (m *machine) end(s syscall.Signal) (wait func()) {
 	m.mu.Lock()
 	pid, exited := m.pid, m.exited
 	m.pid = 0
 	m.mu.Unlock()
 	if pid == 0 {
-		return
+		return func() {}
 	}
 	_ = syscall.Kill(-pid, s)
-	select {
-	case <-exited:
-	case <-time.After(patience):
-		m.w.stall(fmt.Sprintf("%s to end on %q", m.name, s))
-		_ = syscall.Kill(-pid, syscall.SIGQUIT) // its stacks go to its log
-		<-exited
+	return func() {
+		select {
+		case <-exited:
+		case <-time.After(patience):
+			m.w.stall(fmt.Sprintf("%s to end on %q", m.name, s))
+			_ = syscall.Kill(-pid, syscall.SIGQUIT) // its stacks go to its log
+			<-exited
+		}
 	}
 }
 
@@ -157,30 +166,4 @@ func (m *machine) cut(addresses ...string) (mend func()) {
 		w.run(w.nft, "delete "+table)
 		w.run(m.inside(w.nft, "delete "+table)...)
 	}
-}
-
-// disk is a tmpfs, which takes only as much memory as it holds.
-type disk struct {
-	w    *world
-	path string
-}
-
-const diskSize = "size=4g"
-
-func (w *world) newDisk(name string) disk {
-	d := disk{w, filepath.Join(w.dir, "disks", name)}
-	tf.Check(w.t, os.MkdirAll(d.path, 0o700))
-	tf.Check(w.t, syscall.Mount("tmpfs", d.path, "tmpfs", 0, diskSize+",mode=700"))
-	return d
-}
-
-// fill shrinks the disk to what it holds, so that the next write that needs room gets ENOSPC.
-func (d disk) fill() (free func()) {
-	d.w.await(d.path+" to be full", func() error {
-		var fs syscall.Statfs_t
-		tf.Check(d.w.t, syscall.Statfs(d.path, &fs))
-		// This is refused if more has been written meanwhile.
-		return syscall.Mount("", d.path, "", syscall.MS_REMOUNT, fmt.Sprint("nr_blocks=", max(fs.Blocks-fs.Bfree, 1)))
-	})
-	return func() { tf.Check(d.w.t, syscall.Mount("", d.path, "", syscall.MS_REMOUNT, diskSize)) }
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/testkit/proof"
+	"github.com/edgectl/edgectl/internal/testkit/testclock"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/testkit/testservers"
@@ -37,16 +38,22 @@ func TestOneRelayKeepsItsGuaranteesUnderFaults(t *testing.T) { prove(t, 1) }
 func TestAClusterKeepsItsGuaranteesUnderFaults(t *testing.T) { prove(t, 3) }
 
 func prove(t *testing.T, relays int) {
-	dir := os.Getenv(folderVariable)
+	testnet.Need(t, "duckdb")
+	programs := slices.Clone(fleetPrograms)
+	if relays > 1 {
+		programs = append(programs, "nats-server")
+		if long() {
+			testnet.Need(t, "weed")
+		}
+	}
+	dir := isolate(t, programs...)
 	if dir == "" {
-		t.Parallel()
-		isolate(t, relays > 1)
 		return
 	}
-	w := newWorld(t, dir, relays)
+	w := newWorld(t, dir, relays, transports)
 	work := startWork(w)
 	before := w.baseline(work)
-	lanes := w.lanes()
+	lanes := w.lanes(work)
 	wanted := minimum(lanes, relays)
 
 	work.resume()
@@ -58,6 +65,9 @@ func prove(t *testing.T, relays int) {
 		}
 		return nil
 	})
+	work.rest()
+	// Some of everything is done once more, now that every clock is right.
+	work.resume()
 	work.rest()
 
 	evidence := w.gather(work, before)
@@ -110,23 +120,37 @@ func summarise(t *testing.T, e *proof.Evidence) {
 	}
 }
 
-// isolate runs the test again with a network, mounts and process ids of its own. No fault
-// can reach past them, and however the test ends, the kernel removes all that it made.
-func isolate(t *testing.T, cluster bool) {
+// builders build each program that a test can ask for.
+var builders = map[string]func(testing.TB) string{
+	"edgectl":     testclock.Binary,
+	"proofbot":    func(t testing.TB) string { return testclock.Build(t, "./internal/testkit/proofbot", "-ldflags=-s -w") },
+	"powerdisk":   func(t testing.TB) string { return tf.Build(t, "./internal/testkit/proof/powerdisk") },
+	"nats-server": testservers.NATSProgram,
+}
+
+var fleetPrograms = []string{"edgectl", "proofbot", "powerdisk"}
+
+// isolate runs the test again with a network, mounts and process ids of its own. No fault can reach past them, and however the test
+// ends, the kernel removes all that it made. There it returns the run's folder, which has the programs. Here it returns "" once that has passed.
+func isolate(t *testing.T, programs ...string) (dir string) {
+	if dir := os.Getenv(folderVariable); dir != "" {
+		// What follows must never be done to a real machine's network or mounts.
+		if os.Getpid() != 1 {
+			t.Fatalf("%s is for the test's own use", folderVariable)
+		}
+		return dir
+	}
+	t.Parallel()
 	unshare := testnet.NeedNamespaces(t)
-	for _, program := range []string{"nsenter", "duckdb"} {
-		testnet.Need(t, program)
-	}
-	if long() && cluster {
-		testnet.Need(t, "weed")
-	}
-	programs := map[string]string{"edgectl": tf.Binary(t), "proofbot": tf.Build(t, "./internal/testkit/proofbot", "-ldflags=-s -w")}
-	if cluster {
-		programs["nats-server"] = testservers.NATSProgram(t)
+	testnet.Need(t, "nsenter")
+	testnet.NeedFile(t, "/dev/fuse")
+	built := map[string]string{}
+	for _, name := range programs {
+		built[name] = builders[name](t)
 	}
 	dir, err := os.MkdirTemp("", "edgectl-proof")
 	tf.Check(t, err)
-	for name, path := range programs {
+	for name, path := range built {
 		// They are copied, since another build may replace them during a long run.
 		tf.WriteProgram(t, filepath.Join(dir, "programs", name), tf.Read(path))
 	}
@@ -156,4 +180,5 @@ func isolate(t *testing.T, cluster bool) {
 	} else if !*keep {
 		tf.Check(t, os.RemoveAll(dir))
 	}
+	return ""
 }

@@ -21,24 +21,34 @@ import (
 // Collectors and devices share a stream, and so do the job's steps.
 var streams = []string{"readings", "exports"}
 
+const scheduledJob = "tick"
+
+// fleetFile has the lake keep rows for less long than most clocks jump.
 func (w *world) fleetFile() string {
-	text := "streams: {readings: {}, exports: {}}\ncollectors:\n"
+	text := "streams: {readings: {lake_retain: 30d}, exports: {lake_retain: 30d}}\ncollectors:\n"
 	for _, m := range w.bots {
 		text += fmt.Sprintf("  %s: {bots: %[1]s, stream: readings, file: {path: %q, format: json}}\n", m.name, w.data(m.name, "app.log"))
 	}
 	return text + fmt.Sprintf(`
+entities:
+  /source/:source: {from: readings}
 connections: {files: {url: "file://%s"}}
 datasets:
   depot: {connection: files, path: depot.jsonl}
   office: {connection: files, path: office.jsonl}
   exports: {stream: exports}
+  tick: {connection: files, path: tick.jsonl}
+  tock: {connection: files, path: tock.jsonl}
 jobs:
+  %s:
+    schedule: "@every 3s"
+    steps: {copy: {from: tick, to: tock, mode: replace}}
   export:
     retries: 2
     steps:
-      depot: {bot: bot-auto, from: depot, to: exports}
+      depot: {bot: %s, from: depot, to: exports}
       office: {from: office, to: exports}
-`, w.data())
+`, w.data(), scheduledJob, w.bots[len(w.bots)-1].name)
 }
 
 // lines returns the records that an event tells of.
@@ -50,17 +60,22 @@ func lines(e proof.Event) []byte {
 	return text.Bytes()
 }
 
+// log appends records to a bot's log.
+func (w *world) log(bot string, batch proof.Event) {
+	file, err := os.OpenFile(w.data(bot, "app.log"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	tf.Check(w.t, err)
+	defer file.Close()
+	_, err = file.Write(lines(batch))
+	tf.Check(w.t, err)
+	w.history.Add(batch)
+}
+
 // logger is an application that writes to a log, which is rotated now and then.
 func (k *work) logger(bot string) func() {
 	r, path, batch := dice(bot), k.data(bot, "app.log"), proof.Event{Kind: proof.Wrote, Source: bot, First: 1}
 	return func() {
 		batch.First, batch.Count = batch.First+batch.Count, 1+r.IntN(20)
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-		tf.Check(k.t, err)
-		defer file.Close()
-		_, err = file.Write(lines(batch))
-		tf.Check(k.t, err)
-		k.history.Add(batch)
+		k.log(bot, batch)
 		if r.IntN(150) == 0 {
 			tf.Check(k.t, os.Rename(path, fmt.Sprint(path, ".", batch.First)))
 		}
@@ -79,8 +94,9 @@ func (k *work) device(name string) func() {
 		} else {
 			sent, next = append(sent, batch), next+batch.Count
 		}
-		var answer fleet.Published
-		if k.hasty("records from "+name+" to be taken", func(ctx context.Context) error {
+		k.hasty("records from "+name+" to be taken", func(ctx context.Context) error {
+			k.posting.RLock()
+			defer k.posting.RUnlock()
 			url := "https://" + pick(route, k.relays...).address + relayPort + "/v1/streams/readings"
 			request, _ := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(lines(batch)))
 			request.Header.Set("Authorization", "Bearer "+k.deviceKey)
@@ -89,12 +105,15 @@ func (k *work) device(name string) func() {
 			if err != nil {
 				return err
 			}
-			return json.Unmarshal(body, &answer)
-		}) {
+			var answer fleet.Published
+			if err := json.Unmarshal(body, &answer); err != nil {
+				return err
+			}
 			batch.Seq = answer.FirstSeq
 			k.history.Add(batch)
 			k.batchesDone.Add(1)
-		}
+			return nil
+		})
 	}
 }
 
@@ -102,6 +121,8 @@ func (k *work) device(name string) func() {
 func (k *work) jobRunner() func() {
 	var done fleet.RunID
 	return func() {
+		k.starting.RLock()
+		defer k.starting.RUnlock()
 		var batches []proof.Event
 		for _, step := range []string{"depot", "office"} {
 			batch := proof.Event{Kind: proof.Wrote, Source: fmt.Sprint(step, "-", k.jobsDone.Load()+1), First: 1, Count: 200}
@@ -153,6 +174,9 @@ func (w *world) flush(ctx context.Context) error {
 
 // follower reads the streams as they grow, so it would see a record that a later relay does not have.
 type follower struct {
+	cancel  context.CancelFunc
+	readers sync.WaitGroup
+
 	mu   sync.Mutex
 	rows []proof.Row
 }
@@ -163,19 +187,38 @@ func (f *follower) seen() []proof.Row {
 	return slices.Clone(f.rows)
 }
 
-func (k *work) follow() {
-	c := k.operator("auto")
+// start reads from the beginning.
+func (f *follower) start(w *world) {
+	c := w.operator("auto")
+	ctx, cancel := context.WithCancel(w.ctx)
+	f.rows, f.cancel = nil, cancel
 	for _, stream := range streams {
-		go func() {
-			for after := uint64(0); await.Sleep(k.ctx, 100*time.Millisecond) == nil; {
-				_ = readRows(k.ctx, c, stream, client.ReadOptions{Follow: true, After: after}, func(row proof.Row) {
-					k.follower.mu.Lock()
-					defer k.follower.mu.Unlock()
-					k.follower.rows, after = append(k.follower.rows, row), row.Seq
+		f.readers.Go(func() {
+			for after := uint64(0); await.Sleep(ctx, 100*time.Millisecond) == nil; {
+				_ = readRows(ctx, c, stream, client.ReadOptions{Follow: true, After: after}, func(row proof.Row) {
+					f.mu.Lock()
+					defer f.mu.Unlock()
+					f.rows, after = append(f.rows, row), row.Seq
 				})
 			}
-		}()
+		})
 	}
+}
+
+// stop returns what it has seen.
+func (f *follower) stop() []proof.Row {
+	f.cancel()
+	f.readers.Wait()
+	return f.seen()
+}
+
+func (w *world) readStreams(ctx context.Context) (rows []proof.Row, err error) {
+	for _, stream := range streams {
+		if err := readRows(ctx, w.admin, stream, client.ReadOptions{}, func(row proof.Row) { rows = append(rows, row) }); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
 }
 
 func readRows(ctx context.Context, c *client.Client, stream string, o client.ReadOptions, take func(proof.Row)) error {

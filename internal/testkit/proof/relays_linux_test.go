@@ -54,7 +54,7 @@ func (w *world) startRelays(count int) {
 	for i := range count {
 		m := w.newMachine(fmt.Sprint("relay-", i+1))
 		m.env = append([]string{"EDGECTL_CONFIG=" + w.config()}, w.lake.env...)
-		m.argv = []string{w.program("edgectl"), "relay", "serve", "--data", m.disk.path, "--listen", m.address + relayPort, "--lake", w.lake.place}
+		m.argv = []string{w.program("edgectl"), "relay", "serve", "--data", filepath.Join(m.disk.path, "data"), "--listen", m.address + relayPort, "--lake", w.lake.place}
 		if count > 1 {
 			m.argv = append(m.argv, "--nats", strings.Join(addresses(w.servers, "nats://HOST:4222"), ","))
 		}
@@ -69,25 +69,22 @@ func (w *world) startRelays(count int) {
 		return unless(len(profile.Relay.Direct) == count, "it has %v", profile.Relay)
 	})
 	w.admin = w.operator("auto")
-	w.viewerKey, w.deviceKey = w.newKey(fleet.RoleViewer), w.newKey(fleet.RoleDevice)
+	w.viewerKey, w.deviceKey = w.newKey(fleet.RoleViewer).Key, w.newKey(fleet.RoleDevice).Key
 	roots := x509.NewCertPool()
 	w.must("the authority's certificate", func(context.Context) error {
-		return unless(roots.AppendCertsFromPEM([]byte(tf.Read(filepath.Join(w.relays[0].disk.path, "ca.pem")))), "there is none")
+		return unless(roots.AppendCertsFromPEM([]byte(tf.Read(filepath.Join(w.relays[0].disk.path, "data", "ca.pem")))), "there is none")
 	})
 	w.web = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}}}
 	together(w.relays, w.awaitRelay)
 }
 
-func (w *world) newKey(role fleet.Role) (secret string) {
-	w.must("a key", func(ctx context.Context) error {
+func (w *world) newKey(role fleet.Role) (key *fleet.Key) {
+	w.must("a key", func(ctx context.Context) (err error) {
 		// The name is taken if an answer was lost.
-		key, err := w.admin.NewKey(ctx, fleet.Grant{Name: strings.ToLower(rand.Text()[:8]), Role: role})
-		if err == nil {
-			secret = key.Key
-		}
+		key, err = w.admin.NewKey(ctx, fleet.Grant{Name: strings.ToLower(rand.Text()[:8]), Role: role})
 		return err
 	})
-	return secret
+	return key
 }
 
 // operator returns a client of the admin's.
@@ -113,8 +110,12 @@ func fetch(c *http.Client, request *http.Request) ([]byte, error) {
 
 // get asks one relay, as a viewer.
 func (w *world) get(ctx context.Context, relay *machine, path string) ([]byte, error) {
+	return w.getAs(ctx, w.viewerKey, relay, path)
+}
+
+func (w *world) getAs(ctx context.Context, key string, relay *machine, path string) ([]byte, error) {
 	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+relay.address+relayPort+path, nil)
-	request.Header.Set("Authorization", "Bearer "+w.viewerKey)
+	request.Header.Set("Authorization", "Bearer "+key)
 	return fetch(w.web, request)
 }
 
@@ -136,6 +137,14 @@ func (w *world) hasty(what string, request func(context.Context) error) bool {
 func (w *world) awaitRelay(m *machine) {
 	w.hasty(m.name+" to serve", func(ctx context.Context) error {
 		_, err := w.get(ctx, m, "/v1/whoami")
+		return err
+	})
+}
+
+// awaitAdmin waits until a relay serves the admin, who unlike a viewer's curl does not mind the dates on its certificate.
+func (w *world) awaitAdmin(m *machine) {
+	w.hasty(m.name+" to serve the admin", func(ctx context.Context) error {
+		_, err := w.admin.Whoami(ctx)
 		return err
 	})
 }

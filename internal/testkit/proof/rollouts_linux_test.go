@@ -2,7 +2,6 @@ package proof_test
 
 import (
 	"context"
-	"os/exec"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -12,14 +11,7 @@ import (
 
 // publish uses the command, since packing an executable under the race detector takes half a minute.
 func (w *world) publish(version string) bool {
-	return w.await(version+" to be published", func() error {
-		ctx, cancel := context.WithTimeout(w.ctx, patience)
-		defer cancel()
-		command := exec.CommandContext(ctx, w.program("edgectl"), "release", "publish", w.program(version), "--version", version)
-		command.Env = append(command.Environ(), "EDGECTL_CONFIG="+w.config())
-		said, err := command.CombinedOutput()
-		return unless(err == nil, "%v: %s", err, said)
-	})
+	return w.command(version+" to be published", w.config(), "release", "publish", w.program(version), "--version", version)
 }
 
 // upgrading rolls out one version after another, for as long as the work goes on and more are wanted.
@@ -28,7 +20,7 @@ func (k *work) upgrading(wanted func() bool) {
 		upgraded := false
 		for count := 1; k.busy.Err() == nil && (wanted() || !upgraded); count++ {
 			version := versions[count%len(versions)]
-			if !k.publish(version) || !k.rollOut(version, count) {
+			if !k.rollOut(version, count) {
 				return
 			}
 			// No one wait is long, but a rollout that is held up by fault after fault can be.
@@ -52,9 +44,11 @@ func (k *work) upgrading(wanted func() bool) {
 	})
 }
 
-// rollOut starts the rollout that is to be the count-th, unless it has been started and the answer lost.
+// rollOut publishes a version, and starts the rollout that is to be the count-th, unless it has been started and the answer lost.
 func (k *work) rollOut(version string, count int) bool {
-	return k.retry("a rollout to start", func(ctx context.Context) error {
+	k.starting.RLock()
+	defer k.starting.RUnlock()
+	return k.publish(version) && k.retry("a rollout to start", func(ctx context.Context) error {
 		rollouts, err := k.admin.Rollouts(ctx)
 		if err == nil && len(rollouts) < count {
 			// A bot that is killed on probation goes back, as it should, and that is not to halt the rest.

@@ -29,6 +29,12 @@ type work struct {
 
 	runsDone, batchesDone, jobsDone atomic.Int64
 	follower                        follower
+
+	// A restore locks these. A job or the start of a rollout holds starting, and a device's request holds posting.
+	starting, posting sync.RWMutex
+	restored          proof.Restore
+	// leaver is the key that was revoked after the backup.
+	leaver *fleet.Key
 }
 
 type loop struct {
@@ -50,7 +56,7 @@ func startWork(w *world) *work {
 	for i := range 3 {
 		k.loops = append(k.loops, loop{200 * time.Millisecond, k.device(fmt.Sprint("device-", i+1))})
 	}
-	k.follow()
+	k.follower.start(w)
 	w.t.Cleanup(func() {
 		w.giveUp()
 		k.users.Wait()

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,7 +56,7 @@ type world struct {
 	releases map[string]string
 }
 
-func newWorld(t *testing.T, dir string, relays int) *world {
+func newWorld(t *testing.T, dir string, relays int, transports []string) *world {
 	w := &world{t: t, dir: dir, releases: map[string]string{}}
 	w.ctx, w.giveUp = context.WithCancel(t.Context())
 	var err error
@@ -78,6 +79,7 @@ func newWorld(t *testing.T, dir string, relays int) *world {
 	for _, transport := range transports {
 		w.startBot(transport)
 	}
+	tf.Write(t, w.data("tick.jsonl"), "{\"n\": 1}\n")
 	w.must("the fleet file to be applied", func(ctx context.Context) error {
 		_, err := w.admin.Apply(ctx, fleet.ApplyRequest{Text: w.fleetFile()})
 		return err
@@ -102,7 +104,7 @@ func (w *world) startBot(transport string) {
 		token, err = w.admin.Enroll(ctx, fleet.TokenRequest{Name: m.name, TTL: "30d"})
 		return err
 	})
-	tf.WriteProgram(w.t, supervision.Executable(m.disk.path), tf.Read(w.program(versions[0])))
+	syncFile(w.t, tf.WriteProgram(w.t, supervision.Executable(m.disk.path), tf.Read(w.program(versions[0]))))
 	tf.Write(w.t, w.data(m.name, "app.log"), "")
 	m.env = []string{proof.HistoryVariable + "=" + w.historyFile()}
 	// As with a service that was installed, later starts are given only the folder.
@@ -216,6 +218,18 @@ func (w *world) must(what string, request func(context.Context) error) {
 	if !w.retry(what, request) {
 		w.t.Fatalf("the run cannot go on without %s", what)
 	}
+}
+
+// command runs edgectl, with the contexts in config, until it succeeds.
+func (w *world) command(what, config string, args ...string) bool {
+	return w.await(what, func() error {
+		ctx, cancel := context.WithTimeout(w.ctx, patience)
+		defer cancel()
+		command := exec.CommandContext(ctx, w.program("edgectl"), args...)
+		command.Env = append(command.Environ(), "EDGECTL_CONFIG="+config)
+		said, err := command.CombinedOutput()
+		return unless(err == nil, "%v: %s", err, said)
+	})
 }
 
 func hasStatus(err error, status int) bool {
