@@ -8,9 +8,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/disk"
@@ -49,8 +51,26 @@ func (r *record) groupVariable() string { return "EDGECTL_GROUP=" + filepath.Bas
 
 func (r *record) started(pid int) {
 	if leader, err := readProc(pid); err == nil {
-		fmt.Fprintln(r.file, recordFormat, pid, leader.start, bootID())
+		fields := fmt.Sprint(recordFormat, pid, leader.start, " ", bootID())
+		fmt.Fprintln(r.file, fields+checksum(fields))
 	}
+}
+
+// checksumMark starts the last field of a record. Version 0.1.0 wrote none.
+const checksumMark = " crc="
+
+func checksum(fields string) string {
+	return fmt.Sprintf("%s%08x", checksumMark, crc32.ChecksumIEEE([]byte(fields)))
+}
+
+// wholeFields returns the fields of a record, or "" if it is cut short or does not match its checksum.
+func wholeFields(text string) string {
+	line, ended := strings.CutSuffix(text, "\n")
+	fields, _, checked := strings.Cut(line, checksumMark)
+	if !ended || checked && line != fields+checksum(fields) {
+		return ""
+	}
+	return fields
 }
 
 func (r *record) remove() { _, _ = r.file.Close(), os.Remove(r.path) }
@@ -65,7 +85,7 @@ func (r *record) find(procs []proc, sessions map[int]bool) error {
 	var format, pid int
 	var start uint64
 	var boot string
-	_, _ = fmt.Sscan(string(data), &format, &pid, &start, &boot) // it is empty if the crash came first
+	_, _ = fmt.Sscan(wholeFields(string(data)), &format, &pid, &start, &boot) // it is empty if the crash came first
 	if err := disk.CheckFormat(r.path, format, recordFormat); err != nil {
 		return err
 	}
