@@ -3,25 +3,14 @@ package host
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/await"
-	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/wire"
-)
-
-const (
-	documentsFolder = "documents"
-	documentFormat  = 1
 )
 
 // Document is a value that the relay keeps current, and that the bot keeps on disk.
@@ -40,41 +29,18 @@ type Document struct {
 	unsaved bool
 }
 
-type storedDocument struct {
-	Format   int    `json:"format"`
-	Revision string `json:"revision"`
-	Data     []byte `json:"data"`
-}
-
-// holdsRevision reports whether the data is what its revision was made from.
-func (s *storedDocument) holdsRevision() bool {
-	sum := sha256.Sum256(s.Data)
-	return s.Revision == hex.EncodeToString(sum[:12]) || s.Revision == "" && s.Data == nil
-}
-
 // Document subscribes to the named document. A part calls it while it registers.
 func (h *Host) Document(name string) *Document {
 	d := &Document{host: h, name: name, changed: make(chan struct{}, 1)}
-	stored, err := disk.ReadJSON[storedDocument](d.path(), documentFormat)
-	if err == nil && !stored.holdsRevision() {
-		err = fmt.Errorf("%s is %w: it does not match its revision", d.path(), disk.ErrDamaged)
-	}
-	if err == nil {
-		d.stored, d.known = *stored, true
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	if err := d.load(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		h.Log.Warn("a document will be fetched again", "name", name, "error", err)
 		h.Warn("document "+name, fmt.Sprintf("it goes without its %s until the relay sends that again: %v", name, err))
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.documents == nil {
-		h.documents = map[string]*Document{}
-	}
-	h.documents[name] = d
+	h.documents = append(h.documents, d)
 	return d
 }
-
-func (d *Document) path() string { return filepath.Join(d.host.Dir, documentsFolder, d.name+".json") }
 
 // Value returns the document, or nil if the relay has none for this bot.
 func (d *Document) Value() (data []byte, revision string) {
@@ -144,11 +110,13 @@ func (d *Document) tell() {
 // Receive takes a document from the link. One that cannot be written is still used.
 func (h *Host) Receive(f *wire.Document) {
 	h.mu.Lock()
-	d := h.documents[f.Name]
+	all := h.documents
 	h.mu.Unlock()
-	if d == nil {
+	i := slices.IndexFunc(all, func(d *Document) bool { return d.name == f.Name })
+	if i < 0 {
 		return
 	}
+	d := all[i]
 	h.saving.Lock()
 	defer h.saving.Unlock()
 	stored := storedDocument{documentFormat, f.Revision, f.Data}
@@ -165,19 +133,12 @@ func (h *Host) Receive(f *wire.Document) {
 	}
 }
 
-func (d *Document) write(stored storedDocument) error {
-	if err := os.MkdirAll(filepath.Dir(d.path()), 0o700); err != nil {
-		return err
-	}
-	return disk.WriteJSON(d.path(), &stored)
-}
-
 // SaveDocuments writes those that could not be written when they came.
 func (h *Host) SaveDocuments() error {
 	h.saving.Lock()
 	defer h.saving.Unlock()
 	h.mu.Lock()
-	all := slices.Collect(maps.Values(h.documents))
+	all := h.documents
 	h.mu.Unlock()
 	for _, d := range all {
 		if !d.unsaved {

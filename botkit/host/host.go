@@ -42,10 +42,11 @@ type Host struct {
 	// saving is held while a document is written.
 	saving sync.Mutex
 
-	mu        sync.Mutex
-	link      *Link
-	changed   await.Signal
-	documents map[string]*Document
+	mu      sync.Mutex
+	link    *Link
+	changed await.Signal
+	// documents are named to the relay in the order of their subscribing, so a new bot gets its rules before its collectors.
+	documents []*Document
 	warnings  map[string]string
 }
 
