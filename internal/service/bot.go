@@ -4,11 +4,16 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+
+	"github.com/edgectl/edgectl/internal/supervision"
 )
 
 // BotSpec names the bot's service.
 func BotSpec() Spec {
-	return Spec{Name: "edgectl-bot", Description: "edgectl bot, through which this machine is managed", SparesDaemons: true}
+	return Spec{
+		Name: "edgectl-bot", Description: "edgectl bot, through which this machine is managed",
+		KeepsDaemons: true, Spare: supervision.Executable(""),
+	}
 }
 
 // Shell is a running shell that a service manager has started, and will start again when it ends.
@@ -29,7 +34,7 @@ func ParentShell(dir string) *Shell {
 }
 
 // UpdateDefinition mends what an earlier version's installation got wrong. It stops nothing.
-func (s *Shell) UpdateDefinition() error { return s.manager.spareDaemons() }
+func (s *Shell) UpdateDefinition() error { return s.manager.keepDaemons() }
 
 // Restart ends the shell, so that its manager starts it from its file.
 func (s *Shell) Restart() error {

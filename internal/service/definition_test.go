@@ -81,12 +81,12 @@ func TestSystemdAcceptsEachUnit(t *testing.T) {
 }
 
 // With any other mode, systemd ends all that is left in the service's control group, daemons too.
-func TestOnlyTheBotsUnitSparesDaemonsAndAnOldOneIsMended(t *testing.T) {
+func TestOnlyTheBotsUnitKeepsDaemonsAndAnOldOneIsMended(t *testing.T) {
 	if systemdRuns() {
 		t.Skip("this test would have the machine's own systemd reload its units")
 	}
 	spec := BotSpec()
-	spec.SparesDaemons = false
+	spec.KeepsDaemons = false
 	old, _ := newSystemd(spec)
 	present, _ := newSystemd(BotSpec())
 	old.path, present.path = filepath.Join(t.TempDir(), "unit"), filepath.Join(t.TempDir(), "unit")
@@ -99,5 +99,5 @@ func TestOnlyTheBotsUnitSparesDaemonsAndAnOldOneIsMended(t *testing.T) {
 	}
 	hasMode(present, "process", present.write(command))
 	hasMode(old, "mixed", old.write(command))
-	hasMode(old, "process", old.spareDaemons())
+	hasMode(old, "process", old.keepDaemons())
 }

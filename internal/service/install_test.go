@@ -4,6 +4,8 @@ package service_test
 
 import (
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -44,8 +46,12 @@ func TestInstalledBotOutlivesCrashesAndPowerCuts(t *testing.T) {
 	m.must(`kill -KILL $1`, shell[0])
 	testfleet.Await(t, "another shell", func() bool { now := m.running("bot shell"); return len(now) == 1 && now[0] != shell[0] })
 
+	// The power cut also takes the end of the file that the service starts.
 	m.cutPower()
+	testfleet.Await(t, "the shell's file to be let go", func() bool { return os.Truncate(filepath.Join(m.root, dir, "shell/edgectl"), 1<<20) == nil })
+	f.AwaitStatus("till", fleet.BotOffline)
 	m.boot()
+	f.AwaitStatus("till", fleet.BotOnline)
 	succeeds(f, "till", "true")
 
 	// A second install needs neither token nor folder, and keeps the policy.
@@ -127,8 +133,9 @@ func TestEachCopyOfAnImageEnrolsAsItself(t *testing.T) {
 	secret := token(f, fleet.TokenRequest{Uses: 3})
 	f.StopRelay() // neither the image's build nor a first boot can count on the network
 	image.must(`edgectl bot install --on-first-boot --allow-exec --token $1`, secret)
-	const holders = `grep -rl $1 /etc /var/lib /run | xargs -r stat -c '%a %U %n'`
-	if got := image.must(holders, secret); got != "600 root /var/lib/edgectl/bot/install/startup.json\n" || len(image.running("edgectl")) > 0 {
+	const holders = `grep -rl $1 /etc /var/lib /run | sort | xargs -r stat -c '%a %U %n'`
+	const startup = "600 root /var/lib/edgectl/bot/install/startup.json"
+	if got := image.must(holders, secret); got != startup+"\n"+startup+".spare\n" || len(image.running("edgectl")) > 0 {
 		t.Fatalf("the token is in %q, and these run: %v", got, image.running("edgectl"))
 	}
 	image.cutPower()

@@ -77,5 +77,5 @@ func (l *launchd) runs(pid int) bool {
 	return strings.Contains(said, "\tpid = "+strconv.Itoa(pid)+"\n")
 }
 
-// spareDaemons has nothing to do: launchd ends only the job's own process group, and each command has another.
-func (l *launchd) spareDaemons() error { return nil }
+// keepDaemons has nothing to do: launchd ends only the job's own process group, and each command has another.
+func (l *launchd) keepDaemons() error { return nil }

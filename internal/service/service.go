@@ -44,8 +44,8 @@ type manager interface {
 	stop() error
 	// runs reports whether the manager has started this process as the service.
 	runs(pid int) bool
-	// spareDaemons mends the definition of a running service whose daemons would end with it.
-	spareDaemons() error
+	// keepDaemons mends the definition of a running service whose daemons would end with it.
+	keepDaemons() error
 }
 
 // About says how a service runs.
@@ -66,8 +66,10 @@ type Spec struct {
 	Name, Description string
 	// User makes it a service of the calling user, rather than of the system.
 	User bool
-	// SparesDaemons lets what the service has left running outlive it.
-	SparesDaemons bool
+	// KeepsDaemons lets what the service has left running outlive it.
+	KeepsDaemons bool
+	// Spare, if set, is an executable in the service's folder that replaces the service's own when that does not run.
+	Spare string
 }
 
 // Service is one service on this machine, installed or not.

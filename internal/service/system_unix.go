@@ -130,6 +130,19 @@ type definition struct {
 // stampPrefix starts a comment that records the command, so that one reader serves every kind of file.
 const stampPrefix = "edgectl-service-1:"
 
+// mendScript replaces a shell's file, $0, with a copy of $1 if only that one runs. Nothing of edgectl can do so, since none of it has started.
+const mendScript = `runs() { "$1" bot shell --describe 2>/dev/null | grep -q format; }; ` +
+	`runs "$0" || { runs "$1" && echo "$0 is damaged or missing, and is replaced by $1" && ` +
+	`mkdir -p "${0%/*}" && cp "$1" "$0.tmp" && sync && mv -f "$0.tmp" "$0"; }`
+
+// mendCommand returns what to run before each start, or nil.
+func (d *definition) mendCommand(command []string) []string {
+	if d.Spare == "" {
+		return nil
+	}
+	return []string{"/bin/sh", "-c", mendScript, command[0], filepath.Join(folderOf(command), d.Spare)}
+}
+
 func (d *definition) render(command []string) (string, error) {
 	t, err := template.New(d.template).Funcs(template.FuncMap{"quote": d.quote}).ParseFS(templates, "templates/"+d.template)
 	if err != nil {
@@ -138,11 +151,11 @@ func (d *definition) render(command []string) (string, error) {
 	var text strings.Builder
 	err = t.Execute(&text, struct {
 		Spec
-		Command                      []string
+		Command, Mend                []string
 		Stamp, Dir, Log, LogVariable string
 		StopWait, RestartWait        float64
 	}{
-		d.Spec, command,
+		d.Spec, command, d.mendCommand(command),
 		// An XML comment cannot hold two dashes in a row.
 		stampPrefix + strings.ReplaceAll(url.Values{"arg": command}.Encode(), "-", "%2D"),
 		folderOf(command), logFile(command), LogVariable, stopWait.Seconds(), restartWait.Seconds(),

@@ -142,8 +142,8 @@ func (m *scm) runs(pid int) (runs bool) {
 	return runs
 }
 
-// spareDaemons has nothing to do: Windows ends no process with a service.
-func (m *scm) spareDaemons() error { return nil }
+// keepDaemons has nothing to do: Windows ends no process with a service.
+func (m *scm) keepDaemons() error { return nil }
 
 // secure makes dir a folder for the system and administrators alone. Windows ignores
 // the modes of files, and lets every user read and add to what is under ProgramData.

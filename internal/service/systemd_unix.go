@@ -58,8 +58,8 @@ func (s *systemd) runs(pid int) bool {
 	return slices.Contains(strings.Fields(said), "MainPID="+strconv.Itoa(pid))
 }
 
-// spareDaemons changes the one line of a unit of 0.1.0, and leaves what else the owner may have changed.
-func (s *systemd) spareDaemons() error {
+// keepDaemons changes the one line of a unit of 0.1.0, and leaves what else the owner may have changed.
+func (s *systemd) keepDaemons() error {
 	old, err := os.ReadFile(s.path)
 	mended := bytes.Replace(old, []byte("\nKillMode=mixed\n"), []byte("\nKillMode=process\n"), 1)
 	if err != nil || bytes.Equal(old, mended) {

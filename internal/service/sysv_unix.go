@@ -76,5 +76,5 @@ func (s *sysV) runs(pid int) bool {
 	return err == nil && strings.Contains(string(status), "\nPPid:\t"+strings.TrimSpace(string(loop))+"\n")
 }
 
-// spareDaemons has nothing to do: the script ends only its own process group, and each command has another.
-func (s *sysV) spareDaemons() error { return nil }
+// keepDaemons has nothing to do: the script ends only its own process group, and each command has another.
+func (s *sysV) keepDaemons() error { return nil }

@@ -142,6 +142,7 @@ func (s *shell) upgrade(ctx context.Context, order *release.Order, rotations []f
 		return err
 	}
 	if err := s.vetPolicy(ctx); err != nil { // the owner may have edited it during the wait
+		_ = os.Remove(Staged(s.Dir))
 		return err
 	}
 	if err := s.proceed(ctx, order, fleet.UpgradeInstalling); err != nil {

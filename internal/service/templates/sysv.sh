@@ -34,6 +34,9 @@ supervise() {
 		# A log that cannot be opened, as on a full disk, must not keep the program from starting.
 		out=$log
 		(umask 077 && : >>"$log") || out=/dev/null
+		{{- with .Mend}}
+		{{range .}}{{quote .}} {{end}}>>"$out" 2>&1
+		{{- end}}
 		{{range .Command}}{{quote .}} {{end}}>>"$out" 2>&1 &
 		wait $!
 		sleep {{.RestartWait}} &

@@ -241,8 +241,9 @@ func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
 
 	t.Log("the released bot is not given a mode that it would half keep to")
 	s.appendTo("source", "new")
-	if said := s.fails(1, "cp", s.work("source"), "shop:"+s.work("copy"), "--mode", "0600"); !strings.Contains(said, "cannot set a mode") || tf.Read(s.work("copy")) != "" {
-		t.Errorf("cp said: %s", said)
+	_, err := s.try("", "cp", s.work("source"), "shop:"+s.work("copy"), "--mode", "0600")
+	if !strings.Contains(fmt.Sprint(err), "refused: this bot's version cannot set a mode") || tf.Read(s.work("copy")) != "" {
+		t.Errorf("cp ended with: %v", err)
 	}
 
 	t.Log("under the released shell, today's executable speaks for itself")
