@@ -205,7 +205,7 @@ func (r *Relay) Serve(ctx context.Context) error {
 	if cause := context.Cause(r.failed); cause != nil && r.node != nil {
 		return cause
 	} else if cause != nil {
-		return fleet.AsProblem(fmt.Errorf("the relay stopped, since it could not %w", cause)).
+		return fleet.AsProblem(fmt.Errorf("the relay stopped: %w", cause)).
 			WithHint("nothing that it acknowledged is lost; check the room on %s, and start it again", r.config.Data)
 	}
 	return err

@@ -121,11 +121,10 @@ func (g *group) save([]struct{}) {
 }
 
 func (g *group) describe() fleet.Group {
-	last, _ := g.reader.End()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	view := fleet.Group{
-		Stream: g.stream, Name: g.group, Workers: len(g.workers), Lag: max(last, g.Taken) - g.Taken + uint64(len(g.open)),
+		Stream: g.stream, Name: g.group, Workers: len(g.workers), Lag: g.reader.CountAfter(g.Taken) + uint64(len(g.open)),
 		Retrying: len(g.waiting), Done: g.Done, Dead: g.Dead, LastError: g.LastError,
 	}
 	for _, w := range g.workers {

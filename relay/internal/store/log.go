@@ -128,19 +128,34 @@ func (l *Log) Bounds(ctx context.Context) (first, last uint64, err error) {
 }
 
 // All yields the entries that the log holds now, in order. It passes over those that were lost.
-func (l *Log) All(ctx context.Context) iter.Seq2[Entry, error] {
+func (l *Log) All(ctx context.Context) iter.Seq2[Entry, error] { return l.From(ctx, 1) }
+
+// From is All, beginning at seq. It reads none of the entries before that.
+func (l *Log) From(ctx context.Context, seq uint64) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		state, err := l.state(ctx)
+		first, last, err := l.Bounds(ctx)
 		if err != nil {
-			yield(Entry{}, fmt.Errorf("read the store's %s: %w", l, err))
+			yield(Entry{}, err)
 			return
 		}
-		for m, err := range l.scan(ctx, state) {
-			if (err != nil || m.Seq >= state.FirstSeq && m.key != lostKey) && !yield(m.Entry, err) {
-				return
-			}
+		first = max(first, seq, 1)
+		if first > last {
+			return
+		}
+		err = l.consume(ctx, first, last, func(m message, _ error) bool { return m.key == lostKey || yield(m.Entry, nil) })
+		if err != nil {
+			yield(Entry{}, fmt.Errorf("read the store's %s: %w", l, err))
 		}
 	}
+}
+
+// Size returns the bytes that the log's entries take. The disk gives them back a few megabytes at a time.
+func (l *Log) Size(ctx context.Context) (int64, error) {
+	state, err := l.state(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("read the store's %s: %w", l, err)
+	}
+	return int64(state.Bytes) + l.store.spill.size(l.name), nil
 }
 
 // Trim drops the entries before seq.

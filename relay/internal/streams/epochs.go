@@ -87,8 +87,8 @@ func Restored(ctx context.Context, s *store.Store, rewind string) (err error) {
 	})
 }
 
-// maxRate is more records a second than a relay can take.
-const maxRate = 10_000_000
+// maxRate is more records a millisecond than a relay can take.
+const maxRate = 10_000
 
 // beginEpoch also has a restored stream pass over every number that it can have given out since the backup.
 func (j *journal) beginEpoch() error {
@@ -105,8 +105,8 @@ func (j *journal) beginEpoch() error {
 	}
 	// The bound keeps a wrong clock from using up the numbers that JavaScript can read.
 	const margin, longest = time.Minute, 5 * 365 * 24 * time.Hour
-	seconds := uint64((min(time.Since(taken), longest) + margin) / time.Second)
-	return j.skipTo((last/maxRate + seconds) * maxRate)
+	milliseconds := uint64((min(time.Since(taken), longest) + margin).Milliseconds())
+	return j.skipTo((last/maxRate + milliseconds) * maxRate)
 }
 
 // adoptLogs makes a row for each stream that has a log and is not known. The fleet file gives it its settings again.
