@@ -47,9 +47,9 @@ func Repair(ctx context.Context, config Config) (*fleet.Repaired, error) {
 			WithHint("empty the folder of the NATS server that is damaged, and it copies the others")
 	}
 
-	r := &fleet.Repaired{}
+	r := &fleet.Repaired{Lost: []fleet.Loss{}}
 	r.Aside, err = store.Repair(filepath.Join(data, storeFolder), log, func(s *store.Store, losses []fleet.Loss) (bool, error) {
-		r.Lost = losses
+		r.Lost = append(r.Lost, losses...)
 		if err := putAuthorityBack(ctx, s, data, r); err != nil || len(r.Lost) == 0 {
 			return false, err
 		}

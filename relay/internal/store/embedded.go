@@ -27,6 +27,7 @@ func Open(dir string, log *slog.Logger) (*Store, error) {
 	if err := refuseUnfinished(dir); err != nil {
 		return nil, err
 	}
+	keepSpare(dir, 0)
 	return start(dir, log, serving)
 }
 
