@@ -437,4 +437,9 @@ func TestABotWithTooManyUnfinishedRunsRefusesMoreAndOthersDoNot(t *testing.T) {
 	if !strings.Contains(run.Results[0].Error, "10000 unfinished runs, which is the limit") {
 		t.Errorf("the refusal is %q", run.Results[0].Error)
 	}
+
+	queued.Target = "away"
+	run, err := f.Login(fleet.Grant{Name: "another", Role: fleet.RoleOperator}).Start(t.Context(), queued)
+	tf.Check(t, err)
+	wantCounts(t, run, "1 queued")
 }

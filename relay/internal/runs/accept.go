@@ -132,7 +132,6 @@ func (s *Service) checkRepeatLocked(caller *gateway.Caller, r *run, digest []byt
 // checkAdmissionLocked says why the relay cannot take a new run now, if it cannot. age is how long ago that was first sent.
 func (s *Service) checkAdmissionLocked(p *plan, age time.Duration) error {
 	_, cancelled := s.earlyCancels[earlyCancel{p.By, p.ID}]
-	argsLimit := int(s.lastRoom.part(8, maxOpenArgs))
 	switch {
 	case s.stopped:
 		return gateway.Stopping()
@@ -143,16 +142,10 @@ func (s *Service) checkAdmissionLocked(p *plan, age time.Duration) error {
 	case age > 0 && !p.ReadOnly && !s.history.reachesBackLocked(age):
 		return fleet.Problemf(http.StatusGone, "the relay's history no longer reaches back to when run %s was first sent, so it cannot tell whether it ran", p.ID).
 			WithHint("`edgectl audit` has the answer")
-	case s.open.runs >= maxOpenRuns:
-		return overloaded("unfinished runs", maxOpenRuns)
-	case s.open.tasks+len(p.bots) > maxOpenTasks && !p.pickOne:
-		return overloaded("unfinished results", maxOpenTasks)
-	case s.open.args+p.Args.Size() > argsLimit:
-		return overloaded("bytes of arguments in unfinished runs", argsLimit)
 	case s.backlog > 2*maxBacklog:
 		return fleet.Problemf(http.StatusServiceUnavailable, "the relay's disk is not keeping up").WithHint("try again in a moment")
 	}
-	return s.checkRoomLocked(p)
+	return cmp.Or(s.checkLoadLocked(p), s.checkRoomLocked(p))
 }
 
 func overloaded(what string, limit int) error {
@@ -172,8 +165,7 @@ func (s *Service) startLocked(p *plan, w watcher) {
 	s.lastNumber++
 	r.Number = s.lastNumber
 	s.runs[r.ID] = r
-	s.open.runs++
-	s.open.args += r.Args.Size()
+	s.addLoadLocked(r, load{runs: 1, args: r.Args.Size()})
 	if r.logged() {
 		r.Doubt = s.storage.ClockDoubt()
 		r.Keys = make([]byte, 0, keyPrefixSize*len(p.bots))
@@ -189,7 +181,7 @@ func (s *Service) startLocked(p *plan, w watcher) {
 	}
 	r.watchLocked(w)
 	for i := range r.jobs {
-		if t := r.jobs[i].task; len(t.bot.tasks) > fleet.MaxPending {
+		if t := r.jobs[i].task; t.overloadsBotLocked() {
 			s.endWithStatusLocked(t, fleet.Refused, "the bot has %d unfinished runs, which is the limit", fleet.MaxPending)
 		}
 	}

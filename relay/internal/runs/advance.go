@@ -48,7 +48,7 @@ func (s *Service) advanceUndispatchedLocked(t *task, now time.Time) {
 		s.endWithStatusLocked(t, fleet.Offline, "the bot has been %s", describeGone(state))
 	case t.bot.link == nil:
 		s.waitForBotLocked(t, state, now)
-	case t.queueEndedWhileOffLocked():
+	case !t.cameInTimeLocked():
 		s.expireLocked(t)
 	case state.Clone && !r.ReadOnly:
 		s.endWithStatusLocked(t, fleet.Refused, "%s", registry.CloneWarning(state.Name))
@@ -93,6 +93,9 @@ func (s *Service) waitForBotLocked(t *task, state *registry.State, now time.Time
 	var left time.Duration
 	if r.Queue > 0 {
 		left = r.sent.Add(r.Queue).Sub(now)
+		if t.cameInTime { // it was only waiting its turn, and the run before it may have restarted the bot
+			left = max(left, since.Add(s.Patience).Sub(now))
+		}
 	} else {
 		// The timeout counts from the send or from the bot's leaving, whichever was later.
 		waited := min(now.Sub(since), now.Sub(r.sent))

@@ -75,14 +75,13 @@ func (r *run) momentOf(stored time.Time) time.Time {
 	return r.sent.Add(max(min(stored.Sub(r.Created), time.Since(r.sent)), 0))
 }
 
-// queueEndedWhileOffLocked reports whether a queued run's time ran out during a stop whose length the relay could not
-// believe by itself. The bot's clock is the second witness: if it agrees, the run must not start so late.
-func (t *task) queueEndedWhileOffLocked() bool {
+// cameInTimeLocked is asked while the task's bot is linked. It is false only if a queued run's time ran out during a stop whose length
+// the relay could not believe by itself. The bot's clock is the second witness: if it agrees, the run must not start so late.
+func (t *task) cameInTimeLocked() bool {
 	r := t.run
-	if r.Queue == 0 || r.unbelieved == 0 || t.cameInTime {
-		return false
-	}
 	end := r.sentAt().latest().Add(r.Queue)
-	t.cameInTime = !time.Now().Round(0).After(end) || !t.bot.bot.Clock().After(end)
-	return !t.cameInTime
+	if r.Queue == 0 || r.unbelieved == 0 || !time.Now().Round(0).After(end) || !t.bot.bot.Clock().After(end) {
+		t.cameInTime = true
+	}
+	return t.cameInTime
 }

@@ -269,8 +269,7 @@ func (s *Service) resumeRunLocked(r *run) {
 		s.addTaskLocked(r, i, bot)
 	}
 	if r.openJobs > 0 {
-		s.open.runs++
-		s.open.args += r.Args.Size()
+		s.addLoadLocked(r, load{runs: 1, args: r.Args.Size()})
 	}
 }
 

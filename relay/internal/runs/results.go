@@ -158,7 +158,7 @@ func (s *Service) publishLocked(t *task, result *wire.Result) {
 	}
 
 	s.ended[j.status]++
-	s.open.tasks--
+	s.addLoadLocked(r, load{tasks: -1})
 	r.openJobs--
 	for _, w := range r.watchers {
 		w.endedLocked(r, t.index)
@@ -170,8 +170,7 @@ func (s *Service) publishLocked(t *task, result *wire.Result) {
 
 // finishRunLocked frees what a run no longer needs once each of its bots has a result.
 func (s *Service) finishRunLocked(r *run) {
-	s.open.runs--
-	s.open.args -= r.Args.Size()
+	s.addLoadLocked(r, load{runs: -1, args: -r.Args.Size()})
 	r.watchers = nil
 	r.waitingForPlace = nil
 	if !r.logged() {

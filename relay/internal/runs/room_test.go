@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -66,6 +67,20 @@ func TestOneSendersLargeResultsPushOutOnlyItsOwn(t *testing.T) {
 		}
 		r.wantOutput(small, 100)
 		r.wantOutput(large, 400<<10)
+	})
+}
+
+func TestASenderAtALimitShutsNobodyElseOut(t *testing.T) {
+	onSmallDisk(t, "of arguments", func(r *rig, _ *bot) {
+		heavy := withText(queued(time.Hour), "stdin", strings.Repeat("s", smallDisk/8/2-100))
+		r.send("b", heavy)
+		r.send("b", heavy)
+		light := withText(queued(time.Hour), "stdin", strings.Repeat("s", 1000))
+		r.wantProblem(r.send("b", light), http.StatusTooManyRequests)
+
+		light.ID, light.Target, light.Action = fleet.NewRunID(), "b", "change"
+		r.Open("bob", wire.SessionPath, wire.ToCaller).Send(&light)
+		r.want(&sent{Send: &light}, "queued")
 	})
 }
 

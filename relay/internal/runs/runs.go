@@ -110,6 +110,7 @@ type Service struct {
 	// scheduled are the tasks to advance before the lock is released.
 	scheduled []*task
 	open      load
+	openBy    map[string]load
 	// backlog is the bytes that wait for the disk, and backlogOfRuns those of them that could not be let go.
 	backlog, backlogOfRuns int
 	backlogFell            sync.Cond
@@ -119,9 +120,6 @@ type Service struct {
 	pickOffset int
 	ended      map[fleet.Status]int64
 }
-
-// load is what unfinished runs hold: how many they are, the results that they lack, and the bytes of their arguments.
-type load struct{ runs, tasks, args int }
 
 // Open rebuilds the runs from the last checkpoint, and takes up the unfinished ones.
 func Open(ctx context.Context, config Config) (*Service, error) {
@@ -192,6 +190,7 @@ func newService(config Config, storage storage) *Service {
 		history:      history{pageOf: map[fleet.RunID]*page{}},
 		runs:         map[fleet.RunID]*run{},
 		bots:         map[*registry.Bot]*botState{},
+		openBy:       map[string]load{},
 		earlyCancels: map[earlyCancel]time.Time{},
 		ended:        map[fleet.Status]int64{},
 	}

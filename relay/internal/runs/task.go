@@ -101,7 +101,7 @@ func (s *Service) addTaskLocked(r *run, index int, bot *registry.Bot) {
 	r.tasks++
 	if !j.status.Ended() {
 		r.openJobs++
-		s.open.tasks++
+		s.addLoadLocked(r, load{tasks: 1})
 	}
 	if j.status == fleet.Running {
 		t.takePlaceLocked()

@@ -250,6 +250,18 @@ func TestAQueuedChangeWaitsForOneThatIsUnknownAndMayStillRun(t *testing.T) {
 	}
 }
 
+func TestAQueuedRunThatWaitsItsTurnPastItsTimeOutlastsABriefBreak(t *testing.T) {
+	onFakeTime(t, func(r *rig) {
+		first, a := r.running(queued(time.Minute))
+		second := r.send("a", queued(time.Minute))
+		ht.Pass(5 * time.Minute)
+		a.HangUp()
+		ht.Pass(10 * time.Second)
+		r.link("a").answer(first, fleet.OK)
+		r.want(second, "running")
+	})
+}
+
 func TestAQueuedLookNeitherWaitsLongNorLetsAChangeOvertake(t *testing.T) {
 	onFakeTime(t, func(r *rig) {
 		first, a := r.running(queued(time.Hour))
