@@ -2,11 +2,13 @@ package relay_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
@@ -23,12 +25,38 @@ func TestARevokedPersonsQueuedRunNeverStarts(t *testing.T) {
 	tf.Check(t, err)
 	kept := start(t, f, request)
 
-	_, err = f.RevokeAccess(t.Context(), "leaver")
+	revocation, err := f.RevokeAccess(t.Context(), "leaver")
 	tf.Check(t, err)
+	if want := (fleet.EndedWork{Kind: "run", ID: revoked.ID.String(), Outcome: "cancelled"}); !slices.Contains(revocation.Ended, want) {
+		t.Errorf("the revocation lists %v", revocation.Ended)
+	}
 	f.RestartRelay()
 	bot.Start()
 	wantCounts(t, wait(t, f, revoked.ID), "1 cancelled")
 	wantCounts(t, wait(t, f, kept), "1 ok")
+}
+
+func TestWhatARevokedBotHasQueuedForAPeerIsCancelled(t *testing.T) {
+	t.Parallel()
+	f := tf.Start(t)
+	caller := f.AddBot(tf.BotSpec{Name: "caller"})
+	f.AddBot(tf.BotSpec{Name: "peer", Policy: "allow: {peers: {caller: [ping]}}"}).Stop()
+	f.AwaitStatus("peer", fleet.BotOffline)
+	asBot, err := client.OpenBot(caller.Dir)
+	tf.Check(t, err)
+	defer asBot.Close()
+	request := tf.Ping("peer")
+	request.Queue = time.Hour
+	queued, err := asBot.Start(t.Context(), request)
+	tf.Check(t, err)
+
+	f.RestartRelay()
+	run, err := f.Run(t.Context(), queued.ID)
+	tf.Check(t, err)
+	wantCounts(t, run, "1 queued")
+	_, err = f.RevokeBot(t.Context(), "caller")
+	tf.Check(t, err)
+	wantCounts(t, wait(t, f, queued.ID), "1 cancelled")
 }
 
 func TestOnlyAnAdminOfAllItsBotsIsShownARunsArguments(t *testing.T) {
