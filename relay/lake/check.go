@@ -75,6 +75,11 @@ func (in *inspection) run(ctx context.Context, stream string) (*fleet.LakeCheck,
 	if err != nil {
 		return nil, err
 	}
+	leave, err := in.searches.Enter(ctx, in.caller.By, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
 	if _, err := in.readable(ctx); err != nil {
 		return nil, err
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/share"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
@@ -38,8 +39,8 @@ const (
 	dueBytes = 8 << 20
 	// maxPasses is how many streams are written at once, which bounds the memory that it takes.
 	maxPasses = 2
-	// maxSearches run at once, and others wait.
-	maxSearches = 16
+	// maxSearches run at once, with the checks, and others wait.
+	maxSearches = 32
 	// maxRetryWait ends the doubling of the wait after a failure.
 	maxRetryWait = time.Minute
 )
@@ -63,7 +64,7 @@ type Service struct {
 	self *gateway.Caller
 	// These have a token for each that is under way.
 	passes   *semaphore.Weighted
-	searches chan struct{}
+	searches *share.Pool
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	place    place
@@ -115,8 +116,8 @@ type schedule struct {
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
 		Config: config, self: &gateway.Caller{Grant: fleet.Grant{Role: fleet.RoleAdmin}},
-		passes: semaphore.NewWeighted(maxPasses), searches: make(chan struct{}, maxSearches), lakes: map[string]*streamLake{},
-		surveyed: make(chan struct{}),
+		passes: semaphore.NewWeighted(maxPasses), searches: share.Places(maxSearches, gateway.BusyPatience),
+		lakes: map[string]*streamLake{}, surveyed: make(chan struct{}),
 	}
 	s.markSurveyed = sync.OnceFunc(func() { close(s.surveyed) })
 	if err := s.Streams.HoldAll(ReaderName); err != nil {
@@ -197,8 +198,7 @@ func (s *Service) watch(ctx context.Context) {
 // pending returns how many records have yet to be written.
 func (sl *streamLake) pending() uint64 {
 	through, _ := sl.reader.Committed()
-	last, _ := sl.reader.End()
-	return last - min(through, last)
+	return sl.reader.CountAfter(through)
 }
 
 // claim reports whether work is due, and if so notes that it is under way.

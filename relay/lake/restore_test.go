@@ -78,6 +78,7 @@ func TestAStreamThatOnlyTheLakeHasIsListedSearchedAndGoesOn(t *testing.T) {
 	w.resume()
 	w.flush(records[2])
 	w.isWhole(records...)
+	w.finds(client.SearchOptions{Where: "_seq > 2"}, records[2])
 }
 
 func TestADaysRowsComeAsTheyArrivedThroughEveryRestore(t *testing.T) {

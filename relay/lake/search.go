@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 type searchInput struct {
@@ -37,14 +38,14 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 			return err
 		}
 	}
-	select {
-	case s.searches <- struct{}{}:
-		defer func() { <-s.searches }()
-	case <-ctx.Done():
-		return ctx.Err()
+	peer := share.NewPeer(w)
+	leave, err := s.searches.Enter(ctx, sc.caller.By, peer)
+	if err != nil {
+		return err
 	}
+	defer leave()
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	out := bufio.NewWriterSize(gateway.Patient(w, 10*time.Minute), 64<<10)
+	out := bufio.NewWriterSize(peer.Response(gateway.ReadPatience), 64<<10)
 	kept := &newest{limit: in.Limit, times: &sc.times}
 	var line []byte
 	var written int64

@@ -94,10 +94,29 @@ func (sl *streamLake) survey(ctx context.Context) error {
 			return err
 		}
 	}
-	if len(files) > 0 {
-		_, err = sl.readColumns(ctx)
+	if len(files) == 0 {
+		return nil
 	}
+	if err := sl.numberAbove(files); err != nil {
+		return err
+	}
+	_, err = sl.readColumns(ctx)
 	return err
+}
+
+// numberAbove has a stream that has never had a record go on above the numbers in its files.
+func (sl *streamLake) numberAbove(files []*file) error {
+	if last, _ := sl.reader.End(); last > 0 {
+		return nil
+	}
+	var highest int64
+	for _, f := range files {
+		highest = max(highest, f.first)
+		if f.Rows > 0 {
+			highest = max(highest, f.Seqs.greatest)
+		}
+	}
+	return sl.reader.SkipTo(uint64(highest))
 }
 
 // account looks, once for each stream, for files that went before there was a catalog to miss them.
@@ -120,7 +139,8 @@ func (sl *streamLake) account(ctx context.Context, files []*file, through int64)
 			return err
 		}
 		if sl.retention() == 0 {
-			unaccounted = uncovered(span{1, oldestHeld - 1}, ranges)
+			// Later epochs may begin with a gap.
+			unaccounted = uncovered(span{1, min(oldestHeld-1, int64(sl.reader.Epochs()[0].Through))}, ranges)
 		}
 	}
 	return sl.changeFiles(ctx, func() error {

@@ -102,14 +102,8 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 	}
 	sl.reader.Seek(through)
 	defer sl.reader.Seek(through) // which lets go of the entry that it holds
-	// The reader must not wait for more, since the last numbers may be a gap that no record fills.
-	noWait, cancel := context.WithCancel(ctx)
-	cancel()
 	for through < last {
-		batch, err := sl.reader.Next(noWait)
-		if errors.Is(err, context.Canceled) {
-			batch, err = &streams.Batch{Last: last}, nil
-		}
+		batch, err := sl.reader.Next(ctx)
 		if err == nil {
 			err = p.enter(sl.reader.Epochs().Of(batch.Last))
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
@@ -42,6 +43,8 @@ type Service struct {
 	Config
 	applying sync.Mutex
 	closed   bool
+	// Each watcher has a place in one of these.
+	exactPlaces, broadPlaces *share.Pool
 
 	// mu guards the engines, and all below. Nobody holds it for more than a few hundred entities.
 	mu       sync.Mutex
@@ -66,7 +69,10 @@ type refusedKind struct {
 
 // New returns a service with no entities, until Apply.
 func New(c Config) *Service {
-	return &Service{Config: c, feeds: map[string]*Feed{}, exact: map[string][]*watcher{}, epoch: store.NewEpochName()}
+	return &Service{
+		Config: c, feeds: map[string]*Feed{}, exact: map[string][]*watcher{}, epoch: store.NewEpochName(),
+		exactPlaces: share.Places(maxWatchers, 0), broadPlaces: share.Places(maxBroadWatchers, 0),
+	}
 }
 
 // Close stops, after a last checkpoint.

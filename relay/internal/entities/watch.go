@@ -92,10 +92,6 @@ func (s *Service) startEpochLocked() {
 func (s *Service) enlist(w *watcher, lastID string) (seen uint64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.count >= maxWatchers || w.uri == "" && len(s.broad) >= maxBroadWatchers {
-		return 0, fleet.Problemf(http.StatusTooManyRequests, "the relay has its limit of %d watchers, or of %d that watch more than one entity", maxWatchers, maxBroadWatchers).
-			WithHint("stop some, or use a sink")
-	}
 	if w.uri == "" {
 		s.broad = append(s.broad, w)
 	} else if _, err := s.kindOf(w.caller, w.uri); err != nil {
@@ -123,6 +119,16 @@ func (s *Service) dismiss(w *watcher) {
 }
 
 func (s *Service) watch(response http.ResponseWriter, r *http.Request, q *filter, uri, lastID string) error {
+	places := s.exactPlaces
+	if uri == "" {
+		places = s.broadPlaces
+	}
+	leave, ok := places.TryEnter(q.caller.By)
+	if !ok {
+		return fleet.Problemf(http.StatusTooManyRequests, "%s has its share of the relay's %d watchers of one entity, or of its %d that watch more",
+			q.caller.By, maxWatchers, maxBroadWatchers).WithHint("stop some, or use a sink")
+	}
+	defer leave()
 	w := &watcher{filter: q, uri: uri, wake: make(chan struct{}, 1), dirty: map[string]struct{}{}, told: map[string]struct{}{}}
 	seen, err := s.enlist(w, lastID)
 	if err != nil {

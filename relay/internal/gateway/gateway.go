@@ -16,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/transport"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 // Directory knows the keys that have been let in.
@@ -33,6 +34,8 @@ type Gateway struct {
 	routes    map[string]Route
 	origins   *http.CrossOriginProtection
 	gate      Gate
+	open      openRequests
+	arriving  *share.Pool
 }
 
 // New returns a gateway with no routes but its own description. Refusals go to record.
@@ -40,6 +43,7 @@ func New(directory Directory, version string, record func(fleet.Event)) *Gateway
 	g := &Gateway{
 		directory: directory, record: record,
 		mux: http.NewServeMux(), routes: map[string]Route{}, origins: http.NewCrossOriginProtection(),
+		open: openRequests{counts: map[*Caller]int{}}, arriving: share.Memory(maxArriving, BusyPatience),
 	}
 	g.describe(version)
 	return g
@@ -126,11 +130,15 @@ func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 		if err == nil && g.gate != nil {
 			err = g.gate(caller, route)
 		}
+		if err == nil {
+			err = g.open.begin(caller)
+		}
 		if err != nil {
 			g.Refused(caller, r.Method+" "+fleet.Clip(r.URL.Path, 200)+" from "+remoteHost(r), err)
 			Refuse(w, err)
 			return
 		}
+		defer g.open.end(caller)
 		transport.Trust(r)
 		ctx, cancel := context.WithCancel(context.WithValue(r.Context(), callerKey{}, caller))
 		defer cancel()

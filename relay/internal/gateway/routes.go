@@ -27,8 +27,9 @@ import (
 const (
 	openAPIPath = "/v1/openapi.json"
 	// maxBody holds the largest arguments with the longest target.
-	maxBody  = 4 << 20
-	bodyTime = time.Minute
+	maxBody = 4 << 20
+	// noDeadline keeps huma from setting one for a body that has already been read, which would end a long request on HTTP/1.
+	noDeadline = -1
 )
 
 // Route is one way into the relay.
@@ -42,6 +43,9 @@ type Route struct {
 	Media []string
 	// Body, if set, describes an optional JSON object that the handler reads for itself, as RawBody.
 	Body string
+
+	// isJSON is set for a route of Handle, and isRaw for one of Raw.
+	isJSON, isRaw bool
 }
 
 // Routes returns every route, sorted.
@@ -54,6 +58,9 @@ type guardedMux struct{ *Gateway }
 
 func (m guardedMux) HandleFunc(pattern string, handler func(http.ResponseWriter, *http.Request)) {
 	route := m.routes[pattern]
+	if !route.isRaw {
+		handler = m.paced(route, handler)
+	}
 	m.mux.HandleFunc(pattern, m.guard(route, m.withinGrant(route, handler)))
 }
 
@@ -99,7 +106,7 @@ func (g *Gateway) operation(route Route) huma.Operation {
 	method, path, _ := strings.Cut(route.Pattern, " ")
 	op := huma.Operation{
 		OperationID: route.ID, Method: method, Path: path, Summary: route.Summary, Description: "Needs " + route.Need.String() + ".",
-		DefaultStatus: http.StatusOK, MaxBodyBytes: maxBody, BodyReadTimeout: bodyTime, RejectUnknownQueryParameters: true,
+		DefaultStatus: http.StatusOK, MaxBodyBytes: maxBody, BodyReadTimeout: noDeadline, RejectUnknownQueryParameters: true,
 	}
 	if route.Need&Anyone == 0 {
 		op.Security = []map[string][]string{{"bearer": {}}, {"certificate": {}}}
@@ -117,6 +124,7 @@ func (g *Gateway) operation(route Route) huma.Operation {
 // Handle mounts a JSON route. In declares its parameters and body, with huma's tags.
 func Handle[In, Out any](g *Gateway, route Route, handler func(context.Context, *Caller, *In) (Out, error)) {
 	type response struct{ Body Out }
+	route.isJSON = true
 	huma.Register(g.api, g.operation(route), func(ctx context.Context, in *In) (*response, error) {
 		out, err := handler(ctx, CallerOf(ctx), in)
 		if err != nil {
@@ -157,6 +165,7 @@ func HandleStream[In, Out any](g *Gateway, route Route, handler func(http.Respon
 // Raw mounts a route that takes no declared parameters and writes its own
 // response. The handler returns an error only if it has written nothing.
 func (g *Gateway) Raw(route Route, handler func(http.ResponseWriter, *http.Request) error) {
+	route.isRaw = true
 	if op := g.operation(route); route.ID != "" {
 		g.api.OpenAPI().AddOperation(&op)
 	}

@@ -16,13 +16,14 @@ import (
 	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 const (
-	// maxDownloads is how many files are sent to bots at once. Each holds a chunk in memory.
+	// maxDownloads is how many files are sent at once. Each holds a chunk in memory.
 	maxDownloads = 512
-	// A download is cut if a piece takes pieceTime to leave.
-	piece, pieceTime = 32 << 10, 2 * time.Minute
+	// A download is cut if 32 KiB take pieceTime to leave, or busyPieceTime while others wait.
+	pieceTime, busyPieceTime = 2 * time.Minute, 10 * time.Second
 )
 
 type nameInput struct {
@@ -211,26 +212,27 @@ func (s *Service) serveContent(w http.ResponseWriter, r *http.Request, in *versi
 	if wanted == nil {
 		return v.item(in.Name).noSuchVersion(in.Version)
 	}
-	s.send(w, r, wanted, 0)
-	return nil
+	return s.send(w, r, wanted, 0)
 }
 
-func (s *Service) send(w http.ResponseWriter, r *http.Request, v *version, offset int64) {
+func (s *Service) send(w http.ResponseWriter, r *http.Request, v *version, offset int64) error {
+	peer := share.NewPeer(w)
+	leave, err := s.downloading.Enter(r.Context(), gateway.CallerOf(r.Context()).By, peer)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.FormatInt(v.Size-offset, 10))
-	content, control := s.blobs.Read(r.Context(), v.Blob, offset), http.NewResponseController(w)
-	for left := v.Size - offset; left > 0; left -= piece {
-		_ = control.SetWriteDeadline(time.Now().Add(pieceTime))
-		if _, err := io.CopyN(w, content, min(left, piece)); err != nil {
-			panic(http.ErrAbortHandler) // so that the caller does not take what it has for the whole
-		}
+	if _, err := io.CopyN(peer.Response(pieceTime), s.blobs.Read(r.Context(), v.Blob, offset), v.Size-offset); err != nil {
+		panic(http.ErrAbortHandler) // so that the caller does not take what it has for the whole
 	}
+	return nil
 }
 
 // downloader serves a bot the versions that it has been told to have, and no others.
 func (s *Service) downloader() func(http.ResponseWriter, *http.Request) error {
-	places := make(chan struct{}, maxDownloads)
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var found *version
 		if bot := s.Registry.BotOf(gateway.CallerOf(r.Context())); bot != nil {
@@ -244,14 +246,7 @@ func (s *Service) downloader() func(http.ResponseWriter, *http.Request) error {
 		if found == nil {
 			return fleet.NotFound("the relay has no such file for this bot")
 		}
-		select {
-		case places <- struct{}{}:
-			defer func() { <-places }()
-		case <-r.Context().Done():
-			return r.Context().Err()
-		}
 		offset, _ := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64) // with none, it starts at the top
-		s.send(w, r, found, min(max(offset, 0), found.Size))
-		return nil
+		return s.send(w, r, found, min(max(offset, 0), found.Size))
 	}
 }

@@ -4,23 +4,20 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
-	"time"
 	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 const (
 	kindJSON, kindFile = "json", "file"
 	noBots             = "none"
-	// putTime is how long a value may take to arrive.
-	putTime = 10 * time.Minute
 )
 
 // allowChange keeps narrowed identities out, since knowledge decides when rules run actions on any bot.
@@ -57,13 +54,10 @@ func (s *Service) servePut(w http.ResponseWriter, r *http.Request, in *putInput)
 			return fleet.RefuseUnknownLabels(err)
 		}
 	}
-	select {
-	case s.putting <- struct{}{}:
-		defer func() { <-s.putting }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	content, err := readBody(w, r)
+	peer := share.NewPeer(w)
+	memory := s.putting.Claim(caller.By, peer)
+	defer memory.Release()
+	content, err := readBody(r, peer, memory)
 	if err != nil {
 		return err
 	}
@@ -114,16 +108,15 @@ func (it *item) was() string {
 	return fmt.Sprintf("; it was version %d, sha256 %s, for bots %q", current.Version, current.SHA256, it.Bots)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (content []byte, err error) {
-	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(putTime))
+func readBody(r *http.Request, peer *share.Peer, memory *share.Claim) (content []byte, err error) {
 	if r.ContentLength <= fleet.MaxKnowledgeSize {
-		content, err = io.ReadAll(io.LimitReader(r.Body, fleet.MaxKnowledgeSize+1))
+		content, err = gateway.ReadBody(r, peer, memory, fleet.MaxKnowledgeSize)
 	}
 	switch {
 	case r.ContentLength > fleet.MaxKnowledgeSize || len(content) > fleet.MaxKnowledgeSize:
 		return nil, fleet.Problemf(http.StatusRequestEntityTooLarge, "the value is larger than the limit of %d MiB", fleet.MaxKnowledgeSize>>20).WithHint("`edgectl cp` takes files of any size")
 	case err != nil:
-		return nil, fleet.Invalid("the body could not be read: %v", err)
+		return nil, err
 	case len(content) == 0:
 		return nil, fleet.Invalid("the value is empty, as from a command that failed").WithHint("nothing was changed")
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/lake"
 )
@@ -45,11 +46,12 @@ type Service struct {
 	Config
 	table *store.Table[item]
 	blobs *store.Blobs
-	// writing is held across a change to the store. These hold a token for each training, and each value in memory.
-	writing           sync.Mutex
-	training, putting chan struct{}
-	stop              context.CancelFunc
-	running           sync.WaitGroup
+	// writing is held across a change to the store.
+	writing sync.Mutex
+	// These bound the trainings, the values that are in memory, and the files that are being sent.
+	training, putting, downloading *share.Pool
+	stop                           context.CancelFunc
+	running                        sync.WaitGroup
 
 	mu   sync.Mutex
 	view *view
@@ -89,7 +91,10 @@ func (it *item) version(number int) *version {
 
 // Open reads the store. Nothing is trained or pushed until Apply.
 func Open(ctx context.Context, c Config) (s *Service, err error) {
-	s = &Service{Config: c, training: make(chan struct{}, 1), putting: make(chan struct{}, 2)}
+	s = &Service{
+		Config: c, training: share.Places(1, 0), putting: share.Memory(fleet.MaxKnowledgeSize, gateway.BusyPatience),
+		downloading: share.Places(maxDownloads, busyPieceTime),
+	}
 	if s.table, err = store.OpenTable[item](ctx, c.Store, "knowledge"); err != nil {
 		return nil, err
 	}
@@ -179,7 +184,7 @@ func (s *Service) reached(name string, before, after *view) (bots []string) {
 	return bots
 }
 
-// add makes content the next version, unless it is in force already. also makes the rest of the change.
+// add makes content the next version, unless it is in force already and undamaged. also makes the rest of the change.
 func (s *Service) add(ctx context.Context, name string, content []byte, about fleet.KnowledgeVersion, limit gateway.ChangeLimit, also func(*item)) (*item, error) {
 	sum := sha256.Sum256(content)
 	about.SHA256, about.Size, about.Time = hex.EncodeToString(sum[:]), int64(len(content)), time.Now().UTC()
@@ -188,7 +193,7 @@ func (s *Service) add(ctx context.Context, name string, content []byte, about fl
 		return nil, fmt.Errorf("store %s: %w", name, err)
 	}
 	it, err := s.change(name, limit, func(it *item) error {
-		if current := it.version(0); current == nil || current.SHA256 != about.SHA256 {
+		if current := it.version(0); current == nil || current.SHA256 != about.SHA256 || !s.blobs.Whole(ctx, current.Blob) {
 			it.Newest++
 			about.Version, it.Current = it.Newest, it.Newest
 			it.Versions = append(it.Versions, version{about, blob})

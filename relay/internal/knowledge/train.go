@@ -61,12 +61,11 @@ func (s *Service) schedule(ctx context.Context) {
 
 // train stores what comes of it, even a failure to read the lake, so that the operator sees why there is no new version.
 func (s *Service) train(ctx context.Context, name, by string, force bool) (*fleet.Training, error) {
-	select {
-	case s.training <- struct{}{}:
-		defer func() { <-s.training }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	leave, err := s.training.Enter(ctx, by, nil)
+	if err != nil {
+		return nil, err
 	}
+	defer leave()
 	v, _ := s.now()
 	entry, isModel := v.file.Models[name]
 	spec, began := &entry.Spec, time.Now()

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 const (
@@ -19,15 +20,25 @@ const (
 	shortest, longest, perBot = 200 * time.Millisecond, time.Second, 200 * time.Microsecond
 	// messageSize is how many bots and beats one message holds.
 	messageSize = 100
+	// maxFollowers bounds the work and the memory, since each compares every bot with what it was last told.
+	maxFollowers = 512
 )
 
 // Mount adds the route.
 func Mount(g *gateway.Gateway, bots *registry.Registry) {
+	followers := share.Places(maxFollowers, 0)
 	gateway.HandleStream[struct{}, fleet.Pulse](g, gateway.Route{
 		Pattern: "GET /v1/pulse", Need: gateway.Viewer, ID: "follow-pulse", Summary: "Follow the bots, with their latency, CPU and memory",
 		Media: []string{eventstream.MediaType},
 	}, func(w http.ResponseWriter, r *http.Request, _ *struct{}) error {
-		f := follower{out: eventstream.Open(w), caller: gateway.CallerOf(r.Context()), told: map[string]*told{}, next: fleet.Pulse{First: true}}
+		caller := gateway.CallerOf(r.Context())
+		leave, ok := followers.TryEnter(caller.By)
+		if !ok {
+			return fleet.Problemf(http.StatusTooManyRequests, "%s has its share of the relay's %d followers of the pulse", caller.By, maxFollowers).
+				WithHint("close some dashboards or TUIs")
+		}
+		defer leave()
+		f := follower{out: eventstream.Open(w), caller: caller, told: map[string]*told{}, next: fleet.Pulse{First: true}}
 		for {
 			all := bots.All()
 			if f.catchUp(all) != nil {

@@ -1,6 +1,8 @@
 package releases
 
 import (
+	"cmp"
+	"context"
 	"io"
 	"net/http"
 	"slices"
@@ -11,14 +13,14 @@ import (
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 const (
 	// maxDownloads is how many files are sent at once. Each holds a chunk in memory.
 	maxDownloads = 512
-	// A download waits its turn for queueTime, and is cut if a piece takes pieceTime to leave.
-	queueTime, pieceTime = time.Minute, 2 * time.Minute
-	piece                = 32 << 10
+	// A download waits its turn for queueTime. It is cut if 32 KiB take pieceTime to leave, or busyPieceTime while others wait.
+	queueTime, pieceTime, busyPieceTime = time.Minute, 2 * time.Minute, 10 * time.Second
 )
 
 func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
@@ -36,7 +38,7 @@ func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
 		return fleet.Problemf(http.StatusTooManyRequests, "%d files or over %d bytes have been uploaded and not published", maxUnnamedFiles, int64(maxUnnamed)).
 			WithHint("they are dropped after an hour")
 	}
-	if err := s.files.put(r.Context(), digest, r.Body); err != nil {
+	if err := s.files.put(r.Context(), digest, share.NewPeer(w).Reader(r.Body, gateway.SendPatience)); err != nil {
 		return err
 	}
 	w.WriteHeader(http.StatusNoContent)
@@ -45,7 +47,7 @@ func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
 
 // downloader serves a bot the files that it has been told to have, and no others.
 func (s *Service) downloader(ordered func(*registry.Bot) *fleet.Release) func(http.ResponseWriter, *http.Request) error {
-	places := make(chan struct{}, maxDownloads)
+	places := share.Places(maxDownloads, busyPieceTime)
 	return func(w http.ResponseWriter, r *http.Request) error {
 		ctx, digest := r.Context(), r.PathValue("digest")
 		bot := s.Registry.BotOf(gateway.CallerOf(ctx))
@@ -64,23 +66,19 @@ func (s *Service) downloader(ordered func(*registry.Bot) *fleet.Release) func(ht
 		}
 		offset, _ := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64) // with none, it starts at the top
 		offset = min(max(offset, 0), f.Blob.Size)
-		select {
-		case places <- struct{}{}:
-			defer func() { <-places }()
-		case <-time.After(queueTime):
-			return fleet.Problemf(http.StatusTooManyRequests, "the relay is busy sending files to other bots")
-		case <-ctx.Done():
-			return ctx.Err()
+		queued, cancel := context.WithTimeout(ctx, queueTime)
+		defer cancel()
+		peer := share.NewPeer(w)
+		leave, err := places.Enter(queued, bot.Name, peer)
+		if err != nil {
+			return cmp.Or(ctx.Err(), error(fleet.Problemf(http.StatusTooManyRequests, "the relay is busy sending files to other bots")))
 		}
+		defer leave()
 		w.Header().Set("Content-Type", "application/zstd")
 		w.Header().Set("Content-Length", strconv.FormatInt(f.Blob.Size-offset, 10))
-		content, control := s.files.blobs.Read(ctx, f.Blob, offset), http.NewResponseController(w)
-		for {
-			_ = control.SetWriteDeadline(time.Now().Add(pieceTime))
-			if _, err := io.CopyN(w, content, piece); err != nil {
-				return nil // the bot knows a short answer by its length, and resumes
-			}
-		}
+		// The bot knows a short answer by its length, and resumes.
+		_, _ = io.Copy(peer.Response(pieceTime), s.files.blobs.Read(ctx, f.Blob, offset))
+		return nil
 	}
 }
 

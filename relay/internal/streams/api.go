@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/eventstream"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 type streamInput struct {
@@ -104,11 +105,12 @@ func (s *Service) serveRead(w http.ResponseWriter, r *http.Request, in *readInpu
 		return err
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	out, begun := bufio.NewWriterSize(w, 64<<10), false
+	peer := share.NewPeer(w)
+	out, begun := bufio.NewWriterSize(peer.Response(gateway.ReadPatience), 64<<10), false
 	ticker := time.NewTicker(eventstream.KeepAlive) // a quiet follower is sent an empty line
 	defer ticker.Stop()
 	for {
-		more, err := sc.rest(ctx, func(record *fleet.Record) bool {
+		more, err := s.restInTurn(ctx, sc, peer, func(record *fleet.Record) bool {
 			_, err := out.Write(append(record.AppendJSON(out.AvailableBuffer()), '\n'))
 			begun = true
 			return err == nil
@@ -131,4 +133,14 @@ func (s *Service) serveRead(w http.ResponseWriter, r *http.Request, in *readInpu
 			return nil
 		}
 	}
+}
+
+// restInTurn is scan.rest with one of the places for reading. A follower holds none while it waits for more.
+func (s *Service) restInTurn(ctx context.Context, sc *scan, peer *share.Peer, yield func(*fleet.Record) bool) (more <-chan struct{}, err error) {
+	leave, err := s.reading.Enter(ctx, gateway.CallerOf(ctx).By, peer)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	return sc.rest(ctx, yield)
 }

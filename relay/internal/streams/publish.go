@@ -1,11 +1,13 @@
 package streams
 
 import (
+	"bytes"
+	"cmp"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 func allowPublish(caller *gateway.Caller, stream string) error {
@@ -40,20 +43,14 @@ func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInp
 	if err := allowPublish(caller, in.Stream); err != nil {
 		return nil, err
 	}
-	// Until it has been read, a body counts for the most that it could be.
-	size := int64(fleet.MaxBatch)
-	if r.ContentLength >= 0 && r.Header.Get("Content-Encoding") == "" {
-		size = min(size, r.ContentLength)
-	}
-	if err := s.publishing.Acquire(r.Context(), size); err != nil {
-		return nil, err
-	}
-	defer s.publishing.Release(size)
-	body, err := readBody(w, r)
+	peer := share.NewPeer(w)
+	memory := s.publishing.Claim(caller.By, peer)
+	defer memory.Release()
+	body, err := readBody(r, peer, memory)
 	if err != nil {
 		return nil, err
 	}
-	records, err := s.parse(in.Stream, r.Header.Get("Content-Type"), body)
+	records, err := s.parseInTurn(r, in.Stream, body)
 	if err != nil {
 		return nil, err
 	} else if reply != "" && len(records.records) != 1 {
@@ -83,29 +80,47 @@ func tooLarge(what string) error {
 		WithHint("nothing was stored; send it in parts, as `edgectl streams publish` does")
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
-	if r.ContentLength > fleet.MaxBatch {
+// readBody unpacks a body only once all of it has arrived, so that a sender who stalls holds no more than twice what it sent.
+func readBody(r *http.Request, peer *share.Peer, memory *share.Claim) ([]byte, error) {
+	encoding, limit := strings.ToLower(r.Header.Get("Content-Encoding")), int64(fleet.MaxBatch)
+	switch {
+	case r.ContentLength > fleet.MaxBatch:
 		return nil, tooLarge(fmt.Sprintf("%d MiB", fleet.MaxBatch>>20))
-	}
-	paced := newPacedBody(w, r)
-	defer paced.end()
-	var from io.Reader = paced
-	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
-	case "", "identity":
-	case "gzip":
-		from, err = gzip.NewReader(io.LimitReader(from, 2*fleet.MaxBatch))
-	default:
+	case encoding == "gzip":
+		limit *= 2
+	case encoding != "" && encoding != "identity":
 		return nil, fleet.Problemf(http.StatusUnsupportedMediaType, "the body is encoded as %q", fleet.Clip(encoding, 40)).WithHint("send it plain, or as gzip")
 	}
-	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(from, fleet.MaxBatch+1))
+	body, err := gateway.ReadBody(r, peer, memory, limit)
+	if err == nil && encoding == "gzip" && int64(len(body)) <= limit {
+		body, err = gunzip(r.Context(), memory, body)
+		err = gateway.Unreadable(r, err)
 	}
-	if err != nil {
-		return nil, fleet.Invalid("the body could not be read: %v", err)
-	} else if len(body) > fleet.MaxBatch {
+	if err == nil && len(body) > fleet.MaxBatch {
 		return nil, tooLarge(fmt.Sprintf("%d MiB", fleet.MaxBatch>>20))
 	}
-	return body, nil
+	return body, err
+}
+
+func gunzip(ctx context.Context, memory *share.Claim, packed []byte) ([]byte, error) {
+	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return memory.ReadAll(ctx, unpacked, fleet.MaxBatch+1)
+}
+
+// parseInTurn is parse, once it is the caller's turn if the body is large.
+func (s *Service) parseInTurn(r *http.Request, stream string, body []byte) (records *intake, fault error) {
+	contentType := r.Header.Get("Content-Type")
+	if len(body) <= quickBody {
+		return s.parse(stream, contentType, body)
+	}
+	err := s.withScratch(r.Context(), gateway.CallerOf(r.Context()).By, func(buffer []byte) []byte {
+		records, fault = s.parse(stream, contentType, body)
+		return buffer
+	})
+	return records, cmp.Or(err, fault)
 }
 
 // parse returns a body's records, or the first fault in them.
@@ -117,10 +132,6 @@ func (s *Service) parse(stream, contentType string, body []byte) (*intake, error
 		if s.journal(stream) != nil {
 			options.Types = s.journal(stream).spec().Types()
 		}
-	}
-	if len(body) > pieceSize {
-		scratch := <-s.scratch
-		defer func() { s.scratch <- scratch }()
 	}
 	in, settings, size := &intake{time: time.Now()}, s.Settings(stream), 0
 	for record, err := range format.Split(body, options) {

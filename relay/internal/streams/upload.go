@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
 // tolerance is how wrong a bot's clock may seem, for the time that its request took, without being corrected.
@@ -44,14 +45,17 @@ func (s *Service) serveUpload(w http.ResponseWriter, r *http.Request) error {
 		return fleet.Denied("this key is no longer a bot's")
 	}
 	u := &upload{service: s, bot: bot, epoch: bot.State().Store}
-	body := newPacedBody(w, r)
+	peer := share.NewPeer(w)
+	body := peer.Reader(r.Body, gateway.SendPatience)
 	var err error
 	for err == nil {
-		err = u.receive(r.Context(), body, arrived)
+		err = u.receive(r.Context(), peer, body, arrived)
 	}
 	// Even if the request broke off, what was taken of it is seen through.
 	receipts := u.finish()
-	if !errors.Is(err, io.EOF) {
+	if errors.Is(err, share.ErrStalled) {
+		return err
+	} else if !errors.Is(err, io.EOF) {
 		return fleet.Invalid("the upload could not be read: %v", err)
 	}
 	_, _ = w.Write(receipts)
@@ -59,33 +63,34 @@ func (s *Service) serveUpload(w http.ResponseWriter, r *http.Request) error {
 }
 
 // receive takes one frame. It returns io.EOF at the end of the body.
-func (u *upload) receive(ctx context.Context, body *pacedBody, arrived time.Time) error {
+func (u *upload) receive(ctx context.Context, peer *share.Peer, body io.Reader, arrived time.Time) error {
 	var head [4]byte
 	if _, err := io.ReadFull(body, head[:]); err != nil {
 		return err
 	}
-	body.end()
-	defer body.end()
 	size := int64(binary.BigEndian.Uint32(head[:]))
 	if size > wire.MaxBatchFrame {
 		return fmt.Errorf("a batch has %d bytes, and the limit is %d", size, wire.MaxBatchFrame)
-	} else if err := u.service.uploading.Acquire(ctx, size); err != nil {
-		return err
 	}
+	memory := u.service.uploading.Claim(u.bot.Name, peer)
 	var queued *write
 	defer func() {
 		if queued == nil {
-			u.service.uploading.Release(size)
+			memory.Release()
 			return
 		}
 		go func() {
 			<-queued.done
-			u.service.uploading.Release(size)
+			memory.Release()
 		}()
 	}()
-	data := append(make([]byte, 0, len(head)+int(size)), head[:]...)[:len(head)+int(size)]
-	if _, err := io.ReadFull(body, data[len(head):]); err != nil {
-		return fmt.Errorf("a batch was cut short: %s", err.Error())
+	size += int64(len(head))
+	data, err := memory.ReadAll(ctx, io.MultiReader(bytes.NewReader(head[:]), body), size)
+	if err == nil && int64(len(data)) < size {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return fmt.Errorf("a batch was cut short: %w", err)
 	}
 	for frame, err := range wire.UploadKinds.Split(data) {
 		if err != nil {
@@ -101,7 +106,7 @@ func (u *upload) receive(ctx context.Context, body *pacedBody, arrived time.Time
 			if len(u.items) == wire.MaxUploadBatches {
 				return fmt.Errorf("it has more than %d batches", wire.MaxUploadBatches)
 			}
-			it := u.take(f)
+			it := u.take(ctx, f)
 			u.items, queued = append(u.items, it), it.records
 		}
 	}
@@ -109,7 +114,7 @@ func (u *upload) receive(ctx context.Context, body *pacedBody, arrived time.Time
 }
 
 // take checks a batch and queues its records.
-func (u *upload) take(b *wire.Batch) *item {
+func (u *upload) take(ctx context.Context, b *wire.Batch) *item {
 	it := &item{collector: fleet.Clip(b.Collector, 200), gaps: b.Gaps}
 	var err error
 	if it.journal, err = u.service.streamOf(u.bot.Name, b.Stream); err != nil {
@@ -128,14 +133,19 @@ func (u *upload) take(b *wire.Batch) *item {
 		}
 	}
 
-	scratch := <-u.service.scratch
-	in, packed, scratch := u.unpack(b, it, scratch)
-	records.batches = in.batches(packed)
-	in.addDead(b.Dead)
-	if letters := in.letters(); len(letters) > 0 {
-		it.letters = &write{batches: letters, highWater: once}
+	err = u.service.withScratch(ctx, "bot:"+u.bot.Name, func(buffer []byte) []byte {
+		in, packed, used := u.unpack(b, it, buffer)
+		records.batches = in.batches(packed)
+		in.addDead(b.Dead)
+		if letters := in.letters(); len(letters) > 0 {
+			it.letters = &write{batches: letters, highWater: once}
+		}
+		return used
+	})
+	if err != nil {
+		it.records = failedWrite(err)
+		return it
 	}
-	u.service.scratch <- scratch
 	it.records = it.journal.submit(records)
 	return it
 }
