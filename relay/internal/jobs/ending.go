@@ -32,12 +32,12 @@ func (s *Service) cancelLocked(r *run, by string) (cancelled bool, err error) {
 }
 
 // cancelOrphans cancels the runs that were started by hand, by someone who has since been revoked.
-func (s *Service) cancelOrphans(revoked func(name string, since time.Time) bool, by string) (ended []fleet.EndedWork) {
+func (s *Service) cancelOrphans(revoked func(name string) bool, by string) (ended []fleet.EndedWork) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.history)) {
 		r := s.last(name)
-		if strings.Contains(r.By, ":") || !revoked(r.By, cmp.Or(r.Asked, r.Started)) {
+		if strings.Contains(r.By, ":") || !revoked(r.By) {
 			continue
 		}
 		if cancelled, _ := s.cancelLocked(r, by); cancelled { // a failed write stops the relay, and its next start cancels the run
@@ -49,9 +49,9 @@ func (s *Service) cancelOrphans(revoked func(name string, since time.Time) bool,
 
 // followRevocations first does what a crash kept an earlier revocation from doing.
 func (s *Service) followRevocations() {
-	s.cancelOrphans(func(name string, since time.Time) bool { return !s.Registry.StillAdmitted(name, since) }, registry.RevokedWhileDown)
+	s.cancelOrphans(func(name string) bool { return !s.Registry.IsMember(name) }, registry.RevokedWhileDown)
 	s.Registry.OnRevoke(func(revoked, by string) []fleet.EndedWork {
-		return s.cancelOrphans(func(name string, _ time.Time) bool { return name == revoked }, by)
+		return s.cancelOrphans(func(name string) bool { return name == revoked }, by)
 	})
 }
 

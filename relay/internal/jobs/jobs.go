@@ -80,8 +80,6 @@ type record struct {
 	Definitions []job.Step `json:"definitions"`
 	Tries       []try      `json:"tries"`
 	CancelledBy string     `json:"cancelled_by,omitempty"`
-	// Asked is when By started or resumed it.
-	Asked time.Time `json:"asked,omitzero"`
 }
 
 // try is where the latest attempt of a step stands.
@@ -205,7 +203,6 @@ func (s *Service) start(name, by string, id fleet.RunID, resume bool) (*run, err
 		return nil, fleet.Conflict("%s has no failed run to resume", name).WithHint("leave out --resume")
 	}
 	r := &run{record: record{Format: storeFormat, JobRun: fleet.JobRun{ID: id, Job: name, Status: fleet.Running, By: by, Started: time.Now().UTC()}}}
-	r.Asked = r.Started
 	if resume {
 		r.ID, r.Started, r.revision = last.ID, last.Started, last.revision
 	}

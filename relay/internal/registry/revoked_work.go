@@ -57,7 +57,16 @@ func describeEnded(ended []fleet.EndedWork) string {
 	return text.String()
 }
 
+// IsMember reports whether a person or a program has the name. That is all that a service need ask at
+// its start, since the name of one who was revoked cannot be granted again before the relay serves.
+func (r *Registry) IsMember(name string) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.members[name].Value != nil
+}
+
 // StillAdmitted reports whether the person or program that had a name at some time has not been revoked since.
+// It rests on the clock, and is for the work of version 0.1.0, which outlived a revocation.
 func (r *Registry) StillAdmitted(name string, since time.Time) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()

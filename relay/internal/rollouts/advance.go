@@ -29,9 +29,8 @@ type header struct {
 	Canaries bool `json:"canaries,omitempty"`
 	// Forgiven is how many had failed when it was last resumed.
 	Forgiven int `json:"forgiven"`
-	// ResumedBy is who last resumed it, and Resumed when.
-	ResumedBy string    `json:"resumed_by,omitempty"`
-	Resumed   time.Time `json:"resumed,omitzero"`
+	// ResumedBy is who last resumed it.
+	ResumedBy string `json:"resumed_by,omitempty"`
 	// SoakLeft is how much of the present soak was left when this was stored.
 	SoakLeft time.Duration `json:"soak_left,omitempty"`
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/release"
@@ -87,7 +86,7 @@ func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
 		if r.State == fleet.RolloutHalted {
 			r.Forgiven = r.failures()
 		}
-		r.Reason, r.ResumedBy, r.Resumed = "", caller.By, time.Now().UTC()
+		r.Reason, r.ResumedBy = "", caller.By
 	}
 	s.turn(r, v.to, v.event, caller.By, r.Counts.String())
 	return nil

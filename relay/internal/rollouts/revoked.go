@@ -2,22 +2,19 @@ package rollouts
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
-// steward returns who last set the rollout going, and when.
-func (r *rollout) steward() (name string, since time.Time) {
-	return cmp.Or(r.ResumedBy, r.By), cmp.Or(r.Resumed, r.Created)
-}
+// steward returns who last set the rollout going.
+func (r *rollout) steward() string { return cmp.Or(r.ResumedBy, r.By) }
 
 // pauseOrphans pauses each rollout that could still give an order and whose steward has been revoked. It is called with the lock held.
-func (s *Service) pauseOrphans(revoked func(name string, since time.Time) bool, by string) (paused []fleet.EndedWork) {
+func (s *Service) pauseOrphans(revoked func(name string) bool, by string) (paused []fleet.EndedWork) {
 	for _, r := range s.rollouts {
-		name, since := r.steward()
-		if r.moving() && r.Counts.Sum(fleet.UpgradeState.Ended) < len(r.members) && revoked(name, since) {
+		name := r.steward()
+		if r.moving() && r.Counts.Sum(fleet.UpgradeState.Ended) < len(r.members) && revoked(name) {
 			r.Reason = name + ", who set it going, has been revoked"
 			s.turn(r, fleet.RolloutPaused, fleet.EventRolloutPaused, by, r.Reason)
 			paused = append(paused, fleet.EndedWork{Kind: "rollout", ID: r.ID, Outcome: "paused"})
@@ -28,7 +25,7 @@ func (s *Service) pauseOrphans(revoked func(name string, since time.Time) bool, 
 
 func (s *Service) onRevoke(name, by string) (paused []fleet.EndedWork) {
 	_ = s.step(func() error { // a failed write stops the relay, and its next start pauses them
-		paused = s.pauseOrphans(func(steward string, _ time.Time) bool { return steward == name }, by)
+		paused = s.pauseOrphans(func(steward string) bool { return steward == name }, by)
 		return nil
 	})
 	return paused
@@ -36,6 +33,6 @@ func (s *Service) onRevoke(name, by string) (paused []fleet.EndedWork) {
 
 // finishRevocations does at a start what a crash kept onRevoke from doing.
 func (s *Service) finishRevocations() error {
-	s.pauseOrphans(func(name string, since time.Time) bool { return !s.Registry.StillAdmitted(name, since) }, registry.RevokedWhileDown)
+	s.pauseOrphans(func(name string) bool { return !s.Registry.IsMember(name) }, registry.RevokedWhileDown)
 	return nil
 }

@@ -94,8 +94,8 @@ func (s *Service) examine(m *member) *check {
 		return c
 	}
 	m.check = c
-	steward, since := r.steward()
-	if !s.Registry.StillAdmitted(steward, since) {
+	steward := r.steward()
+	if !s.Registry.IsMember(steward) {
 		c.done, c.failed = true, "the check "+r.Check+" was not run, since "+steward+" has been revoked"
 		return c
 	}
