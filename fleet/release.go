@@ -86,4 +86,6 @@ type PluginChange struct {
 	Push   []Signed `json:"push,omitempty" maxItems:"100" doc:"Manifests, whose files have been uploaded."`
 	Remove string   `json:"remove,omitempty" doc:"A plugin's name."`
 	Yes    bool     `json:"yes,omitempty" doc:"Needed to change more than one bot."`
+	// AllowUnknownLabels goes ahead though the target tests a label that no bot has.
+	AllowUnknownLabels bool `json:"allow_unknown_labels,omitempty"`
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -23,6 +22,7 @@ import (
 func (a *App) cpCommand() *cobra.Command {
 	var yes bool
 	var modeText string
+	var request client.CopyRequest
 	cmd := &cobra.Command{
 		Use:   "cp SRC DST",
 		Short: "Copy files and folders to or from bots",
@@ -45,19 +45,19 @@ mode. A break is waited out, and the same command resumes a copy that was stoppe
 		},
 	}
 	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, args []string) error {
-		var mode *fs.FileMode
 		if cmd.Flags().Changed("mode") {
-			parsed, err := fleet.ParseMode(modeText)
+			mode, err := fleet.ParseMode(modeText)
 			if err != nil {
 				return err
 			}
-			mode = &parsed
+			request.Mode = &mode
 		}
-		return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), mode, yes)
+		return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), request, yes)
 	})
 	cmd.Flags().StringVar(&modeText, "mode", "", "give each file this `MODE`, in octal, up to 0777")
 	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions([]string{"0600", "0640", "0644", "0755"}, cobra.ShellCompDirectiveNoFileComp))
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before changing more than one bot")
+	yesFlag(cmd, &yes)
+	unknownLabelsFlag(cmd, &request.AllowUnknownLabels)
 	cmd.Flags().BoolP("recursive", "r", true, "") // for fingers that know scp
 	_ = cmd.Flags().MarkHidden("recursive")
 	return cmd
@@ -80,8 +80,10 @@ func parseSide(word string) side {
 	return side{path: word}
 }
 
-func (a *App) cp(ctx context.Context, c *client.Client, from, to side, mode *fs.FileMode, yes bool) error {
-	request := client.CopyRequest{Target: from.target, Remote: from.path, Local: to.path, Mode: mode, Progress: &client.CopyProgress{}}
+// cp is given the part of the request that flags set.
+func (a *App) cp(ctx context.Context, c *client.Client, from, to side, request client.CopyRequest, yes bool) error {
+	request.Target, request.Remote, request.Local = from.target, from.path, to.path
+	request.Progress = &client.CopyProgress{}
 	start := c.CopyFrom
 	switch {
 	case from.target != "" && to.target != "":

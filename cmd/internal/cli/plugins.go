@@ -69,6 +69,7 @@ for each platform, and NAME.yaml, which describes its arguments.`,
 	}
 	key := signingKeyFlag(cmd)
 	yesFlag(cmd, &change.Yes)
+	unknownLabelsFlag(cmd, &change.AllowUnknownLabels)
 	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, args []string) (err error) {
 		for _, file := range args[1:] {
 			if name := release.PluginName(filepath.Base(file)); policy.IsBuiltIn(name) {
@@ -101,6 +102,7 @@ func (a *App) removePluginCommand() *cobra.Command {
 		}),
 	}
 	yesFlag(cmd, &change.Yes)
+	unknownLabelsFlag(cmd, &change.AllowUnknownLabels)
 	return cmd
 }
 

@@ -112,8 +112,8 @@ func (s *Service) changePlugins(_ context.Context, caller *gateway.Caller, in *s
 	if err != nil {
 		return nil, err
 	}
-	if err := s.Registry.UnknownLabels(caller, change.Target); err != nil {
-		return nil, err
+	if err := s.Registry.UnknownLabels(caller, change.Target); err != nil && !change.AllowUnknownLabels {
+		return nil, fleet.RefuseUnknownLabels(err)
 	}
 	bots = slices.DeleteFunc(bots, func(bot *registry.Bot) bool { return change.Remove == "" && bot.State().Gone() })
 	if len(bots) == 0 {
