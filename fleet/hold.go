@@ -14,7 +14,8 @@ type Hold struct {
 	Since time.Time `json:"since"`
 	// Reason completes "it was", as in "restored from the backup of 2027-01-02T03:00:00Z".
 	Reason string `json:"reason"`
-	Admin  string `json:"admin" doc:"The only identity that is served."`
+	// Admissions parts the identities that the store had, which are not served, from the admins made on the relay's machine since.
+	Admissions uint64 `json:"admissions"`
 	// Revoked are those whose revocations the store had lost. A bot is written as bot:NAME.
 	Revoked []string `json:"revoked,omitempty" doc:"Those whose revocations bots have handed back."`
 }

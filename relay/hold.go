@@ -38,7 +38,7 @@ func (r *services) checkHold(caller *gateway.Caller, route gateway.Route) error 
 		return nil
 	case caller.Role == fleet.RoleBot:
 		return held
-	case caller.Name != hold.Admin && !r.registry.AdmittedLocally(caller.Name, hold.Since):
+	case !r.registry.AdmittedLocally(caller.Name, hold.Admissions):
 		return held.WithHint("on the relay's machine, run `edgectl relay resume`; `edgectl relay admin` lets you in there if the context %s is lost", recoveryContext)
 	case sendsToBots(route):
 		return fleet.Conflict("%s, and sends its bots nothing", held.Detail).WithHint("`edgectl relay resume` ends the hold")

@@ -46,6 +46,9 @@ func recoverStore(ctx context.Context, s *store.Store, operator contexts.Folder,
 		return r, err
 	}
 	defer members.Close()
+	if err := s.AmendHold(func(hold *fleet.Hold) { hold.Admissions = members.Admissions() }); err != nil {
+		return r, err
+	}
 	if r.Runs, err = runs.Restored(ctx, runs.Config{Store: s, Registry: members, Events: logs}); err != nil {
 		return r, err
 	}
@@ -58,9 +61,6 @@ func recoverStore(ctx context.Context, s *store.Store, operator contexts.Folder,
 
 	profile := &identity.Profile{Relay: onThisMachine(addresses), Key: identity.NewKey()}
 	if profile.Name, err = members.AddRecoveryAdmin(profile.Key.Fingerprint()); err != nil {
-		return r, err
-	}
-	if err := s.AmendHold(func(hold *fleet.Hold) { hold.Admin = profile.Name }); err != nil {
 		return r, err
 	}
 	if profile.CA, err = storedAuthority(ctx, s); err != nil {

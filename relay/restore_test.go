@@ -83,19 +83,23 @@ func publishNumbers(f *tf.Fleet, numbers ...int64) {
 	}
 }
 
-// history returns each record of app as _seq:n.
+// history returns each record of app as _seq:n. A number that follows a restore's gap is written as "new".
 func history(f *tf.Fleet) string {
 	var rows []string
 	for record, err := range f.Search(f.T.Context(), "app", client.SearchOptions{}) {
 		tf.Check(f.T, err)
 		_, n, _ := strings.Cut(string(record.Data), `"n":`)
-		rows = append(rows, fmt.Sprint(record.Seq, ":", strings.TrimSuffix(n, "}")))
+		seq := fmt.Sprint(record.Seq)
+		if record.Seq > 1000 {
+			seq = "new"
+		}
+		rows = append(rows, seq+":"+strings.TrimSuffix(n, "}"))
 	}
 	slices.Sort(rows)
 	return strings.Join(rows, " ")
 }
 
-func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
+func TestAfterARestoreNoNumberIsGivenAgainAndNoReaderMissesARecord(t *testing.T) {
 	testnet.Slow(t)
 	t.Parallel()
 	var mu sync.Mutex
@@ -140,12 +144,12 @@ func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
 
 	restore(f, saved)
 	publishNumbers(f, 40, 50)
-	expect("1:1 2:2 3:3 4:4 4:40 5:5 5:50 6:6")
+	expect("1:1 2:2 3:3 4:4 5:5 6:6 new:40 new:50")
 	delivered(8)
 	for record, err := range f.Read(ctx, "app", client.ReadOptions{After: 6, Follow: true}) {
 		tf.Check(t, err)
-		if record.Seq != 4 {
-			t.Errorf("a reader who was ahead goes on with %d", record.Seq)
+		if record.Seq <= 6 || !strings.Contains(string(record.Data), `"n":40`) {
+			t.Errorf("a reader who was ahead goes on with %d, %s", record.Seq, record.Data)
 		}
 		break
 	}
@@ -170,7 +174,7 @@ func TestAfterARestoreNumbersThatAreGivenAgainCollideNowhere(t *testing.T) {
 
 	restore(f, saved)
 	publishNumbers(f, 400)
-	expect("1:1 2:2 3:3 4:4 4:40 4:400 5:5 5:50 6:6")
+	expect("1:1 2:2 3:3 4:4 5:5 6:6 new:40 new:400 new:50")
 	delivered(9)
 
 	f.Config.Lake = older
@@ -365,7 +369,7 @@ func TestAFleetMovesToAClusterAndBackWithNoNewEnrolment(t *testing.T) {
 	_, err = relay.Restore(ctx, bytes.NewReader(saved), f.Config)
 	refusal(t, err, "holds a fleet already")
 	publishNumbers(f, 2)
-	check("1:1 2:2")
+	check("1:1 new:2")
 	_, err = f.FlushLake(ctx, "")
 	refusal(t, err, "--lake s3://")
 	if !errors.Is(os.Remove(filepath.Join(f.Config.Data, "lake")), os.ErrNotExist) {
@@ -373,12 +377,12 @@ func TestAFleetMovesToAClusterAndBackWithNoNewEnrolment(t *testing.T) {
 	}
 	f.Config.Lake = t.TempDir()
 	f.RestartRelay()
-	check("1:1 2:2")
+	check("1:1 new:2")
 	if rows := got(f.FlushLake(ctx, "app"))[0].Rows; rows != 2 {
 		t.Errorf("the lake has %d of the records that waited", rows)
 	}
 
 	saved, f.Config.NATS.URL = backUp(f), ""
 	restore(f, saved)
-	check("1:1 2:2")
+	check("1:1 new:2")
 }

@@ -36,11 +36,12 @@ func TestARelayThatStartsWithAWrongClockDeletesNothingAndRecovers(t *testing.T) 
 	published := 0
 	publish := func(admin *client.Client) {
 		published++
-		_, err := admin.Publish(ctx, "app", fmt.Appendf(nil, `{"id":1,"n":%d}`, published), "")
+		record := fmt.Sprintf(`{"id":1,"n":%d}`, published)
+		_, err := admin.Publish(ctx, "app", []byte(record), "")
 		tf.Check(t, err)
 		tf.Await(t, fmt.Sprint("the entity to have record ", published), func() bool {
 			e, err := admin.Entity(ctx, "/tills/1")
-			return err == nil && string(e.Latest["n"]) == fmt.Sprint(published) && string(e.State["count"]) == fmt.Sprint(published)
+			return err == nil && string(e.Latest) == record && string(e.State["count"]) == fmt.Sprint(published)
 		})
 		_, err = admin.FlushLake(ctx, "app")
 		tf.Check(t, err)

@@ -12,12 +12,14 @@ import (
 // may have been spent or revoked after the backup. It returns how many were still good.
 func Restored(ctx context.Context, s *store.Store) (void int, err error) {
 	err = store.Revise(ctx, s, "tokens", func(t *token) (key string, changed bool) {
-		if t.Revoked || time.Now().After(t.Expires) {
+		if t.Revoked {
 			return "", false
-		} else if t.Used < t.Uses {
+		}
+		if t.Used < t.Uses && time.Now().Before(t.Expires) {
 			void++
 		}
-		t.Revoked = true // a spent one too, since the key that it was spent on may try again
+		// A spent one goes too, since its key may try again, and an expired one, since the clock may be wrong.
+		t.Revoked = true
 		return t.Hash.String(), true
 	})
 	return void, err
@@ -31,10 +33,20 @@ func (r *Registry) AddRecoveryAdmin(key identity.Fingerprint) (string, error) {
 	return r.addLocalAdmin(r.freeName(RecoveryAdmin), key)
 }
 
-// AdmittedLocally reports whether an identity was let in since some time by one who could write to the relay's folder.
-func (r *Registry) AdmittedLocally(name string, since time.Time) bool {
+// Admissions returns a number that each identity which is let in from now on is after. It needs no clock.
+func (r *Registry) Admissions() (last uint64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	m := r.members[name].Value
-	return m != nil && m.By == localAdmin && !m.Created.Before(since)
+	for _, row := range r.members {
+		last = max(last, row.Revision)
+	}
+	return last
+}
+
+// AdmittedLocally reports whether an identity was let in after Admissions said after, by one who could write to the relay's folder.
+func (r *Registry) AdmittedLocally(name string, after uint64) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	row := r.members[name]
+	return row.Value != nil && row.Value.By == localAdmin && row.Revision > after
 }

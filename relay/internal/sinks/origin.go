@@ -76,7 +76,7 @@ func (r records) next(ctx context.Context) (*chunk, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &chunk{parcels: make([]parcel, len(b.Records)), last: b.Last}
+	c := &chunk{parcels: make([]parcel, len(b.Records)), last: b.Last, missed: b.Missed}
 	for i := range b.Records {
 		record := &b.Records[i]
 		// The epoch keeps apart two fleets, or a relay and its restored self, that write to one target.
@@ -88,10 +88,7 @@ func (r records) next(ctx context.Context) (*chunk, error) {
 
 func (r records) commit(through uint64) error { return r.reader.Commit(through, []byte{stateFormat}) }
 
-func (r records) lag(done uint64) uint64 {
-	last, _ := r.reader.End()
-	return last - min(done, last)
-}
+func (r records) lag(done uint64) uint64 { return r.reader.CountAfter(done) }
 
 func (r records) bury(refused []*parcel) (err error) {
 	var waits []func() error

@@ -25,8 +25,8 @@ type expiry struct {
 	clock steadyClock
 	// read is when the machine's clock was last read, with its monotonic part.
 	read time.Time
-	// unreported is set from a jump until it has been written down.
-	unreported bool
+	// unreported is the size of the last jump, until that has been written down.
+	unreported time.Duration
 }
 
 // readLocked brings the steady clock up to date, and returns what the machine's clock says.
@@ -42,7 +42,7 @@ func (e *expiry) readLocked() (wall time.Time) {
 	}
 	e.read = now
 	if e.clock.advance(wall, elapsed) {
-		e.unreported = true
+		e.unreported = wall.Sub(e.clock.Now)
 	}
 	return wall
 }
@@ -117,14 +117,13 @@ func (s *Store) LoadClock(ctx context.Context) (*Timekeeper, error) {
 func (k *Timekeeper) Run(ctx context.Context, jumped func(offset time.Duration)) {
 	lastUpkeep := time.Now()
 	for {
-		offset := k.store.ClockDoubt()
 		due := time.Since(lastUpkeep) >= upkeepEvery
 		if due || k.hasNews() {
-			hadJumped, err := k.save()
+			offset, err := k.save()
 			if err != nil {
 				return // the relay stops
 			}
-			if hadJumped {
+			if offset != 0 {
 				jumped(offset)
 			}
 		}
@@ -142,18 +141,19 @@ func (k *Timekeeper) hasNews() bool {
 	e := &k.store.expiry
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.unreported
+	e.readLocked()
+	return e.unreported != 0
 }
 
-// save writes down the clock, and reports whether it has jumped since the last time.
-func (k *Timekeeper) save() (jumped bool, err error) {
+// save writes down the clock, and returns how far it has jumped since the last time.
+func (k *Timekeeper) save() (jumped time.Duration, err error) {
 	e := &k.store.expiry
 	e.mu.Lock()
 	e.readLocked()
 	clock := e.clock
 	clock.Jumps = slices.Clone(clock.Jumps)
 	jumped = e.unreported
-	e.unreported = false
+	e.unreported = 0
 	e.mu.Unlock()
 	if room := k.store.Room(); room.Total > 0 && room.Free < leastRoom {
 		return jumped, nil
