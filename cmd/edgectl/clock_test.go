@@ -20,6 +20,8 @@ const clockFleetFile = `
 streams: {app: {retain: 1d, lake_retain: 30d}}
 entities:
   /tills/:id: {from: app, expire: 7d, state: {count: "(state.count ?? 0) + 1"}}
+datasets: {all: {stream: app}, copy: {stream: copy}}
+jobs: {copy: {schedule: "@every 1s", steps: {only: {from: all, to: copy}}}}
 `
 
 func TestARelayThatStartsWithAWrongClockDeletesNothingAndRecovers(t *testing.T) {
@@ -58,6 +60,12 @@ func TestARelayThatStartsWithAWrongClockDeletesNothingAndRecovers(t *testing.T) 
 			tf.Await(t, "a warning", func() bool { return strings.Contains(relay.Printed(), "nothing is deleted on the word of that") })
 		}
 		publish(admin)
+		since := clock.Now()
+		tf.Await(t, "the job to be started again", func() bool {
+			runs, err := admin.JobRuns(ctx, "copy")
+			tf.Check(t, err)
+			return slices.ContainsFunc(runs, func(run fleet.JobRun) bool { return run.Started.After(since) && run.Started.Before(clock.Now()) })
+		})
 	}
 
 	rows := 0

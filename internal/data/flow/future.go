@@ -15,6 +15,8 @@ type TimeOfDay struct {
 	Behind time.Duration
 	// JumpBetween, if set, reports whether the clock jumped between two times that it gave.
 	JumpBetween func(a, b time.Time) bool
+	// DuringJump, if set, reports whether the clock gave a time while it was off.
+	DuringJump func(time.Time) bool
 }
 
 // timeFor returns the time at which a record counts. One from the future counts as of now, which is a guess.
@@ -27,7 +29,8 @@ func (g *Engine) timeFor(record *fleet.Record) (at, now int64, guessed bool, err
 	if at > now+MaxAhead.Microseconds() {
 		now += g.timeOfDay.Behind.Microseconds()
 	}
-	if at > now+MaxAhead.Microseconds() {
+	ownFault := g.timeOfDay.DuringJump != nil && g.timeOfDay.DuringJump(record.Time)
+	if at > now+MaxAhead.Microseconds() && !ownFault {
 		return 0, 0, false, fmt.Errorf("the record's time is more than %s in the future; check the clock and the time zone of its source", fleet.FormatDuration(MaxAhead))
 	}
 	return min(at, now), now, at > now, nil

@@ -235,7 +235,8 @@ func (f *family) pick(ctx context.Context) (first *source, records []fleet.Recor
 func (s *source) next() time.Time { return s.batch.Records[0].Time }
 
 func (f *family) apply(src *source, records []fleet.Record) {
-	day := flow.TimeOfDay{Now: time.Now(), Behind: max(-f.service.Store.ClockDoubt(), 0), JumpBetween: f.service.Store.JumpBetween}
+	clock := f.service.Store
+	day := flow.TimeOfDay{Now: time.Now(), Behind: max(-clock.ClockDoubt(), 0), JumpBetween: clock.JumpBetween, DuringJump: clock.DuringJump}
 	f.engine.ApplyAt(src.Stream, records, day, func(record *fleet.Record, kind string, err error) {
 		f.letters = append(f.letters, fleet.DeadLetter{Reason: err.Error(), Text: string(record.Data), Group: kind, Seq: record.Seq, Attempts: 1})
 	})

@@ -81,11 +81,20 @@ func (s *Store) ClockDoubt() time.Duration {
 
 // JumpBetween reports whether the machine's clock jumped, or the relay was off for long, between two times that it gave.
 func (s *Store) JumpBetween(a, b time.Time) bool {
+	return s.anyJump(func(j jump) bool { return j.covers(a) != j.covers(b) })
+}
+
+// DuringJump reports whether the machine's clock gave a time while it was in doubt.
+func (s *Store) DuringJump(t time.Time) bool {
+	return s.anyJump(func(j jump) bool { return j.covers(t) })
+}
+
+func (s *Store) anyJump(matches func(jump) bool) bool {
 	e := &s.expiry
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.readLocked()
-	return slices.ContainsFunc(e.clock.Jumps, func(j jump) bool { return j.covers(a) != j.covers(b) })
+	return slices.ContainsFunc(e.clock.Jumps, matches)
 }
 
 // Timekeeper writes down the time, so that the next start can tell whether the clock has jumped.
