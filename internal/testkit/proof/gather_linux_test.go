@@ -214,7 +214,8 @@ func (w *world) readRecords(e *proof.Evidence) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(w.t.Context(), patience)
 	defer cancel()
-	if e.Stream, err = w.readStreams(ctx); err != nil {
+	e.Stream, err = w.readStreams(ctx)
+	if err != nil {
 		return err
 	}
 	distinct := map[proof.Row]bool{}
