@@ -53,12 +53,18 @@ func (s realStorage) senderIsAdmitted(r *spec) bool {
 			return err == nil
 		})
 	}
-	// Version 0.1.0 kept only the name, as do the relay's own services, which send in another's.
-	sent := r.sentAt().latest()
+	// Any other run has only the name. Version 0.1.0 cancelled nothing, so the name on a run of its may
+	// have been given out again, which only the times can tell. Otherwise no clock is asked.
+	fromFirstVersion := len(r.Keys) == 0
 	if name, isBot := strings.CutPrefix(r.By, botSender); isBot {
 		bot := s.members.Bot(name)
-		return bot != nil && !bot.State().Gone() && !bot.State().Enrolled.After(sent)
+		return bot != nil && !bot.State().Gone() && (!fromFirstVersion || !bot.State().Enrolled.After(r.Created))
 	}
-	isService := strings.Contains(r.By, ":") // such as job:nightly
-	return isService || s.members.StillAdmitted(r.By, sent)
+	switch {
+	case strings.Contains(r.By, ":"): // one of the relay's own services, such as job:nightly
+		return true
+	case fromFirstVersion:
+		return s.members.StillAdmitted(r.By, r.Created)
+	}
+	return s.members.IsMember(r.By)
 }
