@@ -10,24 +10,29 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/backup"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
-// backupPatience is how long a caller may take over each part of a backup. The store frees no room until it ends.
-const backupPatience = 2 * time.Minute
+const (
+	// backupPatience is how long a caller may take over each part of a backup. The store frees no room until it ends.
+	backupPatience = 2 * time.Minute
+	// backupStall takes its place while another caller waits.
+	backupStall = 10 * time.Second
+)
 
 func (r *services) openBackup(context.Context) error {
-	turn := make(chan struct{}, 1)
+	turn := share.Places(1, backupStall)
 	r.gateway.Raw(gateway.Route{
 		Pattern: "POST /v1/backup", Need: gateway.Owner, ID: "backup", Media: []string{"application/octet-stream"},
 		Summary: "Give a backup of all that the relay stores, with the key of the fleet's authority",
 	}, func(w http.ResponseWriter, request *http.Request) error {
 		ctx := request.Context()
-		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
-		case <-ctx.Done():
-			return ctx.Err()
+		peer := share.NewPeer(w)
+		leave, err := turn.Enter(ctx, gateway.CallerOf(ctx).By, peer)
+		if err != nil {
+			return err
 		}
+		defer leave()
 		dialled := r.addressesFor("")
 		about := &fleet.Backup{
 			Taken: time.Now().UTC(), By: gateway.CallerOf(ctx).By, Version: r.config.Version, CA: r.authority.Fingerprint().String(),
@@ -37,7 +42,7 @@ func (r *services) openBackup(context.Context) error {
 			return err // the authority's key does not leave unaudited
 		}
 		w.Header().Set("Content-Type", "application/octet-stream")
-		err := backup.Write(gateway.Patient(w, backupPatience), about, func(w io.Writer) error { return r.store.Export(ctx, w) })
+		err = backup.Write(peer.Response(backupPatience), about, func(w io.Writer) error { return r.store.Export(ctx, w) })
 		if err != nil {
 			r.config.Log.Warn("a backup was cut short", "by", about.By, "error", err)
 			panic(http.ErrAbortHandler) // so that the caller does not take what it has for the whole

@@ -25,11 +25,6 @@ const (
 	BusyPatience = time.Second
 )
 
-// Patient returns a writer of a response that gives up on a caller who has stopped reading for so long.
-func Patient(w http.ResponseWriter, patience time.Duration) io.Writer {
-	return share.NewPeer(w).Response(patience)
-}
-
 // openRequests counts each identity's.
 type openRequests struct {
 	mu     sync.Mutex
