@@ -1,8 +1,11 @@
 package registry
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -115,4 +118,15 @@ func TestTokensOfNoMoreUseAreForgottenAfterAWeek(t *testing.T) {
 		left = append(left, fmt.Sprint(token.Name, " ", token.State))
 	}
 	o.want(slices.Sorted(slices.Values(left)), "good active", "just-revoked revoked")
+}
+
+func TestADamagedInviteLetsNobodyIn(t *testing.T) {
+	o := open(t)
+	for _, harm := range [][2]string{{`"invite"`, `"invitd"`}, {`"admin"`, `"admio"`}, {"{", "z"}} {
+		secret := identity.NewToken(true, o.Relay(""), o.CA)
+		must(0, WriteInvite(o.dir, secret, ""))
+		path := filepath.Join(o.dir, identity.Hash(secret.Secret[:]).String()+".json")
+		must(0, os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte(harm[0]), []byte(harm[1]), 1), 0o600))
+		o.want(o.together(secret.Secret[:], "1:a"), "403")
+	}
 }

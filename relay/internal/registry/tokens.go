@@ -236,6 +236,11 @@ func WriteInvite(dir string, secret *identity.Token, name string) error {
 	return disk.WriteJSON(filepath.Join(dir, t.Hash.String()+".json"), &inviteFile{inviteFormat, t})
 }
 
+// invitesAdmin reports whether the token is one that WriteInvite could have left for a secret with this hash.
+func (t *token) invitesAdmin(hash identity.Fingerprint) bool {
+	return t.Hash == hash && t.Uses == 1 && t.Invite != nil && t.Invite.Role == fleet.RoleAdmin && t.Invite.Name == t.Name
+}
+
 // findToken returns a copy of the token with this secret, or nil.
 func (r *Registry) findToken(secret []byte) (*token, error) {
 	hash := identity.Hash(secret)
@@ -247,8 +252,11 @@ func (r *Registry) findToken(secret []byte) (*token, error) {
 	file, err := disk.ReadJSON[inviteFile](path, inviteFormat)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	} else if errors.Is(err, fs.ErrPermission) {
 		return nil, err
+	}
+	if err != nil || !file.Token.invitesAdmin(hash) {
+		return nil, fleet.Denied("the invite's file on the relay is damaged").WithHint("`edgectl relay admin` makes another")
 	}
 	t := file.Token
 	if t.Name == "" {
