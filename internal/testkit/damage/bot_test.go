@@ -166,8 +166,13 @@ func (m *botMachine) takeWaysOut(c botCase) (named []string) {
 			named = append(named, result.Error)
 		}
 		m.writePolicy()
-	case strings.Contains(said, "bin/edgectl") || strings.Contains(said, "state.json"):
+	case bot.Version != released.TodayVersion:
 		m.upgrade()
+	case strings.Contains(said, "bin/edgectl") || strings.Contains(said, "state.json"):
+		// The shell has mended it already, and says so until its next start.
+		m.stop(false)
+		m.start()
+		m.awaitAnswer()
 	case strings.Contains(said, "a restart clears"):
 		before := m.status().Since
 		m.send("restart")
