@@ -3,6 +3,7 @@ package lake
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -82,4 +83,38 @@ func FuzzAListOfColumnsThatIsTakenBeginsAsFilesDo(f *testing.F) {
 			t.Errorf("took %v", all)
 		}
 	})
+}
+
+func TestRecordsFromAClockThatWasAheadDoNotStayTheNewest(t *testing.T) {
+	now, times := time.Now(), everything
+	kept := &newest{limit: 2, times: &times, now: now, trueTime: func(at time.Time) time.Time { return at.AddDate(-2, 0, -2) }}
+	for i, at := range []time.Time{now.AddDate(2, 0, 0), now.Add(-time.Hour), now.AddDate(0, 0, -3), now} {
+		check(kept.add(&fleet.Record{Time: at, Seq: uint64(i + 1)}, nil))
+	}
+	check(kept.trim())
+	if kept.matches[0].seq != 2 || kept.matches[1].seq != 4 {
+		t.Errorf("the newest are %v", kept.matches)
+	}
+}
+
+func TestNoFlippedBitChangesTheListOfColumnsUnnoticed(t *testing.T) {
+	t.Parallel()
+	m, files := openTerm(t, t.TempDir()), must(objects.MakeFolder(t.TempDir()))
+	defer m.close()
+	defer files.Close()
+	m.add(`{"n":9007199254740993,"N":1.5,"date":"x","":true,"n":[]}`, 1)
+	sl := m.streamLake(files, nil, 0)
+	check(sl.flush(t.Context()))
+	data := must(os.ReadFile(files.Locate(sl.columnsName())))
+	want, whole := parseColumns(data)
+	if rebuilt := must(sl.columnsOfFiles(t.Context())); !whole || !slices.Equal(rebuilt, want) {
+		t.Fatalf("the list has %v, and the files have %v", want, rebuilt)
+	}
+	for bit := range 8 * len(data) {
+		data[bit/8] ^= 1 << (bit % 8)
+		if got, whole := parseColumns(data); whole && !slices.Equal(got, want) {
+			t.Errorf("this is taken for whole: %s", data)
+		}
+		data[bit/8] ^= 1 << (bit % 8)
+	}
 }

@@ -46,7 +46,7 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 	defer leave()
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	out := bufio.NewWriterSize(peer.Response(gateway.ReadPatience), 64<<10)
-	kept := &newest{limit: in.Limit, times: &sc.times}
+	kept := &newest{limit: in.Limit, times: &sc.times, now: time.Now(), trueTime: s.Store.TrueTime}
 	var line []byte
 	var written int64
 	sc.text, sc.newestFirst = newNeedle(in.Text), in.Limit > 0
@@ -111,6 +111,9 @@ type newest struct {
 	times   *span
 	matches []match
 	size    int
+	// A record from after now counts for when it was really written, or a clock that was once ahead would leave the newest for years.
+	now      time.Time
+	trueTime func(time.Time) time.Time
 }
 
 type match struct {
@@ -120,7 +123,11 @@ type match struct {
 }
 
 func (n *newest) add(record *fleet.Record, line []byte) error {
-	n.matches = append(n.matches, match{record.Time.UnixMicro(), record.Seq, slices.Clone(line)})
+	at := record.Time
+	if at.After(n.now) {
+		at = n.trueTime(at)
+	}
+	n.matches = append(n.matches, match{min(at.UnixMicro(), record.Time.UnixMicro()), record.Seq, slices.Clone(line)})
 	n.size += len(line)
 	if len(n.matches) >= 2*n.limit || n.size > 2*fleet.MaxSearchKept {
 		return n.trim()
