@@ -51,10 +51,11 @@ func TestARelayComesThroughHarmToAnyOfItsFiles(t *testing.T) {
 	var blocks, others []relayCase
 	for _, end := range []string{"killed", "stopped"} {
 		tf.Check(t, fs.WalkDir(os.DirFS(filepath.Join(saved[end], "relay")), ".", func(file string, entry fs.DirEntry, err error) error {
+			hasBytes := !entry.IsDir() && relayGot(entry.Info()).Size() > 0
 			for _, harm := range damage.Harms {
-				if strings.HasSuffix(file, ".blk") {
+				if hasBytes && strings.HasSuffix(file, ".blk") {
 					blocks = append(blocks, relayCase{end, file, harm})
-				} else if !entry.IsDir() || harm == damage.Delete && file != "." {
+				} else if hasBytes || harm == damage.Delete && file != "." {
 					others = append(others, relayCase{end, file, harm})
 				}
 			}
@@ -94,8 +95,12 @@ func (m *relayMachine) try(c relayCase, n int) {
 	if !m.serve() {
 		repaired = m.repair(c)
 	}
-	m.checkShutOut()
 	m.bot = m.startBot("shop")
+	if len(repaired.Lost) > 0 {
+		m.command("apply", "-f", m.fleetFile, "--yes")
+		m.command("relay", "resume", "--yes")
+	}
+	m.checkShutOut()
 	if _, err := m.admin.Bot(t.Context(), "shop"); err != nil {
 		if !slices.Contains(repaired.Forgotten, "bot:shop") && c.file != "store" && !strings.HasPrefix("store/jetstream/$G/streams", c.file) {
 			t.Fatalf("the bot is forgotten, and the repair says %+v", repaired)
@@ -104,9 +109,6 @@ func (m *relayMachine) try(c relayCase, n int) {
 		m.bot = m.enroll("shop", false)
 	}
 	m.awaitOnline("shop")
-	if len(repaired.Lost) > 0 {
-		m.command("apply", "-f", m.fleetFile, "--yes")
-	}
 	mended := m.mendLake(c)
 
 	missing := m.missing()
@@ -143,9 +145,6 @@ func (m *relayMachine) repair(c relayCase) (repaired fleet.Repaired) {
 	if !m.serve() {
 		t.Fatal("it does not start after a repair")
 	}
-	if len(repaired.Lost) > 0 {
-		m.command("relay", "resume", "--yes")
-	}
 	return repaired
 }
 
@@ -164,7 +163,7 @@ func (m *relayMachine) mendLake(c relayCase) (named bool) {
 	check, err := m.admin.CheckLake(ctx, "")
 	if err != nil && strings.Contains(fleet.AsProblem(err).Hint, "lake adopt") {
 		named = true
-		m.command("lake", "adopt", "--yes")
+		m.command("lake", "adopt")
 		check, err = m.admin.CheckLake(ctx, "")
 	}
 	tf.Check(m.t, err)

@@ -2,18 +2,21 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 )
+
+// searchEvery keeps a crowd that asks for something which is lost from having all of its stream read for each.
+const searchEvery = 10 * time.Second
 
 // guard knows whether an embedded store still has all that it acknowledged. A store on a cluster has a nil one.
 type guard struct {
@@ -42,6 +45,9 @@ type watched struct {
 	// refused are the blocks of a vital log that are damaged, which JetStream must not read, and refusal says so.
 	refused []span
 	refusal error
+	// searched is when findDamage last read the blocks, and problem what it found.
+	searched time.Time
+	problem  error
 }
 
 // openGuard inspects the store in dir, before JetStream has seen it, and mends what need not be refused.
@@ -232,14 +238,22 @@ func (g *guard) checkBlockLocked(w *watched, b indexedBlock) error {
 // findDamage reads all of a stream's blocks, since JetStream could not give a message that it should have.
 // It returns the problem of what is lost, or nil if nothing is.
 func (st *stream) findDamage(ctx context.Context) error {
-	g := st.store.guard
-	w := g.watch(st)
+	w := st.store.guard.watch(st)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if ctx.Err() == nil && time.Since(w.searched) > searchEvery {
+		w.problem = st.searchLocked(w)
+		w.searched = time.Now()
+	}
+	return w.problem
+}
+
+func (st *stream) searchLocked(w *watched) error {
+	g := st.store.guard
 	slot := g.witness.slotOf(st.name)
 	last := st.written()
 	s, err := w.surveyAll()
-	if err = errors.Join(err, ctx.Err()); err != nil {
+	if err != nil {
 		return err
 	}
 	if st.kind == logKind {

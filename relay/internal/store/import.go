@@ -48,7 +48,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 				return wire.ErrMalformed
 			} else if st.kind != logKind {
 				f.Time = time.Time{}
-			} else if f.key != lostKey && f.Time.After(s.imported) && !f.Time.After(time.Now()) {
+			} else if f.key != lostKey && f.Time.After(s.imported) {
 				s.imported = f.Time
 			}
 			if _, err = st.put(f.message); err != nil {
@@ -61,7 +61,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 	}
 }
 
-// Imported returns the time of the newest entry that Import has added, or zero. Entries from the future do not count.
+// Imported returns the time of the newest entry that Import has added, or zero.
 func (s *Store) Imported() time.Time { return s.imported }
 
 // Fill makes a store in dir, which must be empty if it exists, all at once or not at all. It syncs once, at the end.

@@ -52,6 +52,10 @@ func (t *Table[T]) Rows(ctx context.Context) ([]Row[T], error) {
 	if err != nil {
 		return nil, err
 	}
+	var last uint64
+	if len(messages) > 0 {
+		last = messages[len(messages)-1].Seq
+	}
 	messages = slices.DeleteFunc(messages, func(m message) bool { return len(m.Data) == 0 })
 	rows := make([]Row[T], len(messages))
 	digest := uint64(emptyDigest)
@@ -62,7 +66,7 @@ func (t *Table[T]) Rows(ctx context.Context) ([]Row[T], error) {
 			return nil, fmt.Errorf("row %d of the store's %s is damaged: %w", m.Seq, t, err)
 		}
 	}
-	t.slot.note(func(said *testimony) { said.digest = digest })
+	t.slot.noteRows(last, digest)
 	return rows, nil
 }
 

@@ -200,6 +200,15 @@ func (s *slot) note(edit func(*testimony)) {
 	}
 }
 
+// noteRows follows the reading of a whole table, whose last revision was last. A write meanwhile makes its digest useless.
+func (s *slot) noteRows(last, digest uint64) {
+	s.note(func(t *testimony) {
+		if t.last == last && s.unanswered == 0 {
+			t.digest = digest
+		}
+	})
+}
+
 // noteRow follows a write to a table, which added this much to its digest. Writes may be answered out of order.
 func (s *slot) noteRow(revision, added uint64) {
 	if s == nil {

@@ -103,9 +103,13 @@ func (j *journal) beginEpoch() error {
 	if err != nil || taken.IsZero() {
 		return err
 	}
-	// The bound keeps a wrong clock from using up the numbers that JavaScript can read.
-	const margin, longest = time.Minute, 5 * 365 * 24 * time.Hour
-	milliseconds := uint64((min(time.Since(taken), longest) + margin).Milliseconds())
+	// A clock that cannot be right counts as the longest time, which still leaves most of the numbers that JavaScript can read.
+	const margin, longest = time.Minute, 2 * 365 * 24 * time.Hour
+	elapsed := time.Since(taken)
+	if elapsed < 0 || elapsed > longest {
+		elapsed = longest
+	}
+	milliseconds := uint64((elapsed + margin).Milliseconds())
 	return j.skipTo((last/maxRate + milliseconds) * maxRate)
 }
 

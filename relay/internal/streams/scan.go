@@ -14,6 +14,10 @@ import (
 
 // MayUse reports whether a stream is within the caller's grant.
 func MayUse(caller *gateway.Caller, stream string) bool {
+	// It holds the output of any action that a rule runs, so a glob or a role is not enough.
+	if stream == fleet.OutcomesStream && !caller.MaySendAll() {
+		return slices.Contains(caller.Streams, stream)
+	}
 	return len(caller.Streams) == 0 || slices.ContainsFunc(caller.Streams, func(pattern string) bool {
 		ok, _ := path.Match(pattern, stream)
 		return ok
