@@ -15,13 +15,16 @@ import (
 const (
 	// reserveStep is how many numbers a stream's row sets aside at a time. No number beyond those has been given out.
 	reserveStep = 1_000_000
-	// unreservedStep takes its place for a stream that only version 0.1.0 has written to, which set none aside.
+	// unreservedStep takes its place where the row is lost, or is of version 0.1.0, which set none aside.
 	unreservedStep = 1_000_000_000
 	// maxGaps is how many of a stream's newest gaps are remembered.
 	maxGaps = 1000
 	// nobody is the reader of a batch that only stands for the end of a gap. No reader can have this name.
 	nobody = ":nobody"
 )
+
+// farAbove returns a round number that is at least unreservedStep more than seq.
+func farAbove(seq uint64) uint64 { return (seq/unreservedStep + 2) * unreservedStep }
 
 // gap is the numbers after one and through another, of which a stream has no records.
 type gap struct {
@@ -199,7 +202,7 @@ func (j *journal) goOnAfterLoss(given uint64) error {
 	last, reserved := j.draft.After.Records, j.stored.Load().Reserved
 	given = max(given, last)
 	if reserved <= given {
-		reserved = (given/unreservedStep + 1) * unreservedStep
+		reserved = farAbove(given)
 	}
 	if err := j.recordLoss(gap{After: last, Through: given}, gap{given, reserved, true}); err != nil {
 		return err
@@ -236,13 +239,14 @@ func (j *journal) skipTo(last uint64) error {
 	return j.append()
 }
 
-// SkipTo has a stream that has never had a record number its first one last+1. It does nothing to any other.
+// SkipTo has a stream that has never had a record go on far above last, which an earlier stream of its name gave out,
+// as it may have many more. It does nothing to any other stream.
 func (r *Reader) SkipTo(last uint64) error {
 	j := r.journal
 	return j.do(func() error {
-		if j.gaps().lastGiven(j.draft.After.Records) > 0 {
+		if last == 0 || j.gaps().lastGiven(j.draft.After.Records) > 0 {
 			return nil
 		}
-		return j.skipTo(last)
+		return j.skipTo(farAbove(last))
 	})
 }
