@@ -37,7 +37,8 @@ type Tap interface {
 	// Start is called before anything is collected. Each lane that open returns is uploaded, and may be used until stop has returned.
 	Start(ctx context.Context, open func(spool.Name) (*spool.Lane, error)) (stop func())
 	// See is shown each batch just before it is spooled, with the number of records that its lane has had.
-	See(lane spool.Name, before uint64, batch *pipe.Batch)
+	// It may hold the batch back until ctx ends, and then returns an error.
+	See(ctx context.Context, lane spool.Name, before uint64, batch *pipe.Batch) error
 }
 
 // Tapped is Part with a tap.

@@ -60,7 +60,9 @@ func (s *sink) Position(context.Context) (position []byte, err error) {
 
 func (s *sink) Write(ctx context.Context, b *pipe.Batch) error {
 	if s.tap != nil {
-		s.tap.See(s.lane.Name, s.lane.State().Total, b)
+		if err := s.tap.See(ctx, s.lane.Name, s.lane.State().Total, b); err != nil {
+			return err
+		}
 	}
 	batch, position := collecting.Pack(b), b.Position
 	if batch == nil && position == nil {

@@ -83,7 +83,7 @@ func (s *set) post(rule, stream string, at time.Time, record []byte) {
 func (s *set) warn(err error) {
 	warning := ""
 	if err != nil {
-		warning = "its rules cannot be saved, so what they decide waits: " + err.Error()
+		warning = "its rules cannot be saved, so what they decide waits, and so do their collectors: " + err.Error()
 	}
 	s.host.Warn("rules", warning)
 }
@@ -91,7 +91,7 @@ func (s *set) warn(err error) {
 // save stores what bears on an episode, or with all any change, and then lets it take effect. It reports whether it stored anything.
 func (s *set) save(all bool) bool {
 	c := &s.unsaved
-	needed := len(c.runs)+len(c.letters)+len(c.ended) > 0
+	needed := s.saveFailed || len(c.runs)+len(c.letters)+len(c.ended) > 0
 	// The stored time must keep up, or a quiet half year would look like a leap at the next start.
 	needed = needed || all && s.store.file.Exists() && s.now.Sub(s.store.Now).Abs() > 24*time.Hour
 	for _, r := range s.rules {
@@ -115,6 +115,7 @@ func (s *set) save(all bool) bool {
 	}
 	err := s.store.write(c)
 	s.warn(err)
+	s.saveFailed = err != nil
 	if err != nil {
 		for _, r := range s.rules {
 			r.logged = stale // what was not stored is in no later change

@@ -24,6 +24,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/rule"
 	"github.com/edgectl/edgectl/internal/data/stream"
 )
@@ -73,8 +74,9 @@ type set struct {
 	// now is the time of records that have none. It follows a leap of the machine's clock, and otherwise never goes back. It was set at passed.
 	now, passed, saved time.Time
 	// replay has, for each collector, the records that were seen just before the last stop, and may come again.
-	replay  map[string][]uint64
-	unsaved change
+	replay     map[string][]uint64
+	unsaved    change
+	saveFailed bool
 	// waiting counts the runs that have not ended.
 	waiting int
 	stopped bool
@@ -194,8 +196,26 @@ func (s *set) report() {
 	s.document.Report(status)
 }
 
-// See implements collect.Tap.
-func (s *set) See(lane spool.Name, before uint64, batch *pipe.Batch) {
+// See implements collect.Tap. It waits until what the batch has led to is on disk. Once the batch is
+// spooled its source does not give it again, so a stop would otherwise lose that decision.
+func (s *set) See(ctx context.Context, lane spool.Name, before uint64, batch *pipe.Batch) error {
+	for waits := s.see(lane, before, batch); waits; waits = s.cannotSave() {
+		if err := await.Sleep(ctx, lookEvery/4); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cannotSave reports whether the last save failed. keepTime tries it again.
+func (s *set) cannotSave() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.saveFailed
+}
+
+// see shows the rules a batch, and reports whether what they made of it has yet to be stored.
+func (s *set) see(lane spool.Name, before uint64, batch *pipe.Batch) (unsaved bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A rule that came together with its collector must see that collector's first records.
@@ -210,7 +230,7 @@ func (s *set) See(lane spool.Name, before uint64, batch *pipe.Batch) {
 		}
 	}
 	if len(readers) == 0 || len(batch.Records) == 0 {
-		return
+		return false
 	}
 	s.pass()
 	records := s.unseen(lane, before, batch)
@@ -220,6 +240,7 @@ func (s *set) See(lane spool.Name, before uint64, batch *pipe.Batch) {
 	if s.save(false) {
 		nudge(s.wake)
 	}
+	return s.saveFailed
 }
 
 // unseen returns the batch's records as the relay would take them, less those that were seen before a restart.
