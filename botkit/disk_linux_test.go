@@ -21,7 +21,8 @@ func TestABotAnswersOnADiskThatTakesNoWritesAndRecoversWithIt(t *testing.T) {
 	testnet.Slow(t)
 	testnet.NeedRoot(t)
 	readOnly := func(t *testing.T, dir string) (mend func()) {
-		tf.Check(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+		// A command that another test is starting holds this process's files for a moment.
+		tf.Await(t, "the disk to have no writer", func() bool { return syscall.Mount("", dir, "", syscall.MS_REMOUNT|syscall.MS_RDONLY, "") == nil })
 		return func() { tf.Check(t, syscall.Mount("", dir, "", syscall.MS_REMOUNT, "")) }
 	}
 	full := func(t *testing.T, dir string) (mend func()) {
