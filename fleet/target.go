@@ -127,8 +127,8 @@ func (t Target) HasName(name string) bool {
 	return found
 }
 
-// Keys returns the labels and facts that the target's conditions test, in the order written.
-func (t Target) Keys() []string {
+// keys returns the labels and facts that the target's conditions test, in the order written.
+func (t Target) keys() []string {
 	var keys []string
 	for _, c := range t.conditions {
 		if !reported(c.key) || strings.HasPrefix(c.key, "facts.") {
@@ -138,9 +138,28 @@ func (t Target) Keys() []string {
 	return keys
 }
 
-// CheckKeys returns a problem that names the first of a target's Keys that none of the bots has, with the nearest that one has.
-func CheckKeys(keys []string, bots iter.Seq[*Bot]) error {
-	missing := slices.Clone(keys)
+// fixedValues has all the values of the keys that have few.
+var fixedValues = map[string][]string{
+	"status":    {string(BotOnline), string(BotOffline), string(BotRevoked)},
+	"transport": {"h3", "h2", "sse", "poll"},
+}
+
+// CheckSpelling returns a problem that names the first status or transport in the target that does not exist,
+// or the first label or fact that none of the bots has and that is not among the planned ones.
+func (t Target) CheckSpelling(bots iter.Seq[*Bot], planned Labels) error {
+	for _, c := range t.conditions {
+		possible, isFixed := fixedValues[c.key]
+		for _, pattern := range c.values {
+			matches := func(value string) bool { return matchAny([]string{pattern}, value) }
+			if isFixed && !slices.ContainsFunc(possible, matches) {
+				return Invalid("there is no %s %q", c.key, Clip(pattern, 80)).WithHint("it is one of %s", strings.Join(possible, ", "))
+			}
+		}
+	}
+	missing := slices.DeleteFunc(t.keys(), func(key string) bool { return planned[key] != "" })
+	if len(missing) == 0 {
+		return nil
+	}
 	for b := range bots {
 		missing = slices.DeleteFunc(missing, func(key string) bool {
 			_, has := b.field(key)
@@ -166,7 +185,7 @@ func CheckKeys(keys []string, bots iter.Seq[*Bot]) error {
 		Suggest(missing[0], slices.Collect(maps.Keys(known)))
 }
 
-// RefuseUnknownLabels makes a problem from CheckKeys the refusal of a change, with the way to insist. It leaves nil alone.
+// RefuseUnknownLabels makes a problem from CheckSpelling the refusal of a change, with the way to insist. It leaves nil alone.
 func RefuseUnknownLabels(err error) error {
 	if err == nil {
 		return nil

@@ -12,6 +12,9 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
+// lakeWait is how long a held relay looks for its lake before it tells a bot to deliver later.
+const lakeWait = 10 * time.Second
+
 // botRoutesOnHold are those by which a bot links and delivers. Any other would have it fetch or do something.
 var botRoutesOnHold = []string{"POST " + wire.LinkPath, "POST " + wire.ResultsPath, "POST " + wire.UploadPath}
 
@@ -34,6 +37,8 @@ func (r *services) checkHold(caller *gateway.Caller, route gateway.Route) error 
 	}
 	held := fleet.Problemf(http.StatusServiceUnavailable, "the relay is held, since it was %s", hold.Reason)
 	switch {
+	case caller.Role == fleet.RoleBot && route.Pattern == "POST "+wire.UploadPath && !r.hasFoundLake():
+		return held // a stream that the store has lost would give out the numbers in the lake again
 	case caller.Role == fleet.RoleBot && slices.Contains(botRoutesOnHold, route.Pattern):
 		return nil
 	case caller.Role == fleet.RoleBot:
@@ -44,6 +49,19 @@ func (r *services) checkHold(caller *gateway.Caller, route gateway.Route) error 
 		return fleet.Conflict("%s, and sends its bots nothing", held.Detail).WithHint("`edgectl relay resume` ends the hold")
 	}
 	return nil
+}
+
+func (r *services) hasFoundLake() bool {
+	if r.foundLake.Load() {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lakeWait)
+	defer cancel()
+	if r.lake.AwaitFound(ctx) != nil {
+		return false
+	}
+	r.foundLake.Store(true)
+	return true
 }
 
 func (r *services) openHold(context.Context) error {

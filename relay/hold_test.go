@@ -202,4 +202,33 @@ func TestABotThatIsYoungerThanTheBackupIsLetInAgainWithNoVisit(t *testing.T) {
 	if waiting := got(admin.Resume(ctx)).Returning; len(waiting) > 0 {
 		t.Errorf("%v would be let in", waiting)
 	}
+
+	// A start with no witness holds the bots against the audit log, which must not take this one for replaced.
+	f.StopRelay()
+	tf.Check(t, os.Remove(filepath.Join(f.Config.Data, "store", "witness")))
+	f.StartRelay()
+	if bot := got(f.Bots(ctx, "young"))[0]; bot.Status == fleet.BotRevoked {
+		t.Error("it was revoked")
+	}
+}
+
+func TestARelayWhoseLakeIsOutOfReachDoesNotResume(t *testing.T) {
+	t.Parallel()
+	ctx, lake := t.Context(), t.TempDir()
+	f := tf.Start(t, func(f *tf.Fleet) { f.Config.Lake = lake })
+	f.MustApply("streams: {app: {time: at}}")
+	publishNumbers(f, 1)
+	got(f.FlushLake(ctx, ""))
+	saved := backUp(f)
+
+	f.Config.Lake = ""
+	_, admin := restoreHeld(f, saved)
+	_, err := admin.Resume(ctx)
+	refusal(t, err, "the fleet's lake is in "+lake)
+	f.Config.Lake = lake
+	f.RestartRelay()
+	tf.Await(t, "it to resume", func() bool {
+		_, err := admin.Resume(ctx)
+		return err == nil
+	})
 }

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/data/objects"
@@ -48,6 +49,7 @@ type services struct {
 	streams     *streams.Service
 	fleetFile   *fleetfile.Service
 	lake        *lake.Service
+	foundLake   atomic.Bool
 	entities    *entities.Service
 }
 

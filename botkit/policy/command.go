@@ -102,7 +102,8 @@ func (r *reader) command(key, spec *yaml.Node) *Command {
 	known["env"] = func(n *yaml.Node) {
 		r.Entries(n, "env", func(name string, key, n *yaml.Node) {
 			if !yamlfile.IsVariableName(name) {
-				r.Fail(key, fleet.Invalid("%q cannot name a variable", fleet.Clip(name, 80)).WithHint("use letters, digits and underscores"))
+				// It is not quoted, since with no space after the colon it holds the value too.
+				r.Fail(key, fleet.Invalid("a key of env cannot name a variable").WithHint("use letters, digits and underscores, and a space after the colon"))
 			}
 			c.env = append(c.env, r.value(n, "a value of env").After(name+"="))
 		})

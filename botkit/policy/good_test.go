@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -185,5 +186,15 @@ func TestAHintFitsTheFile(t *testing.T) {
 		{"allow:\n  peers: {a: [facts]}", peer, "add `ping` to the list that a already has"},
 	} {
 		wantError(t, c.ask(valid(t, c.file, "")), c.hint)
+	}
+}
+
+func TestAMistypedValueIsNotQuotedInItsError(t *testing.T) {
+	for _, env := range []string{"{PASSWORD:SEKRET}", "{PASSWORD: *SEKRET}", "{PASSWORD: !SEKRET}", "PASSWORD=SEKRET", "{PASSWORD=SEKRET}"} {
+		dir := t.TempDir()
+		put(t, filepath.Join(dir, File), "commands: {dump: {run: [pg_dump], env: "+env+"}}")
+		if _, err := start(t, dir); err == nil || strings.Contains(fmt.Sprintf("%+v", err), "SEKRET") {
+			t.Errorf("%s gives %v", env, err)
+		}
 	}
 }

@@ -163,3 +163,25 @@ func (c *Client) Audit(ctx context.Context, filter fleet.Filter) ([]fleet.Event,
 func (c *Client) Events(ctx context.Context, filter fleet.Filter) ([]fleet.Event, error) {
 	return get[[]fleet.Event](ctx, c, "/v1/events"+filterQuery(filter))
 }
+
+// CheckTarget refuses a target that tests a label which no bot has, as the relay does before a change.
+func (c *Client) CheckTarget(ctx context.Context, text string) error {
+	if !strings.Contains(text, "=") {
+		return nil
+	}
+	target, err := fleet.ParseTarget(text)
+	if err != nil {
+		return err
+	}
+	bots, err := c.Bots(ctx, "")
+	if err != nil {
+		return err
+	}
+	return fleet.RefuseUnknownLabels(target.CheckSpelling(func(yield func(*fleet.Bot) bool) {
+		for i := range bots {
+			if !yield(&bots[i]) {
+				return
+			}
+		}
+	}, nil))
+}

@@ -61,8 +61,11 @@ func (c *Client) CopyTo(ctx context.Context, request CopyRequest) ([]fleet.Copie
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkLabels(ctx, &request); err != nil {
-		return nil, err
+	// The relay cannot check the target, since it is asked for each bot's copy apart.
+	if !request.AllowUnknownLabels {
+		if err := c.CheckTarget(ctx, request.Target); err != nil {
+			return nil, err
+		}
 	}
 	if request.MaxChanged > 0 && len(bots) > request.MaxChanged {
 		problem := fleet.Problemf(http.StatusPreconditionRequired, "the copy can change %d bots", len(bots)).WithHint("confirm it with --yes")
@@ -131,25 +134,6 @@ func (c *Client) copyBots(ctx context.Context, request *CopyRequest) (names []st
 		return nil, fleet.Conflict("every bot of the target has been revoked")
 	}
 	return names, nil
-}
-
-// checkLabels refuses a target with a label that no bot has. The relay cannot, since it is asked for each bot's copy apart.
-func (c *Client) checkLabels(ctx context.Context, request *CopyRequest) error {
-	target, _ := fleet.ParseTarget(request.Target) // the relay has taken it
-	if len(target.Keys()) == 0 || request.AllowUnknownLabels {
-		return nil
-	}
-	bots, err := c.Bots(ctx, "")
-	if err != nil {
-		return err
-	}
-	return fleet.RefuseUnknownLabels(fleet.CheckKeys(target.Keys(), func(yield func(*fleet.Bot) bool) {
-		for i := range bots {
-			if !yield(&bots[i]) {
-				return
-			}
-		}
-	}))
 }
 
 func (c *Client) copyEach(ctx context.Context, request *CopyRequest, bots []string, attempt func(context.Context, *botCopy) error) ([]fleet.Copied, error) {

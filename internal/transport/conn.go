@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -84,6 +85,16 @@ func (a answer) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return body.Read(p)
+}
+
+// explain replaces the failure of a write by the refusal that caused it, if there was one.
+// A relay that refuses stops reading, so the write can fail before its reason has been read.
+func (a answer) explain(n int, err error) (int, error) {
+	if err == nil {
+		return n, nil
+	}
+	_, refusal := a()
+	return n, cmp.Or(refusal, err)
 }
 
 // accepted returns the body of a 200 response, and makes any other an error.

@@ -97,7 +97,7 @@ type h2Stream struct {
 	cancel func()
 }
 
-func (s *h2Stream) Write(p []byte) (int, error) { return s.writer.Write(p) }
+func (s *h2Stream) Write(p []byte) (int, error) { return s.explain(s.writer.Write(p)) }
 func (s *h2Stream) CloseWrite() error           { return s.writer.Close() }
 
 func (s *h2Stream) Close() error {

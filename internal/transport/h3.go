@@ -159,7 +159,7 @@ type h3Stream struct {
 	request *http3.RequestStream
 }
 
-func (s *h3Stream) Write(p []byte) (int, error) { return writeH3(s.request, p) }
+func (s *h3Stream) Write(p []byte) (int, error) { return s.explain(writeH3(s.request, p)) }
 func (s *h3Stream) CloseWrite() error           { return s.request.Close() }
 
 func (s *h3Stream) Close() error {

@@ -72,7 +72,12 @@ func (r *Reader) syntaxError(data []byte, err error) error {
 	if !ok {
 		return invalid
 	}
-	invalid.Cause += ": " + fleet.Clip(e.Message, 200)
+	if strings.Contains(e.Message, "unknown anchor") {
+		// The message quotes the value, which may be a password that starts with *.
+		invalid.Cause, invalid.Hint = "a value that starts with * is read as a YAML alias, and no anchor has its name", "put it in quotes"
+	} else {
+		invalid.Cause += ": " + fleet.Clip(e.Message, 200)
+	}
 	lines := strings.Split(strings.TrimRight(string(data), "\r\n"), "\n")
 	invalid.Line = e.Mark.Line
 	if invalid.Line > len(lines) {

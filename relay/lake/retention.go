@@ -71,12 +71,11 @@ func (sl *streamLake) removeLocked(ctx context.Context, name, version string) er
 }
 
 // Overdue returns what the retention in force would delete of each stream now, were the relay not held.
+// It fails if the lake is out of reach, since its files would be deleted unannounced once it was back.
 func (s *Service) Overdue(ctx context.Context) ([]fleet.Overdue, error) {
 	list := []fleet.Overdue{}
-	if has, err := s.readable(ctx); misplaced(err) || err == nil && !has {
-		return list, nil // nothing is deleted from a place that is not the lake
-	} else if err != nil {
-		return nil, err
+	if has, err := s.readable(ctx); err != nil || !has {
+		return list, err
 	}
 	names, _ := s.Streams.Names()
 	for _, name := range names {

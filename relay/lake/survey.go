@@ -49,6 +49,13 @@ func (s *Service) awaitSurvey(ctx context.Context) {
 	}
 }
 
+// AwaitFound fails if the fleet has a lake and it is out of reach. Otherwise the streams now know which numbers it has.
+func (s *Service) AwaitFound(ctx context.Context) error {
+	s.awaitSurvey(ctx)
+	_, err := s.readable(ctx)
+	return err
+}
+
 func (s *Service) survey(ctx context.Context) error {
 	if _, err := s.readable(ctx); err != nil {
 		return err

@@ -43,12 +43,14 @@ pause, their tokens are void, and their tails, copies, watches and workers are c
 // granting makes cmd a command that gives its NAME the grant that its flags describe.
 func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Client, fleet.Grant) error) *cobra.Command {
 	var grant fleet.Grant
+	var allowUnknownLabels bool
 	role := choice{among: []string{string(fleet.RoleViewer), string(fleet.RoleOperator), string(fleet.RoleAdmin), string(fleet.RoleDevice)}}
 	flags := cmd.Flags()
 	flags.Var(&role, "role", "the `ROLE`: viewer, operator, admin or device")
 	flags.StringVar(&grant.Bots, "bots", "", "only the bots of this `TARGET`: names, globs and labels")
 	flags.StringSliceVar(&grant.Actions, "actions", nil, "only these actions: `A,B`")
 	flags.StringSliceVar(&grant.Streams, "streams", nil, "only these streams: `S,T`")
+	unknownLabelsFlag(cmd, &allowUnknownLabels)
 	completeFlag(cmd, "role", role.complete)
 	completeFlag(cmd, "bots", a.completeTarget)
 	cmd.Args, cmd.Long = takes(1, 1), cmd.Short+".\n\n"+rolesHelp
@@ -57,6 +59,12 @@ func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Cl
 			return fleet.Invalid("--role is missing").WithHint("choose one of %s", strings.Join(role.among, ", "))
 		}
 		grant.Name, grant.Role = args[0], fleet.Role(role.value)
+		// Only a slip before != can make a grant wider than it was meant.
+		if strings.Contains(grant.Bots, "!=") && !allowUnknownLabels {
+			if err := c.CheckTarget(ctx, grant.Bots); err != nil {
+				return err
+			}
+		}
 		if err := give(ctx, c, grant); err != nil || grant.Bots == "" {
 			return err
 		}

@@ -125,7 +125,9 @@ func (a *App) restore(ctx context.Context, path string, config relay.Config) err
 		backup := &restored.Backup
 		a.Screen.Out.Linef("- People and keys that were given access after %s need it again. Bots ask by themselves.", backup.Taken.Format(time.RFC3339))
 		if backup.Lake != "" {
-			a.Screen.Out.Linef("- The lake is not in the backup. Give --lake %s, or a copy of it. If it is lost, run `edgectl lake adopt`.", backup.Lake)
+			a.Screen.Out.Linef("- The lake is not in the backup. Give --lake %s, or a copy of it. If it is lost, run `edgectl lake adopt`.",
+				backup.Lake)
+			a.Screen.Out.Linef("  Until then the relay takes no records, and does not resume.")
 		}
 		a.Screen.Out.Linef("- Bots dial %s, so have one of those lead here.", strings.Join(backup.Addresses, ", "))
 		a.printRecovered(&restored.Recovered, serve)

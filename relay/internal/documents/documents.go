@@ -6,6 +6,7 @@ package documents
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"sync"
 
 	"github.com/edgectl/edgectl/internal/wire"
@@ -20,6 +21,8 @@ type Kind struct {
 	For func(*registry.Bot) []byte
 	// Heard, if set, is told each time a bot says what it holds. Only that bot's link waits for it.
 	Heard func(*registry.Bot, Held)
+	// Last has it sent after the other documents that change with it.
+	Last bool
 }
 
 // Held is what a bot last said of a document.
@@ -41,6 +44,8 @@ func Revision(data []byte) string {
 // Service keeps linked bots' documents current.
 type Service struct {
 	kinds map[string]Kind
+	// order has the names of the kinds, in the order that they are sent.
+	order []string
 	// onHold reports whether bots are to keep what they have, since it may be newer than what the relay has.
 	onHold func() bool
 
@@ -74,7 +79,14 @@ func New(h *hub.Hub, r *registry.Registry, onHold func() bool) *Service {
 }
 
 // Provide adds a kind of document. It must be called before the relay serves.
-func (s *Service) Provide(name string, kind Kind) { s.kinds[name] = kind }
+func (s *Service) Provide(name string, kind Kind) {
+	s.kinds[name] = kind
+	if kind.Last {
+		s.order = append(s.order, name)
+	} else {
+		s.order = slices.Insert(s.order, 0, name)
+	}
+}
 
 func (s *Service) reader(bot *registry.Bot) *reader {
 	s.mu.Lock()
@@ -87,8 +99,10 @@ func (s *Service) Sync(bots ...*registry.Bot) {
 	for _, bot := range bots {
 		if r := s.reader(bot); r != nil {
 			r.mu.Lock()
-			for name := range r.sent {
-				s.sync(r, name)
+			for _, name := range s.order {
+				if _, named := r.sent[name]; named {
+					s.sync(r, name)
+				}
 			}
 			r.mu.Unlock()
 		}

@@ -18,19 +18,19 @@ func (l *Logs) NoteChange(e fleet.Event) {
 // RecordChange is NoteChange that returns once the event is on disk.
 func (l *Logs) RecordChange(e fleet.Event) error {
 	l.NoteChange(e)
-	return l.awaitDisk()
+	return l.AwaitDisk()
 }
 
 // AuditChange is the first half of RecordChange, for a change whose old values must be on disk before it is made.
 func (l *Logs) AuditChange(e fleet.Event) error {
 	l.noteBefore(e)
-	return l.awaitDisk()
+	return l.AwaitDisk()
 }
 
 // Announce is the second half of RecordChange: it tells followers that the change has been made.
 func (l *Logs) Announce(e fleet.Event) error {
 	l.noteAfter(e)
-	return l.awaitDisk()
+	return l.AwaitDisk()
 }
 
 func (l *Logs) noteAfter(e fleet.Event) {

@@ -145,10 +145,11 @@ func ofRollout(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "rollout.
 // Record is Note that returns once the event is on disk. It fails only if the store has, which stops the relay.
 func (l *Logs) Record(e fleet.Event) error {
 	l.Note(e)
-	return l.awaitDisk()
+	return l.AwaitDisk()
 }
 
-func (l *Logs) awaitDisk() error {
+// AwaitDisk is Flush that fails if the store has.
+func (l *Logs) AwaitDisk() error {
 	l.Flush()
 	if l.failed.Err() != nil {
 		return gateway.Stopping()

@@ -77,7 +77,8 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 	if err := s.load(ctx); err != nil {
 		return nil, err
 	}
-	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard})
+	// A collector that came before the rules on its stream would take its first records past them.
+	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard, Last: true})
 	c.Registry.OnChange(s.forgetGone)
 	// None of these faults keeps the relay from starting, since it takes a relay to apply a better file.
 	if err := s.enforce(s.latest()); err != nil {

@@ -80,7 +80,7 @@ func (c *Caller) Revoke() []fleet.EndedWork {
 		ended = append(ended, fleet.EndedWork{Kind: open.kind(), ID: fleet.PrintableLine(fleet.Clip(open.request.URL.Path, 200)), Outcome: "closed"})
 	}
 	slices.SortFunc(ended, func(a, b fleet.EndedWork) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
-	return ended
+	return slices.Compact(ended)
 }
 
 func (o *openRequest) kind() string {

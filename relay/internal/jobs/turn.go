@@ -237,6 +237,12 @@ func (t *turn) onBot(ctx context.Context) (result fleet.StepResult, err error) {
 	switch {
 	case err != nil:
 		return result, fmt.Errorf("send it to %s: %w", t.step.Bot, err)
+	case ended.Status == fleet.OK && len(ended.Output) == 0:
+		// Only the status of the run is remembered, so the counts stay as they were last reported.
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		view, _ := t.state()
+		return fleet.StepResult{Read: view.Read, Rows: view.Rows}, nil
 	case ended.Status == fleet.OK:
 		return result, json.Unmarshal(ended.Output, &result)
 	case ended.Status == fleet.Refused:

@@ -1,8 +1,6 @@
 package registry
 
 import (
-	"slices"
-
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
@@ -14,20 +12,16 @@ func (r *Registry) UnknownLabels(caller *gateway.Caller, target string) error {
 	return r.unknownLabels(caller, target, nil)
 }
 
-func (r *Registry) unknownLabels(caller *gateway.Caller, target string, known fleet.Labels) error {
+func (r *Registry) unknownLabels(caller *gateway.Caller, target string, planned fleet.Labels) error {
 	parsed, _ := fleet.ParseTarget(target)
 	if caller.Role == fleet.RoleBot {
 		return nil
 	}
-	keys := slices.DeleteFunc(parsed.Keys(), func(key string) bool { return known[key] != "" })
-	if len(keys) == 0 {
-		return nil
-	}
-	return fleet.CheckKeys(keys, func(yield func(*fleet.Bot) bool) {
+	return parsed.CheckSpelling(func(yield func(*fleet.Bot) bool) {
 		for _, b := range r.All() {
 			if view := &b.State().View; caller.Sees(view) && !yield(view) {
 				return
 			}
 		}
-	})
+	}, planned)
 }

@@ -109,7 +109,6 @@ func (s *Service) Returning() []string {
 
 // Readmit lets in those of the named bots that wait. names is sorted.
 func (s *Service) Readmit(by string, names []string) error {
-	var admitted []string
 	for _, v := range s.waitingVouchers() {
 		if _, named := slices.BinarySearch(names, v.Name); !named {
 			continue
@@ -119,11 +118,10 @@ func (s *Service) Readmit(by string, names []string) error {
 			return err
 		}
 		if added {
-			admitted = append(admitted, v.Name)
+			// The registry's Recheck takes a bot for replaced unless its latest enrolment names its key.
+			detail := "again, with key " + v.Key.Short() + ", since the store had lost it"
+			s.Events.Note(fleet.Event{Type: fleet.EventBotEnrolled, By: by, Bot: v.Name, Detail: detail})
 		}
 	}
-	if len(admitted) == 0 {
-		return nil
-	}
-	return s.Events.Record(fleet.Event{Type: fleet.EventBotEnrolled, By: by, Detail: "again, since the store had lost it"}.About(admitted...))
+	return s.Events.AwaitDisk()
 }
