@@ -74,7 +74,7 @@ func (p Payload) split(message []byte, yield func([]byte, error) bool) {
 	case len(bytes.TrimSpace(message)) == 0:
 		yield([]byte("{}"), nil)
 	case p.Format == format.Text && p.Multiline == "":
-		yield(append(format.AppendText([]byte(`{"message":`), bytes.TrimRight(message, "\r\n")), '}'), nil)
+		yield(format.Message(p.Encoding.Text(message)))
 	default:
 		format.Split(message, p.Options)(yield)
 	}

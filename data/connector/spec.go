@@ -38,7 +38,7 @@ func decode(kind string, raw json.RawMessage, spec Spec) error {
 	}
 	value, fields := reflect.ValueOf(spec).Elem(), map[string]reflect.Value{}
 	for _, field := range reflect.VisibleFields(value.Type()) {
-		if key := field.Tag.Get("json"); key != "" {
+		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
 			fields[key] = value.FieldByIndex(field.Index)
 		}
 	}

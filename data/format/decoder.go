@@ -19,6 +19,10 @@ type State struct {
 	// Header and Delimiter are those of CSV.
 	Header    []string `json:"header,omitempty"`
 	Delimiter string   `json:"delimiter,omitempty"`
+	// Undivided is the text of a header that more than one delimiter could divide, until a row decides.
+	Undivided string `json:"undivided,omitempty"`
+	// Fault is why the header could not be read.
+	Fault string `json:"fault,omitempty"`
 	// InArray is set between the brackets of a JSON array of records.
 	InArray bool `json:"in_array,omitempty"`
 	// Padded is set if the header has a space after each delimiter, which is then no part of a value.
@@ -83,6 +87,8 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 		n, record, err = d.text(data, final)
 	}
 	switch {
+	case err != nil && zeroLaced(data[:n]):
+		return n, nil, errZeros
 	case n > 0:
 		return n, record, err
 	case len(data) == Window:
@@ -92,6 +98,9 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 	return 0, nil, nil
 }
 
+// ForgetHeader makes the decoder read the header of CSV anew, which a change of the options may call for.
+func (d *Decoder) ForgetHeader() { d.State = State{Skipping: d.Skipping} }
+
 // End reports whether the input may end here.
 func (d *Decoder) End() error {
 	if d.InArray {
@@ -100,8 +109,6 @@ func (d *Decoder) End() error {
 	}
 	return nil
 }
-
-const bom = "\xef\xbb\xbf"
 
 // cutLine returns the first line less its ending, and its whole length, which is zero if it is unfinished.
 // A line ends with LF, CRLF, CR alone, or the CR CR LF that comes of translating a file twice.

@@ -21,13 +21,20 @@ import (
 )
 
 var (
-	asJSON      = format.Options{Format: format.JSON}
-	asCSV       = format.Options{Format: format.CSV}
-	asLogfmt    = format.Options{Format: format.Logfmt}
-	asText      = format.Options{Format: format.Text}
-	asMultiline = format.Options{Format: format.Text, Multiline: `^\d`}
-	asTyped     = format.Options{Format: format.CSV, Types: map[string]format.Type{"i": format.Integer, "n": format.Number, "b": format.Boolean}}
+	asJSON       = format.Options{Format: format.JSON}
+	asCSV        = format.Options{Format: format.CSV}
+	asLogfmt     = format.Options{Format: format.Logfmt}
+	asText       = format.Options{Format: format.Text}
+	asMultiline  = format.Options{Format: format.Text, Multiline: `^\d`}
+	asTyped      = format.Options{Format: format.CSV, Types: map[string]format.Type{"i": format.Integer, "n": format.Number, "b": format.Boolean}}
+	asGerman     = format.Options{Format: format.CSV, Decimal: ",", Types: asTyped.Types}
+	asHeaderless = format.Options{Format: format.CSV, Columns: []string{"a", "b"}}
 )
+
+func encoded(o format.Options, encoding format.Encoding) format.Options {
+	o.Encoding = encoding
+	return o
+}
 
 // spell lists the records, and each bad one as its line and reason.
 func spell(records iter.Seq2[[]byte, error]) (got []string) {
@@ -62,7 +69,7 @@ func samples() []sample {
 		is(asJSON, strings.Repeat(`{"a":`, 65)+"1"+strings.Repeat("}", 65), "!1 the record is nested"),
 		is(asJSON, "{\"a\":-Infinity}\n{\"a\":1, }\n", "!1 this is not valid JSON, which has no NaN", "!2 this is not valid JSON, which has no comma"),
 		is(asCSV, "zip,n,ok\n01234,1e3,TRUE\n", `{"zip":"01234","n":"1e3","ok":"TRUE"}`),
-		is(asCSV, "\ufeffsep=;\r\na,x;b\r\n1,5;\"x\r\n\"\"y\"\"\"\r\n;\r\n", `{"a,x":"1,5","b":"x\n\"y\""}`),
+		is(asCSV, "\ufeffsep=;\r\na,x;b\r\n1,5;\"x\r\n\"\"y\"\"\"\r\n;\r\n", `{"a,x":"1,5","b":"x\u000d\n\"y\""}`),
 		is(asCSV, "a\tb\r1\t5\" nail\r", `{"a":"1","b":"5\" nail"}`),
 		is(asCSV, "5\" nails;price\n1;2,5\n", `{"5\" nails":"1","price":"2,5"}`),
 		is(asCSV, "sep=\r\n0", `{"sep=":"0"}`),
@@ -73,7 +80,34 @@ func samples() []sample {
 		is(asCSV, "Sales,,\na,b,c\n", "!2 the row has 3 fields, but the header has 1; if a title"),
 		is(format.Options{Format: format.CSV, Skip: 2}, "Sales, \"net\r\n\r\na;b\r\n1;2", `{"a":"1","b":"2"}`),
 		is(asCSV, "a,b\n1\n1,2,3\n\"open,2\n3,\"4\"\n\xe9,1\n", "!2 the row has 1", "!3 the row has 3", "!4 a quoted", `{"a":"3","b":"4"}`, "!6 this is not UTF-8"),
-		is(asCSV, "a,b;c\n1,2;3\n", "!1 the header could be divided", "!2 the CSV header"),
+		is(asCSV, "a,b;c\n1,2;3\n4;5\n6,7;8\n", "!2 the row could be divided by ',' or by ';'; set delimiter", `{"a,b":"4","c":"5"}`, `{"a,b":"6,7","c":"8"}`),
+		is(asCSV, "Name, Vorname;Preis, netto\nBerg, Anna;1,50\n", `{"Name, Vorname":"Berg, Anna","Preis, netto":"1,50"}`),
+		is(asCSV, "Name,Vorname;Preis,netto\nBerg,Anna;1,50\n", "!2 the row could be divided"),
+		is(asCSV, "Name,Vorname\tPreis,netto\r\n\r\nBerg\t2\r\n", `{"Name,Vorname":"Berg","Preis,netto":"2"}`),
+		is(asCSV, "id,in|out,n\n1,in,2\n", `{"id":"1","in|out":"in","n":"2"}`),
+		is(asCSV, "a, b|c, d\n1, 2, 3\n", `{"a":"1","b|c":"2","d":"3"}`),
+		is(asCSV, "id;price (EUR,net);n\n1;1,50;2\n", `{"id":"1","price (EUR,net)":"1,50","n":"2"}`),
+		is(asGerman, "s,t;n\na,b;1,50\n", `{"s,t":"a,b","n":1.50}`),
+		is(asGerman, "i;n\n1.234;-1.234.567,80\n+5;1\u202f234,5\n0;,5\n1;1,5E+03\n1;1.5\n1,0;1\n1;12.34,5\n1;-\n1;0.123\n", `{"i":1234,"n":-1234567.80}`, `{"i":5,"n":1234.5}`,
+			`{"i":0,"n":0.5}`, `{"i":1,"n":1.5E+03}`, `!6 the field "n"`, `!7 the field "i"`, `!8 the field "n"`, `!9 the field "n"`, `!10 the field "n"`),
+		is(format.Options{Format: format.Logfmt, Decimal: ".", Types: asTyped.Types}, "n=1,234.50 i=12,34,567\nn=1,5\n", `{"n":1234.50,"i":1234567}`, `!2 the field "n"`),
+		is(asTyped, "n\n1'234.5\n\u22123\n\"1,234\"\n", `{"n":1234.5}`, `{"n":-3}`, `!4 the field "n" does not hold a plain number, such as 1200.5; set decimal`),
+		is(asHeaderless, "Berg, Anna;1,50\nx;2\ny\n", `{"a":"Berg, Anna","b":"1,50"}`, `{"a":"x","b":"2"}`, "!3 the row has 1 fields, but columns names 2"),
+		is(asHeaderless, "Anna;1,50\ntitle\n\"x\ny\"\t2\n", "!1 the row could be divided", "!2 no delimiter", `{"a":"x\ny","b":"2"}`),
+		is(asHeaderless, "sep=;\r\nAnna;1,50", `{"a":"Anna","b":"1,50"}`),
+		is(asHeaderless, "a,b\n1,2\n", `{"a":"1","b":"2"}`),
+		is(format.Options{Format: format.CSV, Columns: []string{"n"}, Decimal: ",", Skip: 1, Types: map[string]format.Type{"n": format.Number}}, "old\n2\n1,5\n", `{"n":2}`, `{"n":1.5}`),
+		is(encoded(asCSV, "latin1"), "Stra\xdfe\nM\xfcller \x80\n", `{"Straße":"Müller €"}`),
+		is(encoded(asCSV, "windows-1252"), "\ufeffa\nMüller\n", `{"a":"Müller"}`),
+		is(encoded(asJSON, "Shift_JIS"), "{\"a\":\"\x95\x5c\"}", `{"a":"表"}`),
+		is(encoded(asJSON, "windows-1252"), "{\"a\":\"\x81\"}", "!1 this "),
+		is(encoded(asText, "utf-16le"), "o\x00n\x00e\x00\n\x00\x0a\x01", `{"message":"one"}`, `{"message":"Ċ"}`),
+		is(encoded(asText, "utf-16be"), "\x00o\x00n\x00e\x00\n", `{"message":"one"}`),
+		is(encoded(asJSON, "utf-8"), "{\"a\":\"\xfc\"}", "!1 this is not UTF-8 text; set encoding"),
+		is(asCSV, "Stra\xdfe\n1\n", "!1 this is not UTF-8 text; set encoding", "!2 the CSV header could not be read, so neither can its rows: this is not UTF-8"),
+		is(asText, "o\x00n\x00e\x00\n\x00t\x00w\x00o\x00\n\x00", "!1 this has zero bytes", "!2 this has zero bytes"),
+		is(asText, "done\x00\ncut\x00\x00\x00\x00short\n", `{"message":"done\u0000"}`, `{"message":"cut\u0000`),
+		is(asJSON, "{\x00}\x00", "!1 this has zero bytes"),
 		is(asCSV, "_time\n1\n", "!2 the field _time"),
 		is(asTyped, "i,n,b\n9007199254740993, 1.50,TRUE\n,,\"\" \n007,1,true\n1,\"1,5\",true\n,1,", `{"i":9007199254740993,"n":1.50,"b":true}`,
 			"!3 a quoted", `!4 the field "i"`, `!5 the field "n"`, `{"i":null,"n":1,"b":null}`),
@@ -126,11 +160,11 @@ func TestARecordPastTheLimitIsOneErrorAndTheNextIsRead(t *testing.T) {
 
 func TestWhatAnotherWriterWroteIsReadBack(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
-		cell := rapid.StringOf(rapid.RuneFrom([]rune("a0 ,;\"'\\\n\t=é😀")))
+		cell := rapid.StringOf(rapid.RuneFrom([]rune("a0 ,;\"'\\\r\n\t=é😀")))
 		a, b := "x"+cell.Draw(t, "a"), cell.Draw(t, "b")
 		var table bytes.Buffer
 		w := csv.NewWriter(&table)
-		w.Comma, w.UseCRLF = rapid.SampledFrom([]rune(",;\t|")).Draw(t, "comma"), rapid.Bool().Draw(t, "crlf")
+		w.Comma = rapid.SampledFrom([]rune(",;\t|")).Draw(t, "comma")
 		_ = w.WriteAll([][]string{{"a", "b"}, {a, b}})
 		want := map[string]any{"a": a, "b": b}
 		pretty, _ := json.MarshalIndent([]any{want}, "", "\t")
@@ -141,6 +175,38 @@ func TestWhatAnotherWriterWroteIsReadBack(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestABadRecordKeepsItsBytes(t *testing.T) {
+	for _, s := range []sample{
+		{asCSV, "a\tb\r\n\tM\xfcller\r\n", []string{"\tM\xfcller"}},
+		{encoded(asJSON, "windows-1252"), "{\"a\":\"\xfc\x81\"}\n", []string{"{\"a\":\"\xfc\x81\"}"}},
+	} {
+		var got []string
+		for _, err := range format.Split([]byte(s.text), s.options) {
+			if bad, ok := errors.AsType[*format.RecordError](err); ok {
+				got = append(got, bad.Text)
+			}
+		}
+		s.check(t, got)
+	}
+}
+
+func TestOptionsThatCannotWorkAreRefusedByTheirKey(t *testing.T) {
+	for want, all := range map[string][]format.Options{
+		"encoding": {encoded(asCSV, "ansi"), encoded(asCSV, "iso-2022-kr")},
+		"decimal":  {{Format: format.CSV, Decimal: ";"}, {Format: format.JSON, Decimal: ","}},
+		"columns": {
+			{Format: format.Text, Columns: []string{"a"}}, {Format: format.CSV, Columns: []string{"a", "a"}}, {Format: format.CSV, Columns: []string{"a", ""}},
+			{Format: format.CSV, Columns: []string{"_time"}}, {Format: format.CSV, Columns: []string{"a"}, Types: asTyped.Types},
+		},
+	} {
+		for _, o := range all {
+			if key, err := o.Check(); key != want || err == nil {
+				t.Errorf("%+v: the fault is in %q: %v", o, key, err)
+			}
+		}
+	}
 }
 
 func TestTagsNeverReplaceARecordsOwnFields(t *testing.T) {
@@ -183,7 +249,7 @@ func FuzzDecodersGiveOnlyRecordsAndIgnoreHowInputIsCut(f *testing.F) {
 		f.Add([]byte(s.text))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for _, o := range []format.Options{asJSON, asCSV, asTyped, asLogfmt, asText, asMultiline} {
+		for _, o := range []format.Options{asJSON, asCSV, asTyped, asGerman, asHeaderless, asLogfmt, asText, asMultiline} {
 			whole := spell(format.Split(data, o))
 			for _, record := range whole {
 				if checked, err := format.Check([]byte(record)); record[0] != '!' && (err != nil || string(checked) != record) {

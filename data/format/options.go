@@ -1,8 +1,6 @@
 package format
 
 import (
-	"bytes"
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -52,11 +50,19 @@ type Options struct {
 	// Types are for CSV and logfmt.
 	Types map[string]Type `json:"types"`
 
+	// A bot refuses a key that it does not know, so those that version 0.1.0 lacks are left out unless they are set.
+
+	Encoding Encoding `json:"encoding,omitempty"`
+	// Decimal is the mark before the fraction, "." or ",", in fields whose type is a number.
+	Decimal string `json:"decimal,omitempty"`
+	// Columns are the names of CSV that has no header.
+	Columns []string `json:"columns,omitempty"`
+
 	exact bool
 }
 
 // Exact returns the options for CSV that is a table, of which nothing may be lost or changed. A row of empty
-// cells is a row, an empty cell that has no quotes is null, and a cell keeps its line ends.
+// cells is a row, and an empty cell that has no quotes is null.
 func (o Options) Exact() Options {
 	o.exact = true
 	return o
@@ -89,7 +95,39 @@ func (o Options) Check() (key string, err error) {
 			return "types", fleet.Invalid("there is no type %q", fleet.Clip(string(t), 80)).WithHint("use string, integer, number or boolean")
 		}
 	}
+	if o.Decimal != "" && (o.Format != CSV && o.Format != Logfmt || o.Decimal != "." && o.Decimal != ",") {
+		return "decimal", fleet.Invalid(`decimal is "." or ",", for the formats csv and logfmt`).WithHint(`write "," for numbers like 1.200,5`)
+	}
+	if err := o.checkColumns(); err != nil {
+		return "columns", err
+	}
+	if err := o.Encoding.check(); err != nil {
+		return "encoding", err
+	}
 	return "", nil
+}
+
+func (o Options) checkColumns() error {
+	if len(o.Columns) == 0 {
+		return nil
+	}
+	if o.Format != CSV || len(o.Columns) > maxColumns {
+		return fleet.Invalid("columns is a list of up to %d names, for the format csv", maxColumns).WithHint("give it for a file that has no header")
+	}
+	for i, name := range o.Columns {
+		if strings.TrimSpace(name) == "" || slices.Contains(o.Columns[:i], name) {
+			return fleet.Invalid("name %d in columns is empty, or is there twice", i+1).WithHint("give each column a name of its own")
+		}
+		if err := checkName(name); err != nil {
+			return fleet.Invalid("%v", err)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.Types)) {
+		if !slices.Contains(o.Columns, name) {
+			return fleet.Invalid("columns lacks %q, which is given a type", fleet.Clip(name, 80)).Suggest(name, o.Columns)
+		}
+	}
+	return nil
 }
 
 func (o Options) first() (*regexp.Regexp, error) {
@@ -97,27 +135,4 @@ func (o Options) first() (*regexp.Regexp, error) {
 		return nil, nil
 	}
 	return regexp.Compile(o.Multiline)
-}
-
-// appendTyped appends the text of a field as its declared type. An empty number or boolean is null.
-func (o Options) appendTyped(dst []byte, name string, text []byte) ([]byte, error) {
-	t := o.Types[name]
-	if o.exact && text == nil {
-		return append(dst, "null"...), nil
-	} else if t == "" || t == String {
-		return AppendText(dst, text), nil
-	}
-	text = bytes.TrimSpace(text)
-	switch {
-	case len(text) == 0:
-		return append(dst, "null"...), nil
-	case t == Boolean:
-		if word := bytes.ToLower(text); string(word) == "true" || string(word) == "false" {
-			return append(dst, word...), nil
-		}
-	case IsNumber(text) && (t == Number || !bytes.ContainsAny(text, ".eE")):
-		return append(dst, text...), nil
-	}
-	return dst, fmt.Errorf("the field %q does not hold a plain %s, such as %s; mend it, or leave the field as text", fleet.Clip(name, 80), t,
-		map[Type]string{Integer: "1200", Number: "1200.5", Boolean: "true"}[t])
 }

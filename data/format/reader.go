@@ -7,9 +7,6 @@ import (
 	"io"
 	"iter"
 	"slices"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // RecordError is input that cannot be a record. Reading can go on after it.
@@ -24,8 +21,8 @@ func (e *RecordError) Error() string {
 	return fmt.Sprintf("record %d, on line %d: %s", e.Record, e.Line, e.Reason)
 }
 
-// Read yields the records in r, which is UTF-8, or UTF-16 with a byte order mark. They stay
-// valid. Each bad one yields a *RecordError, and any other error is the last thing yielded.
+// Read yields the records in r. They stay valid.
+// Each bad one yields a *RecordError, and any other error is the last thing yielded.
 func Read(r io.Reader, o Options) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		if c, err := newCutter(o, yield); err != nil {
@@ -49,19 +46,16 @@ func Header(r io.Reader, o Options) ([]string, error) {
 		return nil, err
 	}
 	c.read(r)
-	return slices.DeleteFunc(c.decoder.Header, func(name string) bool { return name == "" }), failure
+	return slices.DeleteFunc(slices.Clone(c.decoder.Header), func(name string) bool { return name == "" }), failure
 }
 
 // Split is Read for input that is all in memory. Records may be parts of data.
 func Split(data []byte, o Options) iter.Seq2[[]byte, error] {
-	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
-		return Read(bytes.NewReader(data), o)
-	}
 	return func(yield func([]byte, error) bool) {
 		if c, err := newCutter(o, yield); err != nil {
 			yield(nil, err)
 		} else {
-			c.cut(data, true)
+			c.cut(o.Encoding.Text(data), true)
 		}
 	}
 }
@@ -73,6 +67,8 @@ type cutter struct {
 	lines, records int
 	// afterCR is set if the last thing cut ended with a CR, which an LF may yet complete.
 	afterCR bool
+	// marksFaults is set if a U+FFFD in the text stands for bytes that could not be decoded.
+	marksFaults bool
 }
 
 func newCutter(o Options, yield func([]byte, error) bool) (cutter, error) {
@@ -81,7 +77,8 @@ func newCutter(o Options, yield func([]byte, error) bool) (cutter, error) {
 }
 
 func (c *cutter) read(r io.Reader) {
-	r = transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	encoding := c.decoder.options.Encoding
+	r, c.marksFaults = encoding.Reader(r), encoding.marksFaults()
 	var data []byte
 	for final := false; !final; {
 		if len(data) == cap(data) {
@@ -111,8 +108,11 @@ func (c *cutter) cut(data []byte, final bool) (rest []byte, more bool) {
 		if n == 0 && final {
 			err = c.decoder.End()
 		}
+		if c.marksFaults && bytes.Contains(data[:n], []byte(replacement)) {
+			record, err = nil, errNotEncoded
+		}
 		if err != nil {
-			err = &RecordError{c.lines + 1, c.records + 1, err.Error(), string(bytes.TrimSpace(data[:n]))}
+			err = &RecordError{c.lines + 1, c.records + 1, err.Error(), string(bytes.Trim(data[:n], "\r\n"))}
 		}
 		if record != nil || err != nil {
 			c.records++

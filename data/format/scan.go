@@ -14,7 +14,6 @@ var (
 	errSyntax    = errors.New("this is not valid JSON")
 	errNotFinite = errors.New("this is not valid JSON, which has no NaN or Infinity; write null")
 	errComma     = errors.New("this is not valid JSON, which has no comma before a closing bracket")
-	errNotUTF8   = errors.New("this is not UTF-8 text; save it as UTF-8")
 	errNotObject = errors.New("a record must be a JSON object")
 	errDeep      = fmt.Errorf("the record is nested more deeply than the limit of %d levels", fleet.MaxRecordDepth)
 )

@@ -26,6 +26,9 @@ func (d *Decoder) text(data []byte, final bool) (int, []byte, error) {
 			message = []byte(plainEnds.Replace(string(message)))
 		}
 	}
+	if zeroLaced(message) {
+		return n, nil, errZeros
+	}
 	record, err := d.finish(AppendText(append(d.begin(len(message)), `"message":`...), message))
 	return n, record, err
 }

@@ -91,7 +91,7 @@ func TestARecordSurvivesARestartAtAnyByte(t *testing.T) {
 		want []string
 	}{
 		{object{"format": "json"}, "[{\"a\":1},{\n \"a\": [2,\n 3]\n }, {\"a\":4},{\n\"a\":5}]\n{\"a\":6}\n", []string{`{"a":1}`, `{"a":[2,3]}`, `{"a":4}`, `{"a":5}`, `{"a":6}`}},
-		{object{"format": "csv"}, "\r\na;b\r\n1;\"x\r\ny\"\r\n2;\"\"\"\"\r\n", []string{`{"a":"1","b":"x\ny"}`, `{"a":"2","b":"\""}`}},
+		{object{"format": "csv"}, "\r\na;b\r\n1;\"x\r\ny\"\r\n2;\"\"\"\"\r\n", []string{`{"a":"1","b":"x\u000d\ny"}`, `{"a":"2","b":"\""}`}},
 		{object{"multiline": `^\d`}, "1 a\n  at b\n\n  at c\n2 d\n  at e\n3\n", []string{`{"message":"1 a\n  at b\n\n  at c"}`, `{"message":"2 d\n  at e"}`}},
 	}
 	property.Check(t, func(rt *rapid.T) {

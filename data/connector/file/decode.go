@@ -3,15 +3,17 @@ package file
 import (
 	"bytes"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/follow"
 )
 
-// file is the decoding of one file. Its text is its lines, each with a plain newline. A record
+// file is the decoding of one file. Its text is its lines, each with a plain newline but in CSV. A record
 // need not end where a line does, so its place is a cursor and a count of bytes of text.
 type file struct {
 	id      uint64
@@ -23,6 +25,10 @@ type file struct {
 	done    int
 	// skip is how much text that is still to come was decoded before a restart.
 	skip int
+	// doneLacksCRs is set while skip is a count that leaves out the CR of each CRLF.
+	doneLacksCRs bool
+	// reading is the headerKeys under which the decoder got the header of CSV.
+	reading uint32
 
 	// midLine is set if the last line had no newline, and end is where it stopped.
 	midLine bool
@@ -37,11 +43,38 @@ func (s *source) newFile(id uint64) *file {
 	return s.files[id]
 }
 
-func (f *file) readHeader(lines [][]byte) {
-	for text := append(bytes.Join(lines, []byte("\n")), '\n'); len(text) > 0 && f.decoder.Delimiter == ""; {
+// headerKeys stands for the keys that bear on how a header is read. It is zero if none is set.
+func (s *source) headerKeys() uint32 {
+	if s.Delimiter == "" && s.Skip == 0 && s.Encoding == "" && s.Decimal == "" && len(s.Columns) == 0 {
+		return 0
+	}
+	return crc32.ChecksumIEEE(fmt.Appendf(nil, "%q %d %q %q %q", s.Delimiter, s.Skip, s.Encoding, s.Decimal, s.Columns))
+}
+
+func (s *source) progressOf(f *file) progress {
+	p := progress{State: f.decoder.State, Done: f.done}
+	if s.Format == format.CSV {
+		p.CRs, p.Reading = f.done > 0 && !f.doneLacksCRs, f.reading
+	}
+	return p
+}
+
+// readHeader gives the decoder the header of a file whose next lines are b, unless they begin with it.
+func (s *source) readHeader(f *file, b *follow.Batch) error {
+	var lines [][]byte
+	if b.Lines[0].Offset > int64(len("\ufeff")) || f.skip > 0 || f.decoder.Header != nil {
+		var err error
+		if lines, err = s.follower.Head(b.File, headerLines); err != nil {
+			return fmt.Errorf("read the header of %s: %w", fleet.PrintableLine(b.Path), err)
+		}
+	}
+	f.decoder.ForgetHeader()
+	for text := append(bytes.Join(lines, []byte("\n")), '\n'); len(lines) > 0 && len(text) > 0 && f.decoder.Delimiter == ""; {
 		n, _, _ := f.decoder.Decode(text, true)
 		text = text[n:]
 	}
+	f.reading = s.headerKeys()
+	return nil
 }
 
 // decode turns what is pending, and then the lines of b if there is one, into records until the batch is full.
@@ -51,11 +84,12 @@ func (s *source) decode(f *file, b *follow.Batch) {
 	s.starts = s.starts[:0]
 	if b != nil {
 		for i := range b.Lines {
-			s.appendLine(f, &b.Lines[i])
+			s.appendLine(f, &b.Lines[i], start+f.skip)
 		}
 	}
 	skipped := min(f.skip, len(s.text)-start)
 	f.skip -= skipped
+	f.doneLacksCRs = f.doneLacksCRs && f.skip > 0
 	at := s.records(f, start+skipped)
 
 	f.pending = append([]byte(nil), s.text[at:]...)
@@ -83,7 +117,8 @@ func (s *source) decode(f *file, b *follow.Batch) {
 	}
 }
 
-func (s *source) appendLine(f *file, line *follow.Line) {
+// appendLine adds a line to s.text, which up to decoded was read before a restart.
+func (s *source) appendLine(f *file, line *follow.Line, decoded int) {
 	if f.midLine && line.Offset > f.end {
 		s.text = append(s.text, '\n') // it came late, and the follower passed over it
 	}
@@ -95,6 +130,10 @@ func (s *source) appendLine(f *file, line *follow.Line) {
 	}
 	// Only JSON can tell whether a line that has gone quiet is whole.
 	f.midLine, f.end = s.Format == format.JSON && !line.Cut && line.End-line.Offset == int64(len(line.Text)), line.End
+	// The line may end inside quotes, where a CRLF is part of the value.
+	if s.Format == format.CSV && line.CRLF && (!f.doneLacksCRs || len(s.text) >= decoded) {
+		s.text = append(s.text, '\r')
+	}
 	if !f.midLine {
 		s.text = append(s.text, '\n')
 	}
@@ -115,7 +154,7 @@ func (s *source) records(f *file, at int) int {
 			record, err = format.Tagged(record, format.Tag{Name: "_file", Value: []byte(f.path)})
 		}
 		if err != nil {
-			s.batch.Bury(err.Error(), string(bytes.TrimSpace(s.text[at:at+min(n, 2*pipe.MaxDeadText)])))
+			s.batch.Bury(err.Error(), string(bytes.Trim(s.text[at:at+min(n, 2*pipe.MaxDeadText)], "\r\n")))
 		} else if record != nil {
 			s.batch.Add(record)
 		}

@@ -75,7 +75,7 @@ func (s *spec) Open(_ context.Context, env connector.Env, saved []byte) (pipe.So
 		}
 	}
 	quiet := time.Duration(s.Quiet)
-	options := follow.Options{FS: env, Patterns: s.Path, From: at.Files, Last: follow.Beginning, MaxLine: maxLine, Quiet: quiet, Poll: min(quiet, maxPause)}
+	options := follow.Options{FS: env, Patterns: s.Path, From: at.Files, Last: follow.Beginning, Encoding: s.Encoding, MaxLine: maxLine, Quiet: quiet, Poll: min(quiet, maxPause)}
 	if s.Start == connector.End {
 		options.Last = 0
 	}
@@ -91,6 +91,7 @@ func (s *spec) Open(_ context.Context, env connector.Env, saved []byte) (pipe.So
 	for id, p := range at.Progress {
 		f := src.newFile(id)
 		f.decoder.State, f.done, f.skip = p.State, p.Done, p.Done
+		f.doneLacksCRs, f.reading = p.Done > 0 && !p.CRs, p.Reading
 	}
 	return src, nil
 }

@@ -36,6 +36,10 @@ type position struct {
 type progress struct {
 	format.State
 	Done int `json:"done,omitempty"`
+	// CRs says that Done counts the CR of each CRLF in CSV. Version 0.1.0 left them out.
+	CRs bool `json:"crs,omitempty"`
+	// Reading is the headerKeys under which the header of CSV was read.
+	Reading uint32 `json:"reading,omitempty"`
 }
 
 type source struct {
@@ -145,14 +149,13 @@ func (s *source) end(b *follow.Batch) {
 func (s *source) take(b *follow.Batch) error {
 	delete(s.problems, b.Path)
 	f := s.files[b.File]
-	if f == nil {
+	isNew := f == nil
+	if isNew {
 		f = s.newFile(b.File)
-		if s.Format == format.CSV && b.Lines[0].Offset > int64(len("\ufeff")) {
-			lines, err := s.follower.Head(b.File, headerLines)
-			if err != nil {
-				return fmt.Errorf("read the header of %s: %w", fleet.PrintableLine(b.Path), err)
-			}
-			f.readHeader(lines)
+	}
+	if s.Format == format.CSV && (isNew || f.reading != s.headerKeys()) {
+		if err := s.readHeader(f, b); err != nil {
+			return err
 		}
 	}
 	f.path, f.grew, f.final = b.Path, time.Now(), false
@@ -168,7 +171,7 @@ func (s *source) position() []byte {
 			held = append(held, *f.hold)
 		}
 		if state := f.decoder.State; s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0 {
-			at.Progress[id] = progress{state, f.done}
+			at.Progress[id] = s.progressOf(f)
 		}
 	}
 	at.Files = s.follower.Position(held...)

@@ -31,13 +31,15 @@ type Batch struct {
 	rawAt int64
 }
 
-// Line is a line without its line end or a byte order mark. UTF-16 has become UTF-8.
+// Line is a line without its line end or a byte order mark. Another encoding has become UTF-8.
 type Line struct {
 	Text []byte
 	// Offset and End are where the line starts in its file, and where the next does.
 	Offset, End int64
 	// Cut says that the line was longer than MaxLine, and that Text is only its start.
 	Cut bool
+	// CRLF says that its newline had a CR before it.
+	CRLF bool
 }
 
 // Gap is a file that was truncated, deleted or compressed before its end was seen.

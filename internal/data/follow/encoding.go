@@ -2,60 +2,54 @@ package follow
 
 import (
 	"bytes"
+	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	textformat "github.com/edgectl/edgectl/data/format"
 )
 
-// encoding is a file's newline, as its bytes.
-type encoding string
+// encoding is how a file's bytes become text, with the bytes of its line ends.
+type encoding struct {
+	name          textformat.Encoding
+	newline, crlf string
+}
 
-const (
-	utf8    encoding = "\n"
-	utf16LE encoding = "\n\x00"
-	utf16BE encoding = "\x00\n"
-)
+var utf8 = encoding{newline: "\n", crlf: "\r\n"}
 
-// encodingOf also returns the length of the byte order mark that head begins with.
-func encodingOf(head []byte) (encoding, int) {
-	switch {
-	case bytes.HasPrefix(head, []byte("\xef\xbb\xbf")):
-		return utf8, 3
-	case bytes.HasPrefix(head, []byte("\xff\xfe")):
-		return utf16LE, 2
-	case bytes.HasPrefix(head, []byte("\xfe\xff")):
-		return utf16BE, 2
-	}
-	return utf8, 0
+// encodingOf also returns the length of the byte order mark that head begins with, which overrules given.
+func encodingOf(head []byte, given textformat.Encoding) (encoding, int) {
+	name, bomSize := given.Of(head)
+	newline := name.Newline()
+	return encoding{name, newline, strings.Replace(newline, "\n", "\r", 1) + newline}, bomSize
 }
 
 // lineEnd returns the index after the first newline, or -1.
 func (e encoding) lineEnd(data []byte) int {
-	if len(e) == 1 {
+	if len(e.newline) == 1 {
 		if i := bytes.IndexByte(data, '\n'); i >= 0 {
 			return i + 1
 		}
 		return -1
 	}
 	for i := 0; i+2 <= len(data); i += 2 {
-		if data[i] == e[0] && data[i+1] == e[1] {
+		if data[i] == e.newline[0] && data[i+1] == e.newline[1] {
 			return i + 2
 		}
 	}
 	return -1
 }
 
-func (e encoding) endsLine(data []byte) bool { return bytes.HasSuffix(data, []byte(e)) }
+func (e encoding) endsLine(data []byte) bool { return bytes.HasSuffix(data, []byte(e.newline)) }
+
+// endsCRLF reports whether a line's newline has a CR before it.
+func (e encoding) endsCRLF(line []byte) bool {
+	return bytes.HasSuffix(line, []byte(e.crlf))
+}
 
 // text returns a line as UTF-8 without its line end. If that takes a copy, it is added to room.
 func (e encoding) text(line []byte, room *[]byte) []byte {
-	if len(e) > 1 {
-		order, from := unicode.LittleEndian, len(*room)
-		if e == utf16BE {
-			order = unicode.BigEndian
-		}
-		// The decoder never fails: it replaces what is not UTF-16.
-		*room, _, _ = transform.Append(unicode.UTF16(order, unicode.IgnoreBOM).NewDecoder(), *room, line)
+	if e != utf8 {
+		from := len(*room)
+		*room = e.name.AppendText(*room, line)
 		line = (*room)[from:]
 	}
 	n := len(line)

@@ -116,14 +116,14 @@ func readAt(r io.ReaderAt, buf []byte, offset int64) ([]byte, error) {
 
 // lastLines returns where the last n lines start. With n of 0 that is the start of
 // an unfinished line, so that no line is ever given without its beginning.
-func lastLines(r io.ReaderAt, size int64, n int) (int64, error) {
+func (f *Follower) lastLines(r io.ReaderAt, size int64, n int) (int64, error) {
 	buf := make([]byte, 32<<10)
 	head, err := readAt(r, buf[:3], 0)
 	if err != nil {
 		return 0, err
 	}
-	code, _ := encodingOf(head)
-	unit := int64(len(code))
+	code, _ := encodingOf(head, f.o.Encoding)
+	unit := int64(len(code.newline))
 	end := size - size%unit
 	if n > 0 {
 		end, n = end-unit, n-1 // the last character starts no line
@@ -135,7 +135,7 @@ func lastLines(r io.ReaderAt, size int64, n int) (int64, error) {
 			return 0, err
 		}
 		for i := len(block); ; {
-			i = bytes.LastIndex(block[:i], []byte(code))
+			i = bytes.LastIndex(block[:i], []byte(code.newline))
 			if i < 0 {
 				break
 			}

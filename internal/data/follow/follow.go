@@ -17,6 +17,7 @@ import (
 	"slices"
 	"time"
 
+	textformat "github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/internal/await"
 )
 
@@ -43,6 +44,8 @@ type Options struct {
 	Last int
 	// Once makes Next return io.EOF at the end of what the files held at the start.
 	Once bool
+	// Encoding is that of files with no byte order mark.
+	Encoding textformat.Encoding
 	// MaxLine is the length in bytes beyond which a line is cut.
 	MaxLine int
 	// MaxFiles is how many files are followed, rotations included. More are reported.
@@ -258,7 +261,7 @@ func (f *Follower) Head(id uint64, n int) ([][]byte, error) {
 		return nil, errChanged
 	}
 	var lines [][]byte
-	code, bomSize := encodingOf(data)
+	code, bomSize := encodingOf(data, f.o.Encoding)
 	for data = data[bomSize:]; len(lines) < n; {
 		end := code.lineEnd(data)
 		if end < 0 {

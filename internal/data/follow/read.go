@@ -82,7 +82,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	code, bomSize := encodingOf(t.head)
+	code, bomSize := encodingOf(t.head, f.o.Encoding)
 	at := int(t.Tail.Len)
 	if len(raw)-at == batchSize && code.lineEnd(raw[at:]) < 0 {
 		if raw, err = f.load(t, max(batchSize, int64(f.o.MaxLine)+8)); err != nil {
@@ -98,7 +98,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	switch {
 	case t.Offset == 0 && bomSize > 0:
 		at = min(bomSize, len(raw))
-	case code == utf8 && at < len(raw) && raw[at] == 0 && (at == 0 || raw[at-1] == 0):
+	case code.newline == "\n" && at < len(raw) && raw[at] == 0 && (at == 0 || raw[at-1] == 0):
 		// A writer that keeps its own offset leaves a hole in a file that was truncated.
 		t.advance(b, len(raw)-len(bytes.TrimLeft(raw[at:], "\x00")))
 		return nil, nil
@@ -117,7 +117,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 				break
 			}
 		}
-		line := Line{Text: code.text(raw[at:at+n], &f.text), Offset: b.rawAt + int64(at), End: b.rawAt + int64(at+n)}
+		line := Line{Text: code.text(raw[at:at+n], &f.text), Offset: b.rawAt + int64(at), End: b.rawAt + int64(at+n), CRLF: code.endsCRLF(raw[at : at+n])}
 		if len(line.Text) > f.o.MaxLine {
 			line.Text, line.Cut = line.Text[:f.o.MaxLine], true
 		}

@@ -315,7 +315,7 @@ func (s *scan) begin(t *file, e *entry, r *os.File) (err error) {
 	case !e.matched:
 		from = t.Size
 	case s.o.Last != Beginning:
-		from, err = lastLines(r, t.Size, s.o.Last)
+		from, err = s.lastLines(r, t.Size, s.o.Last)
 	}
 	if err != nil {
 		return err

@@ -1,0 +1,76 @@
+package all_test
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/htmlindex"
+
+	"github.com/edgectl/edgectl/data/connector"
+)
+
+func TestAFileIsReadInItsEncodingAcrossARestart(t *testing.T) {
+	t.Parallel()
+	for encoding, name := range map[string]string{"latin1": "Müller", "shift_jis": "表示", "utf-16le": "ĊĀ", "utf-16be": "ĀĊ"} {
+		t.Run(encoding, func(t *testing.T) {
+			found, err := htmlindex.Get(encoding)
+			must(t, err)
+			encode := func(text string) string {
+				text, err := found.NewEncoder().String(text)
+				must(t, err)
+				return text
+			}
+			spec := object{"format": "csv", "encoding": encoding, "decimal": ",", "columns": []string{"name", "n"}, "types": object{"n": "number"}}
+			c, path := followed(t, spec, encode(name+";1,50\r\n"))
+			first := `{"name":"` + name + `","n":1.50}`
+			c.want(first)
+			c.stop()
+			appendTo(t, path, encode("\"a\r\nb\";1.234,5\r\n"))
+			c.start()
+			c.want(first, `{"name":"a\u000d\nb","n":1234.5}`)
+		})
+	}
+}
+
+func TestBytesThatAreNotTextStayInTheirDeadLetter(t *testing.T) {
+	t.Parallel()
+	for encoding, bad := range map[string]string{"": "M\xfcller", "windows-1252": "M\xfc\x81"} {
+		c, _ := followed(t, object{"format": "csv", "encoding": encoding}, "a\n"+bad+"\nok\n")
+		if dead := c.want(`{"a":"ok"}`).dead; len(dead) != 1 || dead[0].Text != bad || !strings.Contains(dead[0].Reason, "set encoding") {
+			t.Errorf("dead letters: %q", dead)
+		}
+	}
+}
+
+func TestAHeaderIsReadAgainOnceItsKeysAreMended(t *testing.T) {
+	t.Parallel()
+	c, path := followed(t, object{"format": "csv"}, "Stra\xdfe\n")
+	c.await("a dead letter", func(s stored) bool { return len(s.dead) == 1 })
+	c.stop()
+	c.spec["encoding"] = "latin1"
+	appendTo(t, path, "M\xfchle\n")
+	c.start()
+	c.want(`{"Straße":"Mühle"}`)
+}
+
+func TestAPlaceInCSVThatWasCountedWithoutCRsResumes(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "export.csv")
+	appendTo(t, path, "")
+	c := collect(t, "file", connector.Machine{}, object{"path": path, "format": "csv"})
+	c.awaitPosition()
+	c.stop()
+
+	// Version 0.1.0 stored this when a batch filled up after the third row.
+	var position object
+	must(t, json.Unmarshal(c.position, &position))
+	position["progress"] = object{"1": object{"header": []string{"a", "b"}, "delimiter": ",", "done": len("a,b\n1,x\n2,x\n3,x\n")}}
+	c.position, _ = json.Marshal(position)
+	appendTo(t, path, "a,b\r\n1,x\r\n2,x\r\n3,x\r\n4,x\r\n")
+	c.start()
+	if got := c.want(`{"a":"4","b":"x"}`); len(got.dead) > 0 {
+		t.Errorf("dead letters: %q", got.dead)
+	}
+}
