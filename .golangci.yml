@@ -72,7 +72,7 @@ linters:
             - {pkg: github.com/edgectl/edgectl/relay, desc: the TUI and the dashboard use the public client}
             - {pkg: github.com/edgectl/edgectl/botkit, desc: the TUI and the dashboard use the public client}
         testkit:
-          files: ["$all", "!${base-path}/internal/testkit/**", "!${base-path}/bench/**", "!$test"]
+          files: ["$all", "!${base-path}/internal/testkit/**", "!${base-path}/bench/**", "!**/registrytest/*", "!$test"]
           deny:
             - {pkg: github.com/edgectl/edgectl/internal/testkit, desc: only tests and benchmarks use the test kit}
         nats:

@@ -112,7 +112,8 @@ func TestAHeldRelayServesOnlyItsOwnAdminAndFeedsNoSinkUntilItIsResumed(t *testin
 	status := func(method, path string) int {
 		request := got(http.NewRequestWithContext(ctx, method, f.URL(path), strings.NewReader("{}")))
 		request.Header.Set("Authorization", "Bearer "+key.Key)
-		response := got(f.HTTP().Do(request))
+		response, err := f.HTTP().Do(request)
+		tf.Check(t, err)
 		defer response.Body.Close()
 		return response.StatusCode
 	}

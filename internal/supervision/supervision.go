@@ -18,7 +18,7 @@ const (
 	Variable = "EDGECTL_SHELL"
 	// ShellVariable holds a Shell as JSON, for a bot that a shell later than 0.1.0 has started.
 	ShellVariable = "EDGECTL_SHELL_SAYS"
-	// DirVariable, with DescribeFlag, names the bot's folder whose policy an executable should try to read.
+	// DirVariable names the bot's folder whose policy an executable should try to read, when it is given DescribeFlag.
 	DirVariable = "EDGECTL_DESCRIBE_DIR"
 	// Quiesce is sent with a space and a word. It has the bot start no action that changes anything,
 	// and put that word in Beat.Quiet once none is running.

@@ -19,8 +19,10 @@ const (
 	// maxArriving bounds the JSON bodies that are on their way in.
 	maxArriving = 64 << 20
 
-	// SendPatience is how long a caller may take to send each 32 KiB of a body, and ReadPatience to read each 32 KiB of an answer.
-	SendPatience, ReadPatience = time.Minute, 10 * time.Minute
+	// SendPatience is how long a caller may take to send each 32 KiB of a body.
+	SendPatience = time.Minute
+	// ReadPatience is how long it may take to read each 32 KiB of an answer.
+	ReadPatience = 10 * time.Minute
 	// BusyPatience is how long it may take over either while others wait for what its request holds.
 	BusyPatience = time.Second
 )
