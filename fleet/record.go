@@ -111,8 +111,12 @@ func (r *Record) UnmarshalJSON(text []byte) error {
 type DeadLetter struct {
 	Reason string `json:"reason"`
 	// Text is what was read. It is withheld if the collector has `drop` or `where`.
-	Text      string `json:"text,omitempty"`
-	Collector string `json:"collector,omitempty"`
+	Text string `json:"text,omitempty"`
+	// Base64 has the very bytes if they are not UTF-8. Text then spells each that is not as \xNN.
+	Base64 string `json:"base64,omitempty"`
+	// Time is the own time of a record that failed the schema, if it could be read.
+	Time      time.Time `json:"time,omitzero"`
+	Collector string    `json:"collector,omitempty"`
 	// Group gave up on the record numbered Seq, after Attempts.
 	Group    string `json:"group,omitempty"`
 	Seq      uint64 `json:"seq,omitempty"`
@@ -134,17 +138,20 @@ type Stream struct {
 	Dead    uint64     `json:"dead" doc:"How many dead letters it holds."`
 	Gaps    uint64     `json:"gaps" doc:"How often a collector found that data had vanished unread, or the relay that its disk had lost some."`
 	Lost    uint64     `json:"lost" doc:"How many records damage to the relay's disk has taken from it, as far as that can be told."`
-	// Warnings say that it is full, or held past its retention, and by which reader.
+	Untimed uint64     `json:"untimed" doc:"How many of its records have a time field that is missing or could not be read."`
+	// Warnings say that it is full, or held past its retention and by which reader, or give an example of Untimed.
 	Warnings []string `json:"warnings"`
 }
 
 // Published is the answer to a request that publishes. Its records are on disk.
 type Published struct {
-	Stream   string `json:"stream"`
-	Records  int    `json:"records"`
-	FirstSeq uint64 `json:"first_seq"`
-	LastSeq  uint64 `json:"last_seq"`
-	Repeat   bool   `json:"repeat,omitempty" doc:"An earlier request with this idempotency key stored them."`
+	Stream         string `json:"stream"`
+	Records        int    `json:"records"`
+	FirstSeq       uint64 `json:"first_seq"`
+	LastSeq        uint64 `json:"last_seq"`
+	Repeat         bool   `json:"repeat,omitempty" doc:"An earlier request with this idempotency key stored them."`
+	Untimed        int    `json:"untimed,omitempty" doc:"How many have a time field that is missing or could not be read."`
+	UntimedExample string `json:"untimed_example,omitempty" doc:"The first such value, and the way to have it read."`
 }
 
 // Replayed is what came of replaying a stream's dead letters.

@@ -90,7 +90,7 @@ func (p *part) deliver(ctx context.Context, link *host.Link, l *lane) error {
 func send(ctx context.Context, conn *transport.Conn, clock time.Time, parcels []spool.Parcel) (stored int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, uploadTime)
 	defer cancel()
-	frames := [][]byte{wire.Append(nil, &wire.Upload{Clock: clock})}
+	frames := [][]byte{wire.Append(nil, &wire.Upload{Clock: clock, Offsets: wire.OffsetsAround(clock.Local())})}
 	for _, parcel := range parcels {
 		frames = append(frames, parcel.Frame)
 	}

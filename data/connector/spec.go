@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -92,15 +93,7 @@ func (d Duration) AtLeast(key string, least time.Duration) error {
 }
 
 // List is a list of texts in a spec. A single text is a list of one.
-type List []string
-
-// UnmarshalJSON reads a list or a text.
-func (l *List) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' {
-		data = slices.Concat([]byte("["), data, []byte("]"))
-	}
-	return json.Unmarshal(data, (*[]string)(l))
-}
+type List = format.Names
 
 // Start is where a source with no position begins.
 type Start string

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
@@ -56,15 +57,37 @@ type Options struct {
 	// Decimal is the mark before the fraction, "." or ",", in fields whose type is a number.
 	Decimal string `json:"decimal,omitempty"`
 	// Columns are the names of CSV that has no header.
-	Columns []string `json:"columns,omitempty"`
+	Columns Names `json:"columns,omitempty"`
 
 	exact bool
+}
+
+// Names are a list in the fleet file, where a single text is a list of one.
+type Names []string
+
+// UnmarshalJSON reads a list or a text.
+func (n *Names) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	return json.Unmarshal(data, (*[]string)(n))
 }
 
 // Exact returns the options for CSV that is a table, of which nothing may be lost or changed. A row of empty
 // cells is a row, and an empty cell that has no quotes is null.
 func (o Options) Exact() Options {
 	o.exact = true
+	return o
+}
+
+// WithTypes returns the options with more types, as a user wrote them. Check says whether they exist.
+func (o Options) WithTypes(more map[string]string) Options {
+	types := make(map[string]Type, len(o.Types)+len(more))
+	maps.Copy(types, o.Types)
+	for name, kind := range more {
+		types[name] = Type(strings.ToLower(kind))
+	}
+	o.Types = types
 	return o
 }
 
@@ -113,6 +136,9 @@ func (o Options) checkColumns() error {
 	}
 	if o.Format != CSV || len(o.Columns) > maxColumns {
 		return fleet.Invalid("columns is a list of up to %d names, for the format csv", maxColumns).WithHint("give it for a file that has no header")
+	}
+	if len(o.Columns) == 1 && strings.Contains(o.Columns[0], ",") {
+		return fleet.Invalid("columns is one name with a comma in it").WithHint("write a list, like [name, total]")
 	}
 	for i, name := range o.Columns {
 		if strings.TrimSpace(name) == "" || slices.Contains(o.Columns[:i], name) {

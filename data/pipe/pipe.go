@@ -6,8 +6,7 @@ import (
 	"context"
 	"fmt"
 	"time"
-
-	"github.com/edgectl/edgectl/fleet"
+	"unicode/utf8"
 )
 
 // A source stops adding to a batch once it is Full, so one record may take it past BatchBytes.
@@ -60,9 +59,22 @@ func (b *Batch) AddAt(record []byte, at time.Time) {
 
 // Bury appends a dead letter.
 func (b *Batch) Bury(reason, text string) {
-	d := Dead{reason, fleet.Clip(text, MaxDeadText)}
+	d := Dead{reason, ClipDeadText(text)}
 	b.Dead = append(b.Dead, d)
 	b.size += len(d.Reason) + len(d.Text)
+}
+
+// ClipDeadText cuts text to MaxDeadText. Unlike fleet.Clip, it keeps the bytes that are not UTF-8.
+func ClipDeadText(text string) string {
+	const ellipsis = "…"
+	if len(text) <= MaxDeadText {
+		return text
+	}
+	end := MaxDeadText - len(ellipsis)
+	for back := 1; back < utf8.UTFMax && !utf8.RuneStart(text[end]); back++ {
+		end--
+	}
+	return text[:end] + ellipsis
 }
 
 // Full reports whether the batch is as large as one should be.

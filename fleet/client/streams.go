@@ -6,13 +6,17 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/csv"
 	"encoding/json"
 	"errors"
 	"io"
 	"iter"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -36,6 +40,45 @@ func (c *Client) StreamSchema(ctx context.Context, stream string) (json.RawMessa
 // call with the same key, unless that is empty, stores nothing. A full stream is a problem with status 507.
 func (c *Client) Publish(ctx context.Context, stream string, records []byte, key string) (*fleet.Published, error) {
 	return postOnce[*fleet.Published](ctx, c, func() string { return named(streamsPath, stream) }, records, key)
+}
+
+// PublishOptions say how to read what is published. The zero value reads JSON in UTF-8.
+type PublishOptions struct {
+	// Key is that of Publish.
+	Key string
+	// Format is json, csv, logfmt or text. It is csv by default if a field that is for CSV is set.
+	Format string
+	// Encoding is a name such as windows-1252.
+	Encoding string
+	// Decimal is the mark before the fraction of a number, "." or ",".
+	Decimal string
+	// Types give fields the type integer, number, boolean or string, beyond what the stream's schema says.
+	Types map[string]string
+	// Columns name those of CSV that has no header.
+	Columns []string
+	// Delimiter is taken from the text if it is empty.
+	Delimiter string
+	// Skip is how many lines come before the header.
+	Skip int
+}
+
+// PublishText is Publish for text in any format and encoding, which the relay reads.
+func (c *Client) PublishText(ctx context.Context, stream string, text []byte, o PublishOptions) (*fleet.Published, error) {
+	var types []string
+	for _, name := range slices.Sorted(maps.Keys(o.Types)) {
+		types = append(types, name+"="+o.Types[name])
+	}
+	query := url.Values{
+		"format": {o.Format}, "encoding": {o.Encoding}, "decimal": {o.Decimal}, "delimiter": {o.Delimiter},
+		"skip": {strconv.Itoa(o.Skip)}, "columns": {csvRow(o.Columns)}, "types": {csvRow(types)},
+	}
+	return postOnce[*fleet.Published](ctx, c, func() string { return named(streamsPath, stream) + "?" + query.Encode() }, text, o.Key)
+}
+
+func csvRow(items []string) string {
+	var row strings.Builder
+	_ = csv.NewWriter(&row).WriteAll([][]string{items}) // a Builder cannot fail
+	return strings.TrimSuffix(row.String(), "\n")
 }
 
 // postOnce repeats a request that its idempotency key makes safe to repeat.

@@ -61,7 +61,7 @@ func (d *Dataset) Check() error {
 		return connector.BadKey(key, fleet.Invalid("%s", cause).WithHint("%s", hint))
 	}
 	given := slices.DeleteFunc([]string{d.Stream, d.Table, d.Query, d.Path}, func(text string) bool { return text == "" })
-	forCSV := d.Delimiter != "" || d.Skip != 0 || len(d.Types) > 0
+	forCSV := d.Delimiter != "" || d.Skip != 0 || len(d.Types) > 0 || d.Decimal != "" || len(d.Columns) > 0
 	switch {
 	case len(given) != 1:
 		return bad("", "a dataset has one of table, query, path and stream", "write it like {connection: erp, table: orders} or {stream: orders}")
@@ -71,8 +71,8 @@ func (d *Dataset) Check() error {
 		return connector.Missing("connection", "erp")
 	case d.Stream == "" && d.Since != 0:
 		return bad("since", "since is only for a stream", "use where in the step")
-	case d.Path == "" && (d.Format != "" || forCSV):
-		return bad("format", "format, delimiter, skip and types are only for a path", "remove them")
+	case d.Path == "" && (d.Format != "" || d.Encoding != "" || forCSV):
+		return bad("format", "format, encoding, delimiter, decimal, columns, skip and types are only for a path", "remove them")
 	case d.Table != "" && (slices.Contains(strings.Split(d.Table, "."), "") || strings.ContainsRune(d.Table, 0)):
 		return bad("table", "this is not the name of a table", "write it like orders or sales.orders, without quotes")
 	case d.Path == "":
@@ -92,8 +92,10 @@ func (d *Dataset) Check() error {
 	case d.OneFile() && d.Format != FormatOf(d.Path):
 		return bad("format", "the file's name says that it has another format", "change one of them")
 	case d.Format != format.CSV && forCSV:
-		return bad("format", "delimiter, skip and types are only for csv", "remove them")
-	case d.Format == format.CSV:
+		return bad("format", "delimiter, decimal, columns, skip and types are only for csv", "remove them")
+	case d.Format == Parquet && d.Encoding != "":
+		return bad("encoding", "encoding is only for csv and json", "remove it")
+	case d.Format != Parquet:
 		if key, err := d.Options.Check(); err != nil {
 			return connector.BadKey(key, err)
 		}
@@ -146,6 +148,8 @@ func (s *Step) Check() error {
 		return bad("to", "a query cannot be written to", "give the step a dataset with a table")
 	case s.To.Skip != 0:
 		return bad("to", "a dataset with skip cannot be written to, since its files would lack those lines", "give the step a dataset without it")
+	case s.To.Encoding != "" || s.To.Decimal != "" || len(s.To.Columns) > 0:
+		return bad("to", "a dataset with encoding, decimal or columns is only for reading", "give the step a dataset without them: files are written in UTF-8, with a header")
 	case s.To.Stream == fleet.EventsStream:
 		return connector.BadKey("to", fleet.CheckStreamName(s.To.Stream))
 	case s.To.Stream != "" && s.Mode != Append:

@@ -44,13 +44,21 @@ var (
 type Upload struct {
 	// Clock is the bot's time as the request begins. The relay corrects the batches' times by its error.
 	Clock time.Time
+	// Offsets are OffsetsAround that clock, for streams whose times are in each bot's own zone.
+	Offsets []Offset
 }
 
 // Kind implements Frame.
 func (*Upload) Kind() Kind { return kindUpload }
 
 // Fields implements Frame.
-func (f *Upload) Fields(c *Codec) { c.Time(&f.Clock) }
+func (f *Upload) Fields(c *Codec) {
+	c.Time(&f.Clock)
+	List(c, &f.Offsets, maxOffsets, func(c *Codec, o *Offset) {
+		Int(c, &o.Since)
+		Int(c, &o.East)
+	})
+}
 
 // Batch is what a collector read at one go. A spool can hold the frame as it is.
 type Batch struct {

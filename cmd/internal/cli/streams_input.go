@@ -11,9 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
@@ -43,7 +41,7 @@ func (p *publication) checkWhole(ctx context.Context, in io.Reader) (whole bool,
 // records yields the input's records, and then its first fault.
 func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		text := bufio.NewReader(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+		text := bufio.NewReader(in)
 		options, err := p.options(text)
 		if err != nil {
 			yield(nil, err)
@@ -58,7 +56,7 @@ func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 			} else if err := p.checkTypes(record, count == 1 && options.Format == format.CSV); err != nil {
 				yield(nil, err)
 				return
-			} else if _, err := p.settings.Inspect(record); err != nil {
+			} else if err := p.settings.Check(record); err != nil {
 				yield(nil, fleet.Invalid("%s: record %d does not meet the schema of %s: %v", p.name, count, p.result.Stream, err))
 				return
 			} else if !yield(record, nil) {
@@ -89,25 +87,23 @@ func (p *publication) checkTypes(record []byte, hasEveryColumn bool) error {
 }
 
 func (p *publication) options(text *bufio.Reader) (o format.Options, err error) {
-	o = format.Options{Format: format.Format(p.format.value), Delimiter: p.delimiter, Skip: p.skip}
+	o = format.Options{Format: format.Format(p.format.value), Encoding: format.Encoding(p.encoding), Decimal: p.decimal, Columns: p.columns, Delimiter: p.delimiter, Skip: p.skip}
 	if o.Format == "" {
 		if o.Format, err = p.recognise(text); err != nil {
 			return o, err
 		}
 	}
-	o.Types = map[string]format.Type{}
-	if o.Format == format.CSV || o.Format == format.Logfmt {
-		o.Types = p.spec.Types()
-	}
-	for name, kind := range p.types {
-		o.Types[name] = format.Type(strings.ToLower(kind))
-	}
+	o.Types = p.spec.TypesFor(o)
+	o = o.WithTypes(p.types)
 	_, err = o.Check()
 	return o, err
 }
 
 // recognise goes by the file's name, or else by its first line that is not empty.
 func (p *publication) recognise(text *bufio.Reader) (format.Format, error) {
+	if len(p.columns) > 0 {
+		return format.CSV, nil
+	}
 	switch strings.ToLower(filepath.Ext(p.file)) {
 	case ".csv", ".tsv":
 		return format.CSV, nil
@@ -116,9 +112,10 @@ func (p *publication) recognise(text *bufio.Reader) (format.Format, error) {
 	}
 	for n := 1; ; n++ {
 		start, err := text.Peek(n)
-		start = bytes.TrimLeft(start, " \t\r\n")
+		// A character or a byte order mark that is not whole yet is no text.
+		start = bytes.TrimLeft(bytes.ToValidUTF8(format.Encoding(p.encoding).Text(start), nil), " \t\r\n\ufffd\x00")
 		switch {
-		case len(start) == 0 && err == nil:
+		case (len(start) == 0 || n < len("\ufeff") && start[0] >= utf8.RuneSelf) && err == nil:
 		case len(start) == 0 || start[0] == '{' || start[0] == '[':
 			return format.JSON, nil
 		case bytes.ContainsAny(start, ",;\t|") || p.delimiter != "" || p.skip > 0:

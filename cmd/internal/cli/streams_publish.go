@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,6 +33,8 @@ const (
 
 type publishOptions struct {
 	file, id, delimiter string
+	encoding, decimal   string
+	columns             []string
 	format              choice
 	skip                int
 	types               map[string]string
@@ -44,8 +47,10 @@ func (a *App) publishCommand() *cobra.Command {
 		Long: `Store the records of a file, or of standard input. A file is checked whole before any
 of it is sent. A pipe's records are sent as they come.
 
-CSV needs a header. Its values stay text, unless the stream's schema or --type says otherwise.`,
+CSV needs a header, or --columns. Its values stay text, unless the stream's schema or --type says
+otherwise.`,
 		Example: `  edgectl streams publish orders -f orders.csv --type total=number
+  edgectl streams publish stock -f stock.csv --encoding windows-1252 --decimal , --type kg=number
   echo '{"patient":"p7","bpm":72}' | edgectl streams publish vitals`,
 		Args: takes(1, 1), ValidArgsFunction: first(a.completeStreamNames),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error { return a.publish(ctx, c, args[0], o) }),
@@ -55,10 +60,15 @@ CSV needs a header. Its values stay text, unless the stream's schema or --type s
 	flags.Var(&o.format, "format", "the input's `FORMAT`: json, csv, logfmt or text (default: from its name or its start)")
 	flags.Var(value(&o.delimiter, parseDelimiter), "delimiter", "the `CHARACTER` between CSV's values (default: the header's)")
 	flags.Var(value(&o.skip, between(1, format.MaxSkip)), "skip", "pass over `N` lines, such as a title, before CSV's header")
+	flags.StringVar(&o.encoding, "encoding", "", "the input's `ENCODING`, such as windows-1252 (default: UTF-8)")
+	flags.StringVar(&o.decimal, "decimal", "", "the `MARK` before a number's fraction: , for 1.200,5 or . for 1,200.5")
+	flags.StringSliceVar(&o.columns, "columns", nil, "the `NAMES` of the columns of CSV that has no header, as A,B")
 	flags.StringToStringVar(&o.types, "type", nil, "a column's type, as `NAME=TYPE`: integer, number, boolean or string")
 	flags.Lookup("type").DefValue = ""
 	flags.StringVar(&o.id, "id", "", "a repeat with this `KEY` and the same input stores only what is missing")
 	completeFlag(cmd, "format", o.format.complete)
+	completeFlag(cmd, "encoding", (&choice{among: []string{"utf-8", "utf-16le", "utf-16be", "windows-1250", "windows-1251", "windows-1252", "iso-8859-15", "shift_jis", "gbk"}}).complete)
+	completeFlag(cmd, "decimal", (&choice{among: []string{",", "."}}).complete)
 	_ = cmd.MarkFlagFilename("file")
 	return cmd
 }
@@ -117,6 +127,9 @@ func (a *App) publish(ctx context.Context, c *client.Client, to string, o *publi
 			a.Screen.Out.Linef("Already published %s to %s.", count, to)
 		} else {
 			a.Screen.Out.Linef("Published %s to %s.", count, to)
+		}
+		if p.result.Untimed > 0 {
+			a.Screen.Notef("No time could be read in %s, so _time is the time of arrival. For example, %s", phrase.Count(p.result.Untimed, "record"), p.result.UntimedExample)
 		}
 	})
 }
@@ -207,6 +220,8 @@ func (p *publication) sendPart(ctx context.Context, part []byte) error {
 	}
 	p.result.Records, p.result.LastSeq = p.result.Records+published.Records, published.LastSeq
 	p.result.Repeat = p.result.Repeat && published.Repeat
+	p.result.Untimed += published.Untimed
+	p.result.UntimedExample = cmp.Or(p.result.UntimedExample, published.UntimedExample)
 	p.sent.Store(int64(p.result.Records))
 	return nil
 }

@@ -2,13 +2,10 @@ package all_test
 
 import (
 	"encoding/json"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/htmlindex"
-
-	"github.com/edgectl/edgectl/data/connector"
 )
 
 func TestAFileIsReadInItsEncodingAcrossARestart(t *testing.T) {
@@ -57,20 +54,18 @@ func TestAHeaderIsReadAgainOnceItsKeysAreMended(t *testing.T) {
 
 func TestAPlaceInCSVThatWasCountedWithoutCRsResumes(t *testing.T) {
 	t.Parallel()
-	path := filepath.Join(t.TempDir(), "export.csv")
-	appendTo(t, path, "")
-	c := collect(t, "file", connector.Machine{}, object{"path": path, "format": "csv"})
-	c.awaitPosition()
+	c, path := followed(t, object{"format": "csv"}, "a,b\r\n0,x\r\n")
+	c.want(`{"a":"0","b":"x"}`)
 	c.stop()
 
 	// Version 0.1.0 stored this when a batch filled up after the third row.
-	var position object
+	var position map[string]any
 	must(t, json.Unmarshal(c.position, &position))
-	position["progress"] = object{"1": object{"header": []string{"a", "b"}, "delimiter": ",", "done": len("a,b\n1,x\n2,x\n3,x\n")}}
+	position["at"].(map[string]any)["progress"] = object{"1": object{"header": []string{"a", "b"}, "delimiter": ",", "done": len("1,x\n2,x\n3,x\n")}}
 	c.position, _ = json.Marshal(position)
-	appendTo(t, path, "a,b\r\n1,x\r\n2,x\r\n3,x\r\n4,x\r\n")
+	appendTo(t, path, "1,x\r\n2,x\r\n3,x\r\n4,x\r\n")
 	c.start()
-	if got := c.want(`{"a":"4","b":"x"}`); len(got.dead) > 0 {
+	if got := c.want(`{"a":"0","b":"x"}`, `{"a":"4","b":"x"}`); len(got.dead) > 0 {
 		t.Errorf("dead letters: %q", got.dead)
 	}
 }

@@ -38,6 +38,10 @@ func (p *parser) dataset(key, n *yaml.Node) (e Entry[job.Dataset]) {
 		"connection": p.textInto(&d.Connection, "connection"), "table": p.textInto(&d.Table, "table"), "query": p.textInto(&d.Query, "query"),
 		"path": p.textInto(&d.Path, "path"), "format": p.textInto((*string)(&d.Format), "format"), "since": p.waitInto(&d.Since, "since"),
 		"delimiter": func(n *yaml.Node) { d.Delimiter = p.text(n, "delimiter") },
+		"encoding":  p.textInto((*string)(&d.Encoding), "encoding"), "decimal": p.textInto(&d.Decimal, "decimal"),
+		"columns": func(n *yaml.Node) {
+			p.Items(n, func(n *yaml.Node) { d.Columns = append(d.Columns, p.filled(n, "a column")) })
+		},
 		"skip": func(n *yaml.Node) {
 			var err error
 			if d.Skip, err = strconv.Atoi(p.filled(n, "skip")); err != nil {

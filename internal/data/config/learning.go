@@ -64,7 +64,7 @@ func (f *File) RuleSlice(names []string) []byte {
 		for _, from := range f.Rules[name].Spec.From {
 			if e, has := f.Streams[from]; has {
 				spec, _ := fleet.DecodeStrict[stream.Spec](e.Spec) // it has been checked
-				s.Streams[from] = stream.Spec{Time: spec.Time, Schema: spec.Schema}
+				s.Streams[from] = stream.Spec{Time: spec.Time, TimeFormat: spec.TimeFormat, Zone: spec.Zone, Schema: spec.Schema}
 			}
 		}
 	}

@@ -124,6 +124,8 @@ func (p *parser) stream(key, n *yaml.Node) (e Entry[json.RawMessage]) {
 	}
 	p.Fields(n, "the stream "+key.Value, yamlfile.Keys{
 		"time":        text("time", &spec.Time),
+		"time_format": text("time_format", &spec.TimeFormat),
+		"zone":        text("zone", &spec.Zone),
 		"retain":      text("retain", &spec.Retain),
 		"lake_retain": text("lake_retain", &spec.LakeRetain),
 		"quota":       text("quota", &spec.Quota),

@@ -70,6 +70,7 @@ func TestTheColumnsOfCSVComeFromItsHeaderAndTypesWhateverItsRows(t *testing.T) {
 	typed := format.Options{Types: map[string]format.Type{"id": format.Integer, "total": format.Number}}
 	titled := typed
 	titled.Skip = 1
+	german := format.Options{Types: typed.Types, Encoding: "latin1", Decimal: ",", Columns: []string{"id", "total", "name"}}
 	for _, c := range []struct {
 		options  format.Options
 		in, want string
@@ -78,6 +79,7 @@ func TestTheColumnsOfCSVComeFromItsHeaderAndTypesWhateverItsRows(t *testing.T) {
 		{typed, "id,total,name\n1,7,a\n", schema + "id,total,name\n1,7,a\n"},
 		{typed, "id,total,name\n,,a\n", schema + "id,total,name\n,,a\n"},
 		{titled, "Sales\rid;total;name\r1;7.5;a\r", schema + "id,total,name\n1,7.5,a\n"},
+		{german, "1;1.007,5;M\xfcller\r\n", schema + "id,total,name\n1,1007.5,Müller\n"},
 		{typed, "id,Total,name\n1,7,a\n", `types names "total", which is no column`},
 	} {
 		result, out, err := copyFile(t, t.TempDir(), "in.csv", c.in, c.options, "out.csv")
@@ -87,10 +89,11 @@ func TestTheColumnsOfCSVComeFromItsHeaderAndTypesWhateverItsRows(t *testing.T) {
 	}
 }
 
-func TestADatasetWithSkipIsNotWrittenTo(t *testing.T) {
-	titled := job.Dataset{Connection: "dir", Path: "a.csv", Options: format.Options{Skip: 1}}
-	s := job.Step{Mode: job.Append, From: job.Dataset{Stream: "s"}, To: titled}
-	if err := s.Check(); err == nil || !strings.Contains(err.Error(), "skip") {
-		t.Errorf("got %v", err)
+func TestADatasetIsNotWrittenToIfItCouldNotBeReadBack(t *testing.T) {
+	for key, options := range map[string]format.Options{"skip": {Skip: 1}, "encoding": {Encoding: "latin1"}, "decimal": {Decimal: ","}, "columns": {Columns: []string{"a"}}} {
+		s := job.Step{Mode: job.Append, From: job.Dataset{Stream: "s"}, To: job.Dataset{Connection: "dir", Path: "a.csv", Options: options}}
+		if err := s.Check(); err == nil || !strings.Contains(err.Error(), key) {
+			t.Errorf("with %s: %v", key, err)
+		}
 	}
 }

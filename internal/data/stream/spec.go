@@ -21,6 +21,10 @@ const minQuota, maxQuota = 1 << 20, 1 << 50
 type Spec struct {
 	// Time is the field that holds a record's own time.
 	Time string `json:"time,omitempty" yaml:"time,omitempty"`
+	// TimeFormat is how that field is written, as for strftime.
+	TimeFormat string `json:"time_format,omitempty" yaml:"time_format,omitempty"`
+	// Zone is that of times which name none: an IANA name, or WritersZone. It is UTC by default.
+	Zone string `json:"zone,omitempty" yaml:"zone,omitempty"`
 	// Retain is how long records stay in the stream, and LakeRetain in the lake.
 	Retain     string `json:"retain,omitempty" yaml:"retain,omitempty"`
 	LakeRetain string `json:"lake_retain,omitempty" yaml:"lake_retain,omitempty"`
@@ -35,9 +39,12 @@ type Settings struct {
 	Time   string
 	Retain time.Duration
 	// LakeRetain is zero if the lake keeps everything.
-	LakeRetain time.Duration
-	Quota      int64
-	schema     *schema
+	LakeRetain  time.Duration
+	Quota       int64
+	schema      *schema
+	timeFormat  *timeFormat
+	zone        Zone
+	writersZone bool
 }
 
 // KeyError is a fault in the value of one key of a Spec.
@@ -57,8 +64,17 @@ func (s Spec) Check() error {
 
 // Settings checks the spec, and returns what it means.
 func (s Spec) Settings() (*Settings, error) {
-	settings := &Settings{Time: s.Time}
+	settings := &Settings{Time: s.Time, writersZone: s.Zone == WritersZone}
 	var err error
+	if s.Time == "" && (s.TimeFormat != "" || s.Zone != "") {
+		return nil, &KeyError{"time", fleet.Invalid("time_format and zone are for the field that time names").WithHint("add it, as in `time: measured_at`")}
+	}
+	if settings.timeFormat, err = compileTimeFormat(s.TimeFormat); err != nil {
+		return nil, &KeyError{"time_format", err}
+	}
+	if settings.zone, err = loadZone(s.Zone); err != nil {
+		return nil, &KeyError{"zone", err}
+	}
 	if settings.Retain, err = retention(s.Retain, DefaultRetain); err != nil {
 		return nil, &KeyError{"retain", err}
 	}

@@ -23,6 +23,14 @@ type streamInput struct {
 type PublishInput struct {
 	Stream string `path:"stream"`
 	Key    string `header:"Idempotency-Key" maxLength:"200" doc:"A repeat with the same key, by the same identity within 24 hours, stores nothing."`
+
+	Format    string `query:"format" doc:"json, csv, logfmt or text. By default csv for text/csv or with a parameter that is for CSV, and else json."`
+	Encoding  string `query:"encoding" doc:"Such as windows-1252. By default the charset of text/csv, and else UTF-8."`
+	Decimal   string `query:"decimal" doc:"The mark before the fraction of a number: a point or a comma."`
+	Columns   string `query:"columns" doc:"Names for CSV that has no header, as one row of CSV: A,B."`
+	Types     string `query:"types" doc:"Types beyond those of the schema, as one row of CSV: total=number,paid=boolean."`
+	Delimiter string `query:"delimiter" doc:"The character between the values of CSV."`
+	Skip      int    `query:"skip" doc:"How many lines come before the header of CSV."`
 }
 
 type readInput struct {

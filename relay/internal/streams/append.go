@@ -25,32 +25,55 @@ type intake struct {
 	records [][]byte
 	times   []time.Time
 	dead    []fleet.DeadLetter
+
+	settings *stream.Settings
+	clock    stream.Clock
+	untimed  untimed
+}
+
+// holdTo must come before add, and after time is set. zone is the writer's, or nil.
+func (in *intake) holdTo(settings *stream.Settings, zone stream.Zone) {
+	in.settings, in.clock = settings, settings.Clock(zone, in.time)
 }
 
 // add takes a checked record if it meets the stream's schema. Its own time, if it has one, replaces at.
-func (in *intake) add(settings *stream.Settings, record []byte, at time.Time) error {
-	own, err := settings.Inspect(record)
-	if err != nil {
+func (in *intake) add(record []byte, at time.Time) error {
+	if err := in.settings.Check(record); err != nil {
 		return err
 	}
-	at = cmp.Or(own, at)
+	own, err := in.clock.TimeOf(record)
+	if err != nil {
+		in.untimed.count++
+		if in.untimed.example == "" {
+			in.untimed.example = in.settings.Explain(record, err)
+		}
+	}
+	in.addAt(record, cmp.Or(own, at))
+	return nil
+}
+
+func (in *intake) addAt(record []byte, at time.Time) {
 	if !at.IsZero() {
 		in.times = append(append(in.times, make([]time.Time, len(in.records)-len(in.times))...), at)
 	}
 	in.records = append(in.records, record)
-	return nil
 }
 
 // sift takes a collector's line as a record, or else as a dead letter. It reports whether it was taken as it is.
-func (in *intake) sift(settings *stream.Settings, line []byte, at time.Time) bool {
+func (in *intake) sift(line []byte, at time.Time) bool {
 	record, err := format.Check(line)
 	if err == nil {
-		err = in.add(settings, record, at)
+		err = in.add(record, at)
 	}
-	if err != nil {
-		in.dead = append(in.dead, fleet.DeadLetter{Reason: err.Error(), Text: fleet.Clip(string(line), fleet.MaxRecord), Collector: in.collector})
+	if err == nil {
+		return len(record) == len(line)
 	}
-	return err == nil && len(record) == len(line)
+	letter := in.letter(err.Error(), string(line))
+	if record != nil {
+		letter.Time, _ = in.clock.TimeOf(record) // a replay knows neither the bot's zone nor the records around it
+	}
+	in.dead = append(in.dead, letter)
+	return false
 }
 
 // batches cuts the records into as few batches as can be. If packed is set it holds them all already.
@@ -77,6 +100,9 @@ func (in *intake) batches(packed []byte) []*batch {
 		}
 		batches, records = append(batches, b), records[b.Count:]
 	}
+	if len(batches) > 0 {
+		batches[0].untimed = in.untimed
+	}
 	return batches
 }
 
@@ -96,20 +122,21 @@ func (b *batch) setTimes(times []time.Time) {
 // Append stores a batch from one of the relay's own collectors, and its position in the
 // same write. What does not meet the stream's schema becomes a dead letter. If the
 // stream is full the error is a *fleet.Problem with status 507, and nothing is stored.
-func (s *Service) Append(_ context.Context, stream, collector string, b *pipe.Batch) error {
-	j, err := s.writable(stream)
+func (s *Service) Append(_ context.Context, name, collector string, b *pipe.Batch) error {
+	j, err := s.writable(name)
 	if err != nil {
 		return err
 	} else if len(b.Position) > maxPosition {
 		return fleet.Invalid("the collector's position takes %d bytes, and the limit is %d", len(b.Position), maxPosition)
 	}
-	in, settings := &intake{bot: "relay:" + collector, collector: collector, time: time.Now()}, j.settings.Load()
+	in := &intake{bot: "relay:" + collector, collector: collector, time: time.Now()}
+	in.holdTo(j.settings.Load(), stream.LocalZone)
 	for i, line := range b.Records {
 		var at time.Time
 		if i < len(b.Times) {
 			at = b.Times[i]
 		}
-		in.sift(settings, line, at)
+		in.sift(line, at)
 	}
 	var unread []wire.Dead
 	for _, dead := range b.Dead {
@@ -137,7 +164,7 @@ func (s *Service) Append(_ context.Context, stream, collector string, b *pipe.Ba
 	if err := j.submit(w).wait(); err != nil {
 		return err
 	}
-	s.noteGaps("", stream, collector, b.Gaps)
+	s.noteGaps("", name, collector, b.Gaps)
 	return nil
 }
 

@@ -3,14 +3,17 @@ package streams
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/stream"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -37,13 +40,25 @@ func (s *Service) bury(j *journal, w *write) *write {
 func (in *intake) addDead(unread []wire.Dead) {
 	room := fleet.MaxBatch
 	for _, dead := range unread {
-		letter := fleet.DeadLetter{Reason: fleet.Clip(dead.Reason, fleet.MaxError), Text: fleet.Clip(dead.Text, fleet.MaxRecord), Collector: in.collector}
-		room -= len(letter.Reason) + len(letter.Text)
+		letter := in.letter(fleet.Clip(dead.Reason, fleet.MaxError), dead.Text)
+		room -= len(letter.Reason) + len(letter.Text) + len(letter.Base64)
 		if room < 0 {
-			letter.Reason, letter.Text = "its batch had too many dead letters for the reason and the text to be kept", ""
+			letter.Reason, letter.Text, letter.Base64 = "its batch had too many dead letters for the reason and the text to be kept", "", ""
 		}
 		in.dead = append(in.dead, letter)
 	}
+}
+
+// letter returns a collector's dead letter. JSON cannot hold bytes that are not UTF-8, so those are kept beside the text.
+func (in *intake) letter(reason, text string) fleet.DeadLetter {
+	letter := fleet.DeadLetter{Reason: reason, Collector: in.collector}
+	if utf8.ValidString(text) {
+		letter.Text = fleet.Clip(text, fleet.MaxRecord)
+		return letter
+	}
+	raw := []byte(pipe.ClipDeadText(text))
+	letter.Text, letter.Base64 = string(format.Unquote(format.AppendText(nil, raw))), base64.StdEncoding.EncodeToString(raw)
+	return letter
 }
 
 // letters returns the dead letters as batches.
@@ -122,13 +137,15 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 // revive sorts a batch of dead letters into what goes back to the stream and what stays.
 func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 	letters, err := b.records(0)
-	revived, kept, settings := &intake{bot: b.Bot, time: b.Time}, &intake{bot: b.Bot, time: b.Time}, j.settings.Load()
+	revived, kept := &intake{bot: b.Bot, time: b.Time}, &intake{bot: b.Bot, time: b.Time}
+	revived.holdTo(j.settings.Load(), nil)
 	var only string
 	for _, stored := range letters {
 		var letter fleet.DeadLetter
 		_ = json.Unmarshal(stored.Data, &letter) // one that cannot be read has no text, and stays
 		record, err := format.Check([]byte(letter.Text))
 		switch {
+		case letter.Base64 != "": // its text is only a spelling of its bytes
 		case err == nil && letter.Group != "":
 			// Such a letter is alone in its batch, and its record is in the stream already.
 			reader := letter.Group
@@ -139,7 +156,7 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 				only, revived.records = reader, append(revived.records, record)
 				continue
 			}
-		case err == nil && revived.add(settings, record, time.Time{}) == nil:
+		case err == nil && revived.addAgain(record, letter.Time) == nil:
 			continue
 		}
 		kept.records = append(kept.records, stored.Data)
@@ -149,6 +166,18 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 		b.For = only
 	}
 	return again, kept, err
+}
+
+// addAgain is add for a dead letter's record. own is the time that it was found to have, which stands if none can be read now.
+func (in *intake) addAgain(record []byte, own time.Time) error {
+	if _, err := in.clock.TimeOf(record); err == nil || own.IsZero() {
+		return in.add(record, time.Time{})
+	}
+	err := in.settings.Check(record)
+	if err == nil {
+		in.addAt(record, own)
+	}
+	return err
 }
 
 func (j *journal) hasReader(name string) bool {

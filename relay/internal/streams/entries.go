@@ -26,6 +26,8 @@ type totals struct {
 	Records, Bytes, Gaps uint64
 	// Newest is the latest time of any record, and Arrived is when the last one came.
 	Newest, Arrived time.Time
+	// Untimed counts records whose own time could not be read. It is a field of the header, which can grow at its end.
+	Untimed uint64
 }
 
 func (t *totals) fields(c *wire.Codec) {
@@ -49,6 +51,8 @@ func (h *header) Fields(c *wire.Codec) {
 	h.Before.fields(c)
 	h.After.fields(c)
 	c.Uint(&h.Checkpoint)
+	c.Uint(&h.Before.Untimed)
+	c.Uint(&h.After.Untimed)
 }
 
 // batch is records from one writer, still compressed as they came.
@@ -62,6 +66,8 @@ type batch struct {
 	Records, Times       []byte
 	// For, if set, is the only reader that sees it. Reply names the request that waits for an answer.
 	For, Reply string
+	// untimed is for the writer to count, and is not stored here.
+	untimed untimed
 }
 
 func (*batch) Kind() wire.Kind { return kindBatch }

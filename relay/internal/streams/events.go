@@ -47,8 +47,9 @@ func (s *Service) copyEvents(ctx context.Context) error {
 		}
 		at = next
 		in := intake{bot: "relay:" + eventsCollector, time: time.Now()}
+		in.holdTo(byTime, nil)
 		for line := range bytes.Lines(lines) {
-			_ = in.add(byTime, fitEvent(bytes.TrimSpace(line)), time.Time{}) // there is no schema to fail
+			_ = in.add(fitEvent(bytes.TrimSpace(line)), time.Time{}) // there is no schema to fail
 		}
 		if err := j.submit(&write{batches: in.batches(nil), position: &position{eventsCollector, binary.AppendUvarint(nil, at)}}).wait(); err != nil {
 			return err

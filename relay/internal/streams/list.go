@@ -50,6 +50,10 @@ func (j *journal) describe(view *fleet.Stream) {
 		view.Slowest = reader
 	}
 	view.Warnings = append(view.Warnings, row.Damage.warnings(held, "records")...)
+	view.Untimed = held.after.Untimed - min(held.before.Untimed, held.after.Untimed)
+	if view.Untimed > 0 && row.Untimed.Keys == row.Spec.TimeKeys() {
+		view.Warnings = append(view.Warnings, untimedWarning(view.Untimed, row.Untimed.Text))
+	}
 	if j.full != nil {
 		view.Warnings = append(view.Warnings, j.full.Error())
 	}

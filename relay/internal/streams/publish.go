@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"mime"
 	"net/http"
 	"strings"
 	"time"
@@ -43,6 +42,10 @@ func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInp
 	if err := allowPublish(caller, in.Stream); err != nil {
 		return nil, err
 	}
+	options, err := s.optionsOf(in, r.Header.Get("Content-Type"))
+	if err != nil {
+		return nil, err
+	}
 	peer := share.NewPeer(w)
 	memory := s.publishing.Claim(caller.By, peer)
 	defer memory.Release()
@@ -50,7 +53,7 @@ func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInp
 	if err != nil {
 		return nil, err
 	}
-	records, err := s.parseInTurn(r, in.Stream, body)
+	records, err := s.parseInTurn(r, in.Stream, body, options)
 	if err != nil {
 		return nil, err
 	} else if reply != "" && len(records.records) != 1 {
@@ -64,7 +67,7 @@ func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInp
 	write := &write{batches: records.batches(nil)}
 	write.batches[0].Reply = reply
 	if in.Key != "" {
-		write.key = newKey(digest(append(body, reply...)), caller.By, in.Key)
+		write.key = newKey(digest(append(body, reply+in.reading()...)), caller.By, in.Key)
 	}
 	if err := j.submit(write).wait(); err != nil {
 		if fleet.AsProblem(err).Status == http.StatusInsufficientStorage {
@@ -72,7 +75,10 @@ func (s *Service) Publish(w http.ResponseWriter, r *http.Request, in *PublishInp
 		}
 		return nil, err
 	}
-	return &fleet.Published{Stream: j.name, Records: len(records.records), FirstSeq: write.first, LastSeq: write.last, Repeat: write.repeat}, nil
+	return &fleet.Published{
+		Stream: j.name, Records: len(records.records), FirstSeq: write.first, LastSeq: write.last, Repeat: write.repeat,
+		Untimed: records.untimed.count, UntimedExample: records.untimed.example,
+	}, nil
 }
 
 func tooLarge(what string) error {
@@ -111,29 +117,21 @@ func gunzip(ctx context.Context, memory *share.Claim, packed []byte) ([]byte, er
 }
 
 // parseInTurn is parse, once it is the caller's turn if the body is large.
-func (s *Service) parseInTurn(r *http.Request, stream string, body []byte) (records *intake, fault error) {
-	contentType := r.Header.Get("Content-Type")
+func (s *Service) parseInTurn(r *http.Request, stream string, body []byte, options format.Options) (records *intake, fault error) {
 	if len(body) <= quickBody {
-		return s.parse(stream, contentType, body)
+		return s.parse(stream, body, options)
 	}
 	err := s.withScratch(r.Context(), gateway.CallerOf(r.Context()).By, func(buffer []byte) []byte {
-		records, fault = s.parse(stream, contentType, body)
+		records, fault = s.parse(stream, body, options)
 		return buffer
 	})
 	return records, cmp.Or(err, fault)
 }
 
 // parse returns a body's records, or the first fault in them.
-func (s *Service) parse(stream, contentType string, body []byte) (*intake, error) {
-	options := format.Options{Format: format.JSON}
-	// Any other type is read as JSON, since curl and small devices seldom say.
-	if media, _, _ := mime.ParseMediaType(contentType); media == "text/csv" {
-		options.Format = format.CSV
-		if s.journal(stream) != nil {
-			options.Types = s.journal(stream).spec().Types()
-		}
-	}
-	in, settings, size := &intake{time: time.Now()}, s.Settings(stream), 0
+func (s *Service) parse(stream string, body []byte, options format.Options) (*intake, error) {
+	in, size := &intake{time: time.Now()}, 0
+	in.holdTo(s.Settings(stream), nil)
 	for record, err := range format.Split(body, options) {
 		if _, placed := errors.AsType[*format.RecordError](err); placed {
 			return nil, fleet.Invalid("%v", err).WithHint("nothing was stored")
@@ -146,7 +144,7 @@ func (s *Service) parse(stream, contentType string, body []byte) (*intake, error
 		} else if len(in.records) == fleet.MaxBatchRecords {
 			return nil, tooLarge(fmt.Sprintf("%d records", fleet.MaxBatchRecords))
 		}
-		if err := in.add(settings, record, time.Time{}); err != nil {
+		if err := in.add(record, time.Time{}); err != nil {
 			return nil, fleet.Problemf(http.StatusUnprocessableEntity, "record %d does not meet the schema of %s: %v", len(in.records)+1, stream, err).
 				WithHint("nothing was stored")
 		}

@@ -69,9 +69,10 @@ type streamRow struct {
 	Epochs  Epochs      `json:"epochs"`
 	Evicted uint64      `json:"evicted,omitempty"`
 	// Reserved is above every number that has been given out, or 0 if only version 0.1.0 has given any.
-	Reserved uint64 `json:"reserved,omitempty"`
-	Gaps     gaps   `json:"gaps,omitempty"`
-	Damage   damage `json:"damage,omitzero"`
+	Reserved uint64         `json:"reserved,omitempty"`
+	Gaps     gaps           `json:"gaps,omitempty"`
+	Damage   damage         `json:"damage,omitzero"`
+	Untimed  untimedExample `json:"untimed,omitzero"`
 }
 
 // Open reads the streams from the store.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/stream"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -27,6 +28,7 @@ type upload struct {
 	// epoch names the bot's present store, and skew is what to add to its clock.
 	epoch uint64
 	skew  time.Duration
+	zone  stream.Zone
 	items []*item
 }
 
@@ -98,7 +100,7 @@ func (u *upload) receive(ctx context.Context, peer *share.Peer, body io.Reader, 
 		}
 		switch f := frame.(type) {
 		case *wire.Upload:
-			u.skew = arrived.Sub(f.Clock)
+			u.skew, u.zone = arrived.Sub(f.Clock), zoneOfBot(f)
 			if u.skew.Abs() < tolerance || f.Clock.IsZero() {
 				u.skew = 0
 			}
@@ -185,7 +187,7 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 		return in, nil, buf
 	}
 
-	settings := it.journal.settings.Load()
+	in.holdTo(it.journal.settings.Load(), u.zone)
 	in.records, packed, used = make([][]byte, 0, count), b.Records, lines
 	for i := range count {
 		var line []byte
@@ -194,7 +196,7 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 		if times != nil && !times[i].IsZero() {
 			at = times[i].Add(shift)
 		}
-		if !in.sift(settings, line, at) {
+		if !in.sift(line, at) {
 			packed = nil
 		}
 	}

@@ -22,6 +22,8 @@ import (
 type uploader struct {
 	*tf.Fleet
 	host *host.Host
+	// zone is the bot's, if it tells one.
+	zone *time.Location
 }
 
 func startUploader(t *testing.T) *uploader {
@@ -49,7 +51,11 @@ func (u *uploader) send(skew time.Duration, batches ...*wire.Batch) (outcomes []
 	tf.Await(u.T, "the receipts", func() bool {
 		link, err := u.host.Linked(u.T.Context())
 		tf.Check(u.T, err)
-		body := wire.Append(nil, &wire.Upload{Clock: time.Now().Add(skew)})
+		upload := &wire.Upload{Clock: time.Now().Add(skew)}
+		if u.zone != nil {
+			upload.Offsets = wire.OffsetsAround(upload.Clock.In(u.zone))
+		}
+		body := wire.Append(nil, upload)
 		for _, b := range batches {
 			body = wire.Append(body, b)
 		}

@@ -132,6 +132,10 @@ func (j *journal) admit(w *write, lowDisk *fleet.Problem) error {
 			d.After.Newest = b.Newest
 		}
 		d.frames = wire.Append(d.frames, b)
+		if b.untimed.count > 0 {
+			d.After.Untimed += uint64(b.untimed.count)
+			j.keepExample(b.Bot, b.untimed.example)
+		}
 	}
 	w.last, w.batches = d.After.Records, nil
 	switch {
