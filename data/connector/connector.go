@@ -11,6 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 // Kind is one kind of source, or of sink.
@@ -69,7 +70,7 @@ func ReadOnly(name, why string) error {
 	return fleet.Denied("the connection %s is read-only: %s", fleet.PrintableLine(name), why).WithHint("whoever defines it can add `write: true`")
 }
 
-// Open opens the source. None of its errors holds a connection's secrets.
+// Open opens the source. None of its errors holds a connection's secrets, and its panics are errors too.
 func (k Kind) Open(ctx context.Context, env Env, spec json.RawMessage, position []byte) (pipe.Source, error) {
 	s := k.New()
 	if err := decode(k.Name, spec, s); err != nil {
@@ -87,7 +88,11 @@ func (k Kind) Open(ctx context.Context, env Env, spec json.RawMessage, position 
 		}
 		source.connections = append(source.connections, c)
 	}
-	if source.Source, err = s.Open(ctx, env, position); err != nil {
+	err = openSafely(env, func(env Env) (err error) {
+		source.Source, err = s.Open(ctx, env, position)
+		return err
+	})
+	if err != nil {
 		return nil, source.scrub(err)
 	}
 	return source, nil
@@ -106,16 +111,24 @@ func (s scrubbed) scrub(err error) error {
 }
 
 func (s scrubbed) Read(ctx context.Context) (*pipe.Batch, error) {
-	b, err := s.Source.Read(ctx)
+	var b *pipe.Batch
+	err := panics.Call(func() (err error) {
+		b, err = s.Source.Read(ctx)
+		return err
+	})
 	if err != nil {
 		// No collector has an end, so a driver's io.EOF must not pass for one.
 		return nil, s.scrub(fmt.Errorf("%w", err))
 	}
 	if ack := b.Ack; ack != nil {
-		b.Ack = func(ctx context.Context) error { return s.scrub(ack(ctx)) }
+		b.Ack = func(ctx context.Context) error {
+			return s.scrub(panics.Call(func() error { return ack(ctx) }))
+		}
 	}
 	return b, nil
 }
+
+func (s scrubbed) Close() error { return s.scrub(panics.Call(s.Source.Close)) }
 
 // Kinds are the kinds that a program was built with.
 type Kinds []Kind

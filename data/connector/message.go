@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/data/format"
@@ -16,6 +17,9 @@ const (
 	MaxMessage        = fleet.MaxBatch / 2
 	MaxMessageRecords = fleet.MaxBatchRecords / 2
 )
+
+// maxOriginTag is how much of a topic or a key a dead letter keeps.
+const maxOriginTag = 256
 
 // ErrLargeMessage is the fault of a message past those limits, as sent or as records.
 var ErrLargeMessage = fmt.Errorf("the message is past the limit of %d MiB or %d records", MaxMessage>>20, MaxMessageRecords)
@@ -58,15 +62,24 @@ func (p Payload) AddMessage(b *pipe.Batch, message []byte, at time.Time, tags ..
 		})
 	}
 	if size > MaxMessage || len(records)+len(dead) > MaxMessageRecords {
-		b.Bury(ErrLargeMessage.Error(), string(message[:min(len(message), pipe.MaxDeadText+1)]))
+		b.BuryFrom(origin(tags), ErrLargeMessage.Error(), string(message[:min(len(message), pipe.MaxDeadText+1)]))
 		return
 	}
 	for _, record := range records {
 		b.AddAt(record, at)
 	}
 	for _, d := range dead {
-		b.Bury(d.Reason, d.Text)
+		b.BuryFrom(origin(tags), d.Reason, d.Text)
 	}
+}
+
+// origin words a message's tags for its dead letters.
+func origin(tags []format.Tag) string {
+	parts := make([]string, len(tags))
+	for i, tag := range tags {
+		parts[i] = fmt.Sprintf("%s %q", tag.Name, fleet.Clip(string(tag.Value), maxOriginTag))
+	}
+	return strings.Join(parts, ", ")
 }
 
 func (p Payload) split(message []byte, yield func([]byte, error) bool) {

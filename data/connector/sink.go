@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 // Limits on what a writer is given.
@@ -95,7 +97,7 @@ func (k Kind) CheckSink(spec json.RawMessage, c *Connection) (SinkSpec, error) {
 	return s, s.Check(c)
 }
 
-// OpenSink connects. No error or refusal of the writer holds the connection's secrets.
+// OpenSink connects. No error or refusal of the writer holds the connection's secrets, and its panics are errors too.
 func (k Kind) OpenSink(ctx context.Context, spec json.RawMessage, to Destination) (Writer, error) {
 	s, err := k.CheckSink(spec, to.Connection)
 	if err != nil {
@@ -103,7 +105,12 @@ func (k Kind) OpenSink(ctx context.Context, spec json.RawMessage, to Destination
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*DialTimeout)
 	defer cancel()
-	w, err := s.Open(ctx, to)
+	var w Writer
+	err = openSafely(to.Env, func(env Env) (err error) {
+		to.Env = env
+		w, err = s.Open(ctx, to)
+		return err
+	})
 	if err != nil {
 		return nil, to.Scrub(err)
 	}
@@ -119,7 +126,7 @@ type orderly struct {
 func (o orderly) Write(ctx context.Context, messages []*Message) error {
 	ctx, cancel := context.WithTimeout(ctx, WriteTimeout)
 	defer cancel()
-	err := o.Writer.Write(ctx, messages)
+	err := panics.Call(func() error { return o.Writer.Write(ctx, messages) })
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = errors.New(o.connection.String() + " did not answer within a minute")
 	}
@@ -133,5 +140,10 @@ func (o orderly) Write(ctx context.Context, messages []*Message) error {
 			m.Sent, waiting[m.Key] = false, true
 		}
 	}
+	if asked, ok := errors.AsType[*pipe.PauseError](err); ok {
+		return &pipe.PauseError{Err: o.connection.Scrub(asked.Err), Pause: asked.Pause}
+	}
 	return o.connection.Scrub(err)
 }
+
+func (o orderly) Close() error { return o.connection.Scrub(panics.Call(o.Writer.Close)) }

@@ -36,6 +36,8 @@ type Batch struct {
 	Warning string
 
 	size int
+	// origins say where some of the dead letters, by index, came from.
+	origins map[int]string
 }
 
 // Dead is something that could not become a record.
@@ -75,6 +77,23 @@ func ClipDeadText(text string) string {
 		end--
 	}
 	return text[:end] + ellipsis
+}
+
+// BuryFrom is Bury for a part of a message. Its origin, such as a topic, joins the reason
+// unless the pipe has a transform, which may be there to remove just that.
+func (b *Batch) BuryFrom(origin, reason, text string) {
+	if b.origins == nil {
+		b.origins = map[int]string{}
+	}
+	b.origins[len(b.Dead)] = origin
+	b.size += len(origin)
+	b.Bury(reason, text)
+}
+
+func (b *Batch) revealOrigins() {
+	for i, origin := range b.origins {
+		b.Dead[i].Reason += " (" + origin + ")"
+	}
 }
 
 // Full reports whether the batch is as large as one should be.
@@ -118,6 +137,18 @@ type Sink interface {
 	// Write stores all of the batch durably, or none of it. A full sink waits for room.
 	Write(ctx context.Context, batch *Batch) error
 }
+
+// PauseError is a failure after which the other end asked not to be tried for a while.
+type PauseError struct {
+	Err   error
+	Pause time.Duration
+}
+
+func (e *PauseError) Error() string {
+	return fmt.Sprintf("%v; it asked for a pause of %s", e.Err, fleet.FormatDuration(e.Pause))
+}
+
+func (e *PauseError) Unwrap() error { return e.Err }
 
 // RejectedError is a sink's word that it wrote nothing, because it will never take some
 // of the records. They become dead letters, and the batch is written again.

@@ -187,3 +187,19 @@ func BenchmarkTransform(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N*len(records))/b.Elapsed().Seconds(), "records/s")
 }
+
+func TestAPauseThatWasAskedForIsKeptExactly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, failures := time.Now(), 2
+		w := &world{fails: func() error {
+			if failures == 0 {
+				return nil
+			}
+			failures--
+			return &pipe.PauseError{Err: errors.New("busy"), Pause: 5 * time.Minute}
+		}}
+		if err := w.run(t.Context(), nil); err != nil || time.Since(began) != 10*time.Minute {
+			t.Errorf("it gave %v after %s", err, time.Since(began))
+		}
+	})
+}

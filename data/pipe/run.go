@@ -43,7 +43,7 @@ type State struct {
 }
 
 // Run moves batches until the source ends, which returns nil, or ctx does. Any
-// failure starts it again from the sink's position, after a pause that grows.
+// failure starts it again from the sink's position, after a pause that grows, or that of a *PauseError.
 func Run(ctx context.Context, p Pipe) error {
 	r := &runner{Pipe: p, pauses: await.Backoff{First: firstRetry, Longest: lastRetry, Growth: 1.5, Jitter: 0.5}}
 	for {
@@ -60,7 +60,11 @@ func Run(ctx context.Context, p Pipe) error {
 		if err == nil {
 			return nil
 		}
-		if err := r.pauses.Sleep(ctx); err != nil {
+		pause := r.pauses.Next()
+		if asked, ok := errors.AsType[*PauseError](err); ok {
+			pause = asked.Pause
+		}
+		if err := await.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
@@ -126,6 +130,9 @@ func (r *runner) clearOnceSettled() (stop func()) {
 }
 
 func (r *runner) deliver(ctx context.Context, b *Batch) error {
+	if r.Transform == nil {
+		b.revealOrigins()
+	}
 	r.Transform.Apply(b)
 	if err := r.write(ctx, b); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/parquet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 // parquetSource has the columns of all of its files.
@@ -75,7 +76,9 @@ func (e *parquetEncoder) write(b *table.Batch) error {
 	full := e.filling
 	e.filling, e.spare = e.spare, full
 	e.filling.Reset()
-	go func() { e.idle <- e.writer.Write(full) }()
+	go func() {
+		e.idle <- panics.Call(func() error { return e.writer.Write(full) })
+	}()
 	return nil
 }
 
