@@ -12,6 +12,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 const (
@@ -55,48 +56,29 @@ func (w *webhook) Write(ctx context.Context, messages []*connector.Message) erro
 	}
 	var sending sync.WaitGroup
 	for i, lane := range lanes {
-		sending.Go(func() { failures[i] = w.drain(ctx, lane) })
+		sending.Go(func() {
+			failures[i] = panics.Call(func() error { return w.drain(ctx, lane) })
+		})
 	}
 	sending.Wait()
-	return cmp.Or(failures...)
+	return cmp.Or(w.pause(), cmp.Or(failures...))
 }
 
 func (w *webhook) drain(ctx context.Context, lane []*connector.Message) error {
+	cautious := connector.Cautious{Send: w.send, Tries: suspect, Ambiguous: func(err error) bool {
+		return answered(err, http.StatusInternalServerError, http.StatusConflict)
+	}}
 	end := time.Now().Add(turn)
 	for i, m := range lane {
 		if m.Settled() {
 			continue
 		}
-		err := w.send(ctx, m)
-		if answered(err, http.StatusInternalServerError, http.StatusConflict) {
-			m.Failures++
-			if m.Failures >= suspect {
-				err = w.judge(ctx, m, lane[i+1:], err)
-			}
-		}
+		err := cautious.Deliver(ctx, m, lane[i+1:])
 		if err != nil || time.Now().After(end) {
 			return err
 		}
 	}
 	return nil
-}
-
-// judge tells a server that is broken from one that chokes on this message alone: the second takes another.
-func (w *webhook) judge(ctx context.Context, m *connector.Message, later []*connector.Message, failure error) error {
-	if len(later) == 0 {
-		return failure
-	}
-	other := later[(m.Failures-suspect)%len(later)]
-	if w.send(ctx, other) != nil || !other.Sent {
-		return failure
-	}
-	err := w.send(ctx, m)
-	if answered(err, http.StatusInternalServerError, http.StatusConflict) {
-		m.Refusal, err = err.Error()+", every time, while it took another", nil
-	}
-	// What went ahead of a message of its key must follow it again.
-	other.Sent = m.Refusal != "" && other == later[0]
-	return err
 }
 
 func (w *webhook) send(ctx context.Context, m *connector.Message) error {

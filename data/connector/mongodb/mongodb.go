@@ -20,9 +20,15 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
-// finalCodes are the server's errors that are a document's own: BadValue, Overflow, DollarPrefixedFieldName,
-// DocumentValidationFailure, CannotIndexParallelArrays, BSONObjectTooLarge, DuplicateKey and a bad location.
-var finalCodes = []int{2, 15, 52, 121, 171, 10334, 11000, 16755}
+// finalCodes are the server's errors that are a document's own.
+var finalCodes = []int{
+	2, 15, 52, 56, 57, // BadValue, Overflow, and names with a $, with nothing or with a dot
+	121, 10334, 11000, // DocumentValidationFailure, BSONObjectTooLarge and DuplicateKey
+	171, 16746, 17280, // no index takes parallel arrays, an ambiguous path, or on old servers a long key
+	16766,        // a hashed index takes no array
+	17261, 17262, // a text index reads the field "language", and knows only some
+	13026, 13027, 13067, 13068, 16755, 16756, 16804, // a geospatial index takes only a valid location
+}
 
 // Sink returns the sink "mongodb".
 func Sink() connector.Kind {
