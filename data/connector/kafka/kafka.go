@@ -62,8 +62,12 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	if err != nil {
 		return nil, err
 	}
-	src := &source{spec: s, client: client, stored: stored, at: position{}, reading: map[partition]bool{}}
-	if err := src.refresh(ctx); err != nil {
+	src := &source{spec: s, client: client, stored: stored, at: position{}, reading: map[partition]int32{}}
+	src.hasEpochs, err = hasEpochs(ctx, client)
+	if err == nil {
+		err = src.refresh(ctx)
+	}
+	if err != nil {
 		client.Close()
 		return nil, err
 	}
@@ -84,6 +88,7 @@ func newClient(env connector.Env, c *connector.Connection) (*kgo.Client, error) 
 		kgo.FetchMaxBytes(pipe.BatchBytes), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		// An offset that is gone must be reported as a gap, not passed over. Markers count among the offsets.
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.KeepControlRecords(),
+		kgo.ProducerBatchMaxBytes(maxProduced),
 	}
 	if user, password := c.Login(); user != "" {
 		switch strings.ToLower(cmp.Or(given.Get("sasl"), "plain")) {

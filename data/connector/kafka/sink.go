@@ -13,6 +13,15 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
+const (
+	// maxProduced is above the size of any message, so that only the broker, which knows the topic's limit, refuses one.
+	maxProduced = 2 * fleet.MaxRecord
+	// usualBatch is within a topic's default max.message.bytes.
+	usualBatch = 1_000_000
+	// recordOverhead is more than what Kafka adds to a record's key, value and id.
+	recordOverhead = 48
+)
+
 // Sink returns the sink that produces to a topic.
 func Sink() connector.Kind {
 	return connector.Kind{Name: "kafka", Schemes: Kind().Schemes, NewSink: func() connector.SinkSpec { return new(sinkSpec) }}
@@ -36,7 +45,7 @@ func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connecto
 	if err != nil {
 		return nil, err
 	}
-	p := &producer{s.Topic, client, sync.OnceFunc(client.Close)}
+	p := &producer{topic: s.Topic, client: client, close: sync.OnceFunc(client.Close), room: usualBatch}
 	defer context.AfterFunc(ctx, p.close)()
 	if err := client.Ping(ctx); err != nil {
 		p.close()
@@ -49,11 +58,33 @@ type producer struct {
 	topic  string
 	client *kgo.Client
 	close  func()
+	// room is how many bytes are produced together. It shrinks if the topic's limit turns out lower.
+	room int
 }
 
 func (p *producer) Write(ctx context.Context, messages []*connector.Message) error {
 	// The client gives up on a record that is in flight only when it is closed.
 	defer context.AfterFunc(ctx, p.close)()
+	for len(messages) > 0 {
+		count, size := 1, recordSize(messages[0])
+		for count < len(messages) && size+recordSize(messages[count]) <= p.room {
+			size += recordSize(messages[count])
+			count++
+		}
+		if err := p.produce(ctx, messages[:count], size); err != nil {
+			return err
+		}
+		messages = messages[count:]
+	}
+	return nil
+}
+
+func recordSize(m *connector.Message) int {
+	return len(m.Key) + len(m.Body) + len(m.ID) + recordOverhead
+}
+
+// produce sends messages, of that size in all, together.
+func (p *producer) produce(ctx context.Context, messages []*connector.Message, size int) error {
 	records, of := make([]*kgo.Record, len(messages)), make(map[*kgo.Record]*connector.Message, len(messages))
 	for i, m := range messages {
 		records[i] = &kgo.Record{Topic: p.topic, Key: []byte(m.Key), Value: m.Body, Headers: []kgo.RecordHeader{{Key: "idempotency-key", Value: []byte(m.ID)}}}
@@ -71,6 +102,9 @@ func (p *producer) Write(ctx context.Context, messages []*connector.Message) err
 			m.Refusal = err.Error()
 		default:
 			suspects[m] = true
+			if !errors.Is(err, kerr.InvalidRecord) {
+				p.room = size / 2
+			}
 		}
 	}
 	// A broker refuses a whole batch for one record, so each is tried alone, with what overtook it.
@@ -78,7 +112,7 @@ func (p *producer) Write(ctx context.Context, messages []*connector.Message) err
 	for i, m := range messages {
 		if failure == nil && (suspects[m] || overtaken[m.Key]) {
 			m.Sent = false
-			failure = p.Write(ctx, messages[i:i+1])
+			failure = p.produce(ctx, messages[i:i+1], recordSize(m))
 			overtaken[m.Key] = overtaken[m.Key] || m.Refusal == ""
 		} else if overtaken[m.Key] {
 			m.Sent = false

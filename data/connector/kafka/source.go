@@ -6,14 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 // position has each topic by name.
@@ -24,6 +27,8 @@ type topic struct {
 	ID string `json:"id"`
 	// Next is the offset to read next in each partition.
 	Next map[int32]int64 `json:"next"`
+	// Epochs says under which leaders the offsets before Next were written. Version 0.1.0 stored none.
+	Epochs map[int32]history `json:"epochs,omitempty"`
 }
 
 type partition struct {
@@ -36,11 +41,16 @@ type source struct {
 	client *kgo.Client
 	// stored is the position at opening.
 	stored, at position
-	reading    map[partition]bool
-	refreshAt  time.Time
-	moved      bool
-	gaps       []string
-	fetched    []*kgo.Record
+	// reading has the partitions that are being fetched, each with its leader's epoch at the last refresh.
+	reading   map[partition]int32
+	refreshAt time.Time
+	moved     bool
+	gaps      []string
+	fetched   []*kgo.Record
+	// verified is the record for whose sake the position was last checked against the log.
+	verified *kgo.Record
+	// hasEpochs is whether the brokers say where an epoch ended.
+	hasEpochs bool
 }
 
 func (s *source) Close() error {
@@ -48,7 +58,8 @@ func (s *source) Close() error {
 	return nil
 }
 
-// refresh starts to read the partitions that are new. It also finds out when brokers cannot be reached, which a fetch does not tell.
+// refresh checks the position against each partition's log, and starts to read those that are new.
+// It also finds out when brokers cannot be reached, which a fetch does not tell.
 func (s *source) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*connector.DialTimeout)
 	defer cancel()
@@ -69,55 +80,103 @@ func (s *source) refresh(ctx context.Context) error {
 	}
 	for _, t := range topics.Sorted() {
 		if s.at[t.Topic] == nil {
-			s.at[t.Topic] = s.begin(t, ends)
+			s.at[t.Topic] = s.begin(t, starts, ends)
 		} else if s.at[t.Topic].ID != t.ID.String() {
 			return fmt.Errorf("the topic %q was replaced", t.Topic)
 		}
-		for partition := range t.Partitions {
-			start, hasStart := starts.Lookup(t.Topic, partition)
-			if end, hasEnd := ends.Lookup(t.Topic, partition); hasStart && hasEnd {
-				s.consume(t.Topic, partition, start.Offset, end.Offset)
+	}
+	epochEnds, err := s.epochEnds(ctx, topics)
+	if err != nil {
+		return fmt.Errorf("ask where the leaders' epochs ended: %w", err)
+	}
+	s.refreshAt = time.Now().Add(time.Duration(s.Refresh))
+	for _, t := range topics.Sorted() {
+		for number, detail := range t.Partitions {
+			start, hasStart := starts.Lookup(t.Topic, number)
+			end, hasEnd := ends.Lookup(t.Topic, number)
+			if hasStart && hasEnd {
+				p := partition{t.Topic, number}
+				s.consume(p, extent{start: start.Offset, end: end.Offset, leaderEpoch: detail.LeaderEpoch, epochEnd: epochEnds[p]})
 			}
 		}
 	}
-	s.refreshAt = time.Now().Add(time.Duration(s.Refresh))
 	return nil
 }
 
 // begin returns how far a topic has been read.
-func (s *source) begin(t kadm.TopicDetail, ends kadm.ListedOffsets) *topic {
-	fresh := &topic{t.ID.String(), map[int32]int64{}}
-	switch stored, unknown := s.stored[t.Topic], (kadm.TopicID{}).String(); {
+func (s *source) begin(t kadm.TopicDetail, starts, ends kadm.ListedOffsets) *topic {
+	fresh := &topic{ID: t.ID.String(), Next: map[int32]int64{}, Epochs: map[int32]history{}}
+	stored, unknown := s.stored[t.Topic], kadm.TopicID{}.String()
+	from := starts
+	switch {
 	case stored == nil && s.Start == connector.End:
-		for partition, end := range ends[t.Topic] {
-			fresh.Next[partition] = end.Offset
-		}
+		from = ends
 	case stored == nil:
 	case stored.ID == fresh.ID || stored.ID == unknown || fresh.ID == unknown:
 		maps.Copy(fresh.Next, stored.Next)
+		maps.Copy(fresh.Epochs, stored.Epochs)
+		return fresh
 	default:
 		s.gaps = append(s.gaps, fmt.Sprintf("the topic %s was replaced, and the end of the old one may not have been read", t.Topic))
+	}
+	for number, listed := range from[t.Topic] {
+		fresh.Next[number] = listed.Offset
 	}
 	return fresh
 }
 
-func (s *source) consume(name string, number int32, start, end int64) {
-	if s.reading[partition{name, number}] {
+// consume has a partition fetched from where its log and the position agree. One that is new begins at offset 0.
+func (s *source) consume(p partition, log extent) {
+	at := s.at[p.topic]
+	_, reading := s.reading[p]
+	s.reading[p] = log.leaderEpoch
+	if reading && log.epochEnd == nil {
 		return
 	}
-	next, known := s.at[name].Next[number]
-	switch {
+	next, epochs := at.Next[p.number], at.Epochs[p.number]
+	switch agreed, known := epochs.agreement(next, log); {
 	case !known:
-		next = start
-	case next < start:
-		s.gaps = append(s.gaps, fmt.Sprintf("offsets %d to %d of %s, partition %d, were removed unread", next, start-1, name, number))
-		next = start
-	case next > end:
-		s.gaps = append(s.gaps, fmt.Sprintf("%s, partition %d, went back from offset %d to %d, and is read again from its start", name, number, next, end))
-		next = start
+		s.gaps = append(s.gaps, fmt.Sprintf("%s, partition %d, went back from offset %d to an unknown one, and is read again from its start", p.topic, p.number, next))
+		next, epochs = log.start, nil
+	case agreed < next:
+		s.gaps = append(s.gaps, fmt.Sprintf("%s, partition %d, lost its offsets from %d on to a new leader, and is read from there again", p.topic, p.number, agreed))
+		next, epochs = agreed, epochs.before(agreed)
+		// The logs may have parted in an earlier epoch still, and what follows may have been removed.
+		s.refreshAt = time.Time{}
+	case reading:
+		// What is before the log's start may be in hand. If it is not, a fetch says so.
+		return
+	case next < log.start:
+		s.gaps = append(s.gaps, fmt.Sprintf("offsets %d to %d of %s, partition %d, were removed unread", next, log.start-1, p.topic, p.number))
+		next, epochs = log.start, nil
 	}
-	s.at[name].Next[number], s.reading[partition{name, number}], s.moved = next, true, true
-	s.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{name: {number: kgo.NoResetOffset().At(next)}})
+	if len(epochs) == 0 && next == log.end {
+		epochs = epochs.with(log.leaderEpoch, next)
+	}
+	at.Next[p.number], at.Epochs[p.number], s.moved = next, epochs, true
+	if reading {
+		s.stopFetching(p)
+	}
+	if s.refreshAt.IsZero() {
+		delete(s.reading, p)
+		return
+	}
+	s.client.AddConsumePartitions(map[string]map[int32]kgo.Offset{p.topic: {p.number: kgo.NoResetOffset().At(next)}})
+}
+
+// stopFetching forgets what the client has fetched of a partition.
+func (s *source) stopFetching(p partition) {
+	s.client.RemoveConsumePartitions(map[string][]int32{p.topic: {p.number}})
+	s.fetched = slices.DeleteFunc(s.fetched, func(r *kgo.Record) bool { return partition{r.Topic, r.Partition} == p })
+}
+
+// doubtful reports whether r is from a leader whose log the position has not been checked against.
+func (s *source) doubtful(r *kgo.Record) bool {
+	last := s.at[r.Topic].Epochs[r.Partition].last()
+	if last == noEpoch || r.LeaderEpoch == last || r == s.verified {
+		return false
+	}
+	return r.LeaderEpoch < last || r.LeaderEpoch > s.reading[partition{r.Topic, r.Partition}]
 }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
@@ -126,10 +185,16 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 			return nil, err
 		}
 	}
+	if len(s.fetched) > 0 && s.doubtful(s.fetched[0]) {
+		s.verified = s.fetched[0]
+		if err := s.refresh(ctx); err != nil {
+			return nil, err
+		}
+	}
 	b := &pipe.Batch{Gaps: s.gaps}
-	for ; len(s.fetched) > 0 && !b.Full(); s.fetched = s.fetched[1:] {
+	for ; len(s.fetched) > 0 && !b.Full() && !s.doubtful(s.fetched[0]); s.fetched = s.fetched[1:] {
 		r := s.fetched[0]
-		s.at[r.Topic].Next[r.Partition] = r.Offset + 1
+		s.at[r.Topic].pass(r)
 		if r.Attrs.IsControl() {
 			continue
 		}
@@ -153,14 +218,22 @@ func (s *source) fetch(ctx context.Context) error {
 	poll, cancel := context.WithDeadline(ctx, s.refreshAt)
 	defer cancel()
 	fetches := s.client.PollFetches(poll)
+	s.fetched = fetches.Records()
 	for _, failed := range fetches.Errors() {
-		if lost, ok := errors.AsType[*kgo.ErrDataLoss](failed.Err); ok {
-			s.gaps = append(s.gaps, fmt.Sprintf("%s, partition %d, lost its offsets from %d on to a new leader", lost.Topic, lost.Partition, lost.ResetTo))
-			s.at[lost.Topic].Next[lost.Partition], s.moved = lost.ResetTo, true
+		_, cut := errors.AsType[*kgo.ErrDataLoss](failed.Err)
+		if cut || errors.Is(failed.Err, kerr.OffsetOutOfRange) {
+			// The refresh finds what became of the offset, and starts the partition again.
+			p := partition{failed.Topic, failed.Partition}
+			s.stopFetching(p)
+			delete(s.reading, p)
+			s.refreshAt = time.Time{}
 		} else if poll.Err() == nil || !errors.Is(failed.Err, poll.Err()) {
 			return fmt.Errorf("read %s, partition %d: %w", failed.Topic, failed.Partition, failed.Err)
 		}
 	}
-	s.fetched = fetches.Records()
+	if s.refreshAt.IsZero() {
+		// A broker that refuses an offset which it lists must not be asked without end.
+		return await.Sleep(ctx, 100*time.Millisecond)
+	}
 	return ctx.Err()
 }
