@@ -60,6 +60,25 @@ func TestMQTT(t *testing.T) {
 		args := append([]string{"-h", host, "-p", port, "-u", "edge", "-P", testservers.Password, "-q", "1", "-t", topic, "-m", message}, more...)
 		must(t, exec.Command(testnet.Need(t, "mosquitto_pub"), args...).Run())
 	}
+	t.Run("ADeadLetterNamesItsTopic", func(t *testing.T) {
+		publish("kitchen/temperature", "19.5", "-r")
+		c := collect(t, "mqtt", machine(&connector.Connection{URL: server.URL}), object{"connection": "c", "topics": "kitchen/#"})
+		dead := c.await("a dead letter", func(s stored) bool { return len(s.dead) > 0 }).dead[0]
+		if dead.Text != "19.5" || !strings.HasSuffix(dead.Reason, `(_topic "kitchen/temperature")`) {
+			t.Errorf("it is %+v", dead)
+		}
+	})
+	t.Run("AMessageComesOnceHoweverManyFiltersMatchIt", func(t *testing.T) {
+		publish("s/a", "kept", "-r")
+		for _, filters := range [][]string{{"s/+", "s/a"}, {"s/a", "s/#", "s/+", "s/a"}, {"s/+", "+/a"}} {
+			c := collect(t, "mqtt", machine(&connector.Connection{URL: server.URL}), object{"connection": "c", "topics": filters, "format": "text"})
+			c.await("the subscription", func(s stored) bool { return strings.Contains(string(s.position), "s/") })
+			publish("s/a", "kept")
+			publish("s/a", "last")
+			c.want(`{"_topic":"s/a","message":"kept"}`, `{"_topic":"s/a","message":"kept"}`, `{"_topic":"s/a","message":"last"}`)
+			c.stop()
+		}
+	})
 	t.Run("ARetainedMessageComesOnceAndAForgottenSessionIsAGap", func(t *testing.T) {
 		publish("room/1", "21.5", "-r")
 		c := collect(t, "mqtt", machine(&connector.Connection{URL: server.URL}), object{"connection": "c", "topics": "room/+", "format": "text"})
@@ -84,6 +103,12 @@ func TestMQTT(t *testing.T) {
 	})
 }
 
+func TestAnMQTTBrokerThatGrantsOnlyQoS0IsAWarning(t *testing.T) {
+	t.Parallel()
+	server := testservers.Mosquitto(t, testservers.Setting("max_qos 0"))
+	collect(t, "mqtt", machine(&connector.Connection{URL: server.URL}), object{"connection": "c", "topics": "a"}).awaitWarning("only QoS 0")
+}
+
 func BenchmarkMQTT(b *testing.B) { measure(b, 2000, mqttSystem(testservers.Mosquitto(b))) }
 
 func amqpChannel(t testing.TB, server *testservers.Process) *amqp.Channel {
@@ -96,10 +121,11 @@ func amqpChannel(t testing.TB, server *testservers.Process) *amqp.Channel {
 	return channel
 }
 
-func amqpSystem(server *testservers.Process) func(testing.TB) *system {
+// amqpSystem is a queue that is declared with the arguments.
+func amqpSystem(server *testservers.Process, arguments amqp.Table) func(testing.TB) *system {
 	return func(t testing.TB) *system {
 		queue, channel := rand.Text(), amqpChannel(t, server)
-		_, err := channel.QueueDeclare(queue, true, false, false, false, nil)
+		_, err := channel.QueueDeclare(queue, true, false, false, false, arguments)
 		must(t, err)
 		publish := func(messages ...string) {
 			var last *amqp.DeferredConfirmation
@@ -111,6 +137,7 @@ func amqpSystem(server *testservers.Process) func(testing.TB) *system {
 		}
 		return &system{
 			kind: "amqp", spec: object{"connection": "c", "queue": queue}, connection: &connector.Connection{URL: server.URL},
+			exact: arguments[amqp.QueueTypeArg] == amqp.QueueTypeStream,
 			send:  func(from, to int) { publish(slices.Concat(lines(from, to)...)...) },
 			spoil: func() { publish(`{"a":"` + strings.Repeat("x", connector.MaxMessage) + `"}`) },
 		}
@@ -120,10 +147,16 @@ func amqpSystem(server *testservers.Process) func(testing.TB) *system {
 func TestAMQP(t *testing.T) {
 	t.Parallel()
 	server := testservers.RabbitMQ(t, testservers.TLS)
-	conform(t, amqpSystem(server))
-	overTLS(t, server, amqpSystem(server))
+	conform(t, amqpSystem(server, nil))
+	overTLS(t, server, amqpSystem(server, nil))
+	t.Run("AQuorumQueueIsRead", func(t *testing.T) {
+		s := amqpSystem(server, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})(t)
+		s.send(0, 3)
+		expect(s.collect(t), 3, false)
+	})
+	t.Run("Stream", func(t *testing.T) { testStreamQueue(t, server) })
 	t.Run("ADeletedQueueIsAnErrorThatNamesIt", func(t *testing.T) {
-		s := amqpSystem(server)(t)
+		s := amqpSystem(server, nil)(t)
 		c, queue := s.collect(t), s.spec["queue"].(string)
 		_, err := amqpChannel(t, server).QueueDelete(queue, false, false, false)
 		must(t, err)
@@ -131,4 +164,52 @@ func TestAMQP(t *testing.T) {
 	})
 }
 
-func BenchmarkAMQP(b *testing.B) { measure(b, 5000, amqpSystem(testservers.RabbitMQ(b))) }
+func testStreamQueue(t *testing.T, server *testservers.Process) {
+	stream := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeStream}
+	conform(t, amqpSystem(server, stream))
+	t.Run("ItStartsWhereItIsToldAndGetsWhatCameWhileItWasOff", func(t *testing.T) {
+		s := amqpSystem(server, stream)(t)
+		s.send(0, 3)
+		expect(s.collect(t), 3, false)
+		s.spec = object{"connection": "c", "queue": s.spec["queue"], "start": "end"}
+		c := s.collect(t)
+		c.awaitPosition()
+		c.stop()
+		s.send(0, 5)
+		c.start()
+		if got := expect(c, 5, false); len(got.gaps) > 0 {
+			t.Errorf("gaps %v", got.gaps)
+		}
+	})
+	t.Run("OneThatWasReplacedIsAGapAndIsReadFromItsStart", func(t *testing.T) {
+		for _, regrown := range []int{2, 20} {
+			s, channel := amqpSystem(server, stream)(t), amqpChannel(t, server)
+			s.send(0, 5)
+			c, queue := s.collect(t), s.spec["queue"].(string)
+			expect(c, 5, false)
+			c.stop()
+			_, err := channel.QueueDelete(queue, false, false, false)
+			must(t, err)
+			_, err = channel.QueueDeclare(queue, true, false, false, false, stream)
+			must(t, err)
+			s.send(5, 5+regrown)
+			c.start()
+			c.awaitGap("was replaced")
+			expect(c, 5+regrown, false)
+		}
+	})
+	t.Run("WhatAgedOutUnreadIsAGap", func(t *testing.T) {
+		s := amqpSystem(server, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeStream, amqp.StreamMaxLenBytesArg: 5000, amqp.StreamMaxSegmentSizeBytesArg: 2000})(t)
+		s.send(0, 2)
+		c := s.collect(t)
+		expect(c, 2, false)
+		c.stop()
+		for n := 2; n < 500; n += 10 {
+			s.send(n, n+10)
+		}
+		c.start()
+		c.awaitGap("offsets 2 to ")
+	})
+}
+
+func BenchmarkAMQP(b *testing.B) { measure(b, 5000, amqpSystem(testservers.RabbitMQ(b), nil)) }

@@ -17,6 +17,8 @@ import (
 
 const maxPrefetch = 10_000
 
+var errBroken = errors.New("the connection to the broker broke")
+
 // Kind returns the source "amqp".
 func Kind() connector.Kind {
 	return connector.Kind{Name: "amqp", Schemes: []string{"amqp", "amqps"}, New: func() connector.Spec {
@@ -29,6 +31,8 @@ type spec struct {
 	Connection string `json:"connection"`
 	Queue      string `json:"queue"`
 	Prefetch   int    `json:"prefetch"`
+	// Start matters only to a stream queue.
+	Start connector.Start `json:"start"`
 }
 
 func (s *spec) Check() ([]string, error) {
@@ -44,7 +48,11 @@ func (s *spec) Check() ([]string, error) {
 	return connector.Uses(s.Connection, fault, s.CheckFormat())
 }
 
-func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Source, error) {
+func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.Source, error) {
+	at, err := connector.Resume[position](saved)
+	if err != nil {
+		return nil, err
+	}
 	c, err := env.Connection(s.Connection)
 	if err != nil {
 		return nil, err
@@ -52,7 +60,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Sour
 	if _, err := c.Options(); err != nil {
 		return nil, err
 	}
-	src := &source{spec: s, inbox: connector.NewInbox[amqp.Delivery](s.Prefetch)}
+	src := &source{spec: s, at: at, inbox: connector.NewInbox[amqp.Delivery](s.Prefetch)}
 	if err := src.open(ctx, env, c, fmt.Sprintf("read the queue %q at", s.Queue), func() error { return src.consume(c) }); err != nil {
 		return nil, err
 	}
@@ -63,13 +71,22 @@ type source struct {
 	*spec
 	session
 	inbox *connector.Inbox[amqp.Delivery]
+	// isStream is set for a RabbitMQ stream queue, which keeps no place for its readers. at is then ours.
+	isStream bool
+	at       position
+	// first stores where a stream is read from, before any message has come.
+	first *pipe.Batch
 }
 
 func (s *source) consume(c *connector.Connection) error {
+	arguments, err := s.locate()
+	if err != nil {
+		return err
+	}
 	if err := s.channel.Qos(s.Prefetch, 0, false); err != nil {
 		return err
 	}
-	deliveries, err := s.channel.Consume(s.Queue, "", false, false, false, false, nil)
+	deliveries, err := s.channel.Consume(s.Queue, "", false, false, false, false, arguments)
 	if err != nil {
 		return err
 	}
@@ -88,9 +105,17 @@ func (s *source) consume(c *connector.Connection) error {
 }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
-	var last uint64
+	if first := s.first; first != nil {
+		s.first = nil
+		return first, nil
+	}
+	var last amqp.Delivery
+	var skipped []span
 	b, err := s.inbox.Gather(ctx, func(b *pipe.Batch, d amqp.Delivery) {
-		last = d.DeliveryTag
+		last = d
+		if s.isStream {
+			skipped = s.at.pass(&d, skipped)
+		}
 		s.AddMessage(b, d.Body, time.Time{}, format.Tag{Name: "_key", Value: []byte(d.RoutingKey)})
 	})
 	if err != nil {
@@ -98,9 +123,17 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	}
 	// Once the channel is closed the broker sends these again, so storing them now would only repeat them.
 	if s.channel.IsClosed() {
-		return nil, errors.New("the connection to the broker broke")
+		return nil, errBroken
 	}
-	b.Ack = func(context.Context) error { return s.channel.Ack(last, true) }
+	if s.isStream {
+		s.at.Digest = digest(&last)
+		b.Position = connector.Position(&s.at)
+		b.Gaps, err = s.removed(ctx, skipped)
+		if err != nil {
+			return nil, err
+		}
+	}
+	b.Ack = func(context.Context) error { return s.channel.Ack(last.DeliveryTag, true) }
 	return b, nil
 }
 

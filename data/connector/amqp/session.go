@@ -53,7 +53,13 @@ func (s *session) login(c *connector.Connection) (err error) {
 	if err != nil {
 		return err
 	}
-	if s.channel, err = s.broker.Channel(); err != nil {
+	return s.openChannel()
+}
+
+// openChannel also replaces a channel that the broker has closed, as it does to refuse anything.
+func (s *session) openChannel() (err error) {
+	s.channel, err = s.broker.Channel()
+	if err != nil {
 		return err
 	}
 	s.closed = s.channel.NotifyClose(make(chan *amqp.Error, 1))

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
+	"strconv"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,6 +17,9 @@ import (
 )
 
 const maxName = 255
+
+// tooLarge is how RabbitMQ tells its max_message_size: only in the reason for which it closes the channel.
+var tooLarge = regexp.MustCompile(`message size \d+ is larger than (?:configured )?max size (\d+)`)
 
 // Sink returns the sink that publishes to a queue or an exchange.
 func Sink() connector.Kind {
@@ -40,7 +46,7 @@ func (s *sinkSpec) Check(c *connector.Connection) error {
 }
 
 func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connector.Writer, error) {
-	p := &publisher{sinkSpec: s}
+	p := &publisher{sinkSpec: s, maxSize: math.MaxInt}
 	if err := p.open(ctx, to.Env, to.Connection, "connect to", p.askForConfirms); err != nil {
 		return nil, err
 	}
@@ -51,6 +57,8 @@ type publisher struct {
 	*sinkSpec
 	session
 	returned chan amqp.Return
+	// maxSize is the broker's limit on a message, once that is known.
+	maxSize int
 }
 
 func (p *publisher) askForConfirms() error {
@@ -60,12 +68,36 @@ func (p *publisher) askForConfirms() error {
 
 func (p *publisher) Write(ctx context.Context, messages []*connector.Message) error {
 	defer context.AfterFunc(ctx, func() { _ = p.conn.Close() })()
+	err := p.publish(ctx, messages)
+	if err == nil {
+		return nil
+	}
+	limit := tooLarge.FindStringSubmatch(err.Error())
+	if limit == nil {
+		return err
+	}
+	p.maxSize, err = strconv.Atoi(limit[1])
+	if err != nil {
+		return err
+	}
+	// What is unsettled comes again in the next write.
+	if err := p.openChannel(); err != nil {
+		return err
+	}
+	return p.askForConfirms()
+}
+
+func (p *publisher) publish(ctx context.Context, messages []*connector.Message) error {
 	fixed := cmp.Or(p.Queue, p.RoutingKey)
 	confirmations := map[*connector.Message]*amqp.DeferredConfirmation{}
 	for _, m := range messages {
 		route := cmp.Or(fixed, m.Key)
 		if len(route) > maxName {
 			m.Refusal = fmt.Sprintf("its key is longer than a routing key's %d bytes", maxName)
+			continue
+		}
+		if len(m.Body) > p.maxSize {
+			m.Refusal = fmt.Sprintf("it has %d bytes, and the broker's max_message_size is %d", len(m.Body), p.maxSize)
 			continue
 		}
 		confirmation, err := p.channel.PublishWithDeferredConfirm(p.Exchange, route, true, false, amqp.Publishing{

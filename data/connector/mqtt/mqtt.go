@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 const (
@@ -78,7 +79,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	if _, err := c.Options(); err != nil {
 		return nil, err
 	}
-	src := &source{spec: s, at: at, inbox: connector.NewInbox[paho.Message](64)}
+	src := &source{spec: s, at: at, filters: widest(s.Topics), inbox: connector.NewInbox[paho.Message](64)}
 	kept, err := src.open(ctx, env, c, paho.NewClientOptions().SetClientID(at.ClientID).SetCleanSession(false).SetAutoAckDisabled(true).
 		SetDefaultPublishHandler(func(_ paho.Client, m paho.Message) { src.inbox.Put(m) }).
 		SetConnectionLostHandler(func(_ paho.Client, err error) { src.inbox.Fail(fmt.Errorf("the connection to %s broke: %w", c, err)) }))
@@ -97,6 +98,12 @@ type source struct {
 	*spec
 	session
 	at position
+	// filters are the topics that are subscribed to.
+	filters []string
+	copies  retainedCopies
+	// warning is set before the nil message is put in inbox, and read only after it.
+	warning    string
+	subscribed bool
 	// A nil message in inbox says that the broker has taken the subscription.
 	inbox *connector.Inbox[paho.Message]
 	// first stores the session's id before anything is subscribed to, so that a crash leaves no queue that nobody reads.
@@ -107,15 +114,16 @@ type source struct {
 // It does not wait, as the broker's answer may be behind messages that have yet to be read.
 func (s *source) subscribe(context.Context) error {
 	added := map[string]byte{}
-	for _, topic := range s.Topics {
+	for _, topic := range s.filters {
 		if !slices.Contains(s.at.Topics, topic) {
 			added[topic] = atLeastOnce
 		}
 	}
-	removed := slices.DeleteFunc(slices.Clone(s.at.Topics), func(topic string) bool { return slices.Contains(s.Topics, topic) })
+	removed := slices.DeleteFunc(slices.Clone(s.at.Topics), func(topic string) bool { return slices.Contains(s.filters, topic) })
 	if len(added)+len(removed) > 0 {
 		go func() {
-			if err := s.change(added, removed); err != nil {
+			err := panics.Call(func() error { return s.change(added, removed) })
+			if err != nil {
 				s.inbox.Fail(fmt.Errorf("subscribe: %w", err))
 			} else {
 				s.inbox.Put(nil)
@@ -136,6 +144,9 @@ func (s *source) change(added map[string]byte, removed []string) error {
 			if granted == refused {
 				return fmt.Errorf("the broker refuses the topic %q; check the user's rights", topic)
 			}
+			if granted < atLeastOnce {
+				s.warning = fmt.Sprintf("the broker grants only QoS 0 for %q, so it keeps nothing for a collector that is away", topic)
+			}
 		}
 	}
 	if len(removed) == 0 {
@@ -154,15 +165,21 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	var messages []paho.Message
 	b, err := s.inbox.Gather(ctx, func(b *pipe.Batch, m paho.Message) {
 		if m == nil {
-			s.at.Topics = s.Topics
+			s.at.Topics, s.subscribed = s.filters, true
 			b.Position = connector.Position(&s.at)
 			return
 		}
 		messages = append(messages, m)
+		if m.Retained() && s.copies.repeats(s.filters, m.Topic(), m.Payload()) {
+			return
+		}
 		s.AddMessage(b, m.Payload(), time.Time{}, format.Tag{Name: "_topic", Value: []byte(m.Topic())})
 	})
 	if err != nil {
 		return nil, err
+	}
+	if s.subscribed {
+		b.Warning = s.warning
 	}
 	b.Ack = func(context.Context) error {
 		for _, m := range messages {

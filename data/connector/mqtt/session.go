@@ -12,7 +12,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 )
 
-// session is a connection to a broker.
+// session is a collector's connection to a broker.
 type session struct {
 	conn   net.Conn
 	client paho.Client

@@ -1,18 +1,24 @@
 package mqtt
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"unicode"
 
-	paho "github.com/eclipse/paho.mqtt.golang"
+	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 )
+
+// suspect is how often the broker must hang up on a message before the message, not the network, is suspected.
+const suspect = 4
 
 // Sink returns the sink that publishes to a topic.
 func Sink() connector.Kind {
@@ -53,8 +59,8 @@ func (s *sinkSpec) topic(key string) string {
 }
 
 func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connector.Writer, error) {
-	p := &publisher{sinkSpec: s}
-	if _, err := p.open(ctx, to.Env, to.Connection, paho.NewClientOptions().SetClientID(newClientID())); err != nil {
+	p := &publisher{sinkSpec: s, to: to}
+	if err := p.connect(ctx); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -62,38 +68,128 @@ func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connecto
 
 type publisher struct {
 	*sinkSpec
-	session
+	to   connector.Destination
+	link *link
 }
 
-func (p *publisher) Write(ctx context.Context, messages []*connector.Message) error {
-	defer context.AfterFunc(ctx, func() { _ = p.conn.Close() })()
-	tokens := make([]paho.Token, len(messages))
-	for i, m := range messages {
-		// This version of the protocol has no headers.
-		body, err := format.Tagged(m.Body, format.Tag{Name: "_id", Value: []byte(m.ID)})
-		if topic := p.topic(m.Key); err != nil {
-			m.Refusal = err.Error()
-		} else if topic == "" || strings.Count(topic, "/") >= 200 {
-			m.Refusal = "its key makes a topic that is empty, or has more than the limit of 200 levels"
-		} else {
-			tokens[i] = p.client.Publish(topic, atLeastOnce, p.Retain, body)
-		}
+// connect replaces a link that is broken.
+func (p *publisher) connect(ctx context.Context) error {
+	if p.link != nil && !p.link.broken.Load() {
+		return nil
 	}
-	for i, token := range tokens {
-		if token == nil {
-			continue
-		}
-		if err := finished(ctx, token); err != nil {
-			return fmt.Errorf("publish to %q: %w", p.Topic, err)
-		}
-		messages[i].Sent = true
+	fresh, err := dial(ctx, p.to)
+	if err != nil {
+		return fmt.Errorf("connect to %s: %w", p.to.Connection, err)
 	}
+	if problem := fresh.lacks(p.Retain); problem != nil {
+		fresh.close()
+		return problem
+	}
+	p.link = fresh
 	return nil
 }
 
+func (p *publisher) Write(ctx context.Context, messages []*connector.Message) error {
+	cautious := connector.Cautious{Send: p.publishAlone, Ambiguous: p.ambiguous, Tries: suspect}
+	for len(messages) > 0 && messages[0].Failures > 0 {
+		if !messages[0].Settled() {
+			if err := cautious.Deliver(ctx, messages[0], messages[1:]); err != nil {
+				return err
+			}
+		}
+		messages = messages[1:]
+	}
+	inFlight, err := p.publish(ctx, messages)
+	// Any that was on its way when the broker hung up may be the cause, so each goes alone next time.
+	for _, m := range inFlight {
+		m.Failures++
+	}
+	return err
+}
+
+// ambiguous reports whether a failure may be the fault of one message, and not of all.
+func (p *publisher) ambiguous(err error) bool {
+	return errors.Is(err, errHungUp) || errors.Is(err, errNotAuthorized) && p.keyed()
+}
+
+func (p *publisher) keyed() bool { return strings.Contains(p.Topic, "{key}") }
+
+func (p *publisher) publishAlone(ctx context.Context, m *connector.Message) error {
+	_, err := p.publish(ctx, []*connector.Message{m})
+	return err
+}
+
+// publish settles what it can. If the broker hangs up, inFlight are the messages that it was sent and did not settle.
+func (p *publisher) publish(ctx context.Context, messages []*connector.Message) (inFlight []*connector.Message, err error) {
+	if err := p.connect(ctx); err != nil {
+		return nil, err
+	}
+	var publications []publication
+	for _, m := range messages {
+		if m.Settled() {
+			continue
+		}
+		ready, err := p.prepare(m)
+		if err != nil {
+			m.Refusal = err.Error()
+			continue
+		}
+		publications = append(publications, ready)
+	}
+	sent, err := p.link.publish(ctx, publications, p.Retain)
+	rejection := p.settle(publications)
+	if rejection != nil {
+		p.link.close() // some brokers hang up next
+	}
+	if errors.Is(err, errHungUp) {
+		for _, publication := range publications[:sent] {
+			if !publication.message.Settled() {
+				inFlight = append(inFlight, publication.message)
+			}
+		}
+	}
+	return inFlight, cmp.Or(rejection, err)
+}
+
+func (p *publisher) prepare(m *connector.Message) (publication, error) {
+	// Version 3.1.1 of the protocol, which subscribers may speak, has no headers.
+	body, err := format.Tagged(m.Body, format.Tag{Name: "_id", Value: []byte(m.ID)})
+	ready := publication{message: m, topic: p.topic(m.Key), body: body}
+	switch {
+	case err != nil:
+		return ready, err
+	case ready.topic == "" || strings.Count(ready.topic, "/") >= 200:
+		return ready, errors.New("its key makes a topic that is empty, or has more than the limit of 200 levels")
+	case ready.size() > p.link.maxPacket:
+		return ready, fmt.Errorf("its packet has %d bytes, and the broker's maximum packet size is %d", ready.size(), p.link.maxPacket)
+	}
+	return ready, nil
+}
+
+// settle acts on the broker's answers, and returns the first that is a reason to try again.
+func (p *publisher) settle(publications []publication) (failure error) {
+	tookSome := slices.ContainsFunc(publications, publication.taken)
+	for _, sent := range publications {
+		if sent.answer == nil {
+			continue
+		}
+		switch code := sent.answer.ReasonCode; {
+		case sent.taken():
+			sent.message.Sent = true
+		case code == packets.DisconnectPacketTooLarge:
+			sent.message.Refusal = fmt.Sprintf("the broker refuses its %d bytes as too large", len(sent.body))
+		case code == packets.PubackPayloadFormatInvalid, code == packets.PubackTopicNameInvalid && p.keyed():
+			sent.message.Refusal = sent.rejection().Error()
+		case code == packets.PubackNotAuthorized && p.keyed() && tookSome:
+			sent.message.Refusal = sent.rejection().Error()
+		case failure == nil:
+			failure = sent.rejection()
+		}
+	}
+	return failure
+}
+
 func (p *publisher) Close() error {
-	const milliseconds = 250
-	p.client.Disconnect(milliseconds)
-	_ = p.conn.Close()
+	p.link.close()
 	return nil
 }

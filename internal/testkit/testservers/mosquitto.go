@@ -22,7 +22,12 @@ func Mosquitto(t testing.TB, options ...Option) *Process {
 	}
 	p.launch(func() *exec.Cmd {
 		return exec.Command(server, "-c", p.write("mosquitto.conf",
-			secure+"listener "+p.port+" 127.0.0.1\npassword_file "+p.path("passwords")+"\nmax_queued_messages 0\nset_tcp_nodelay true\n"))
+			secure+"listener "+p.port+" 127.0.0.1\npassword_file "+p.path("passwords")+"\nmax_queued_messages 0\nset_tcp_nodelay true\n"+p.settings))
 	})
 	return p.setURL("mqtt", "")
+}
+
+// MosquittoRights limits the user to these lines of an acl_file.
+func MosquittoRights(lines string) Option {
+	return func(p *Process) { p.settings += "acl_file " + p.write("rights", "user edge\n"+lines+"\n") + "\n" }
 }

@@ -26,6 +26,8 @@ type Process struct {
 	t    testing.TB
 	dir  string
 	port string
+	// settings are more lines for a broker's configuration file.
+	settings string
 	// quit is the signal that stops it.
 	quit    os.Signal
 	command func() *exec.Cmd
@@ -44,6 +46,9 @@ func TLS(p *Process) {
 	p.write(certificateFile, p.CA)
 	p.write(keyFile, p.CA+string(key))
 }
+
+// Setting adds a line to the configuration of Mosquitto or RabbitMQ.
+func Setting(line string) Option { return func(p *Process) { p.settings += line + "\n" } }
 
 // The key's file has the certificate too, as MongoDB wants it.
 const certificateFile, keyFile = "certificate.pem", "key.pem"

@@ -33,7 +33,7 @@ func RabbitMQ(t testing.TB, options ...Option) *Process {
 			"RABBITMQ_MNESIA_BASE="+p.path("data"), "RABBITMQ_LOG_BASE="+p.dir, "RABBITMQ_CONF_ENV_FILE="+p.path("none"),
 			"RABBITMQ_ENABLED_PLUGINS_FILE="+p.write("plugins", "[].\n"),
 			"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS=+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false -kernel inet_dist_use_interface {127,0,0,1}",
-			"RABBITMQ_CONFIG_FILE="+p.write("rabbitmq.conf", secure+"listeners.tcp.1 = "+p.Address+"\nhandshake_timeout = 120000\ndefault_user = edge\ndefault_pass = "+Password+"\n"))
+			"RABBITMQ_CONFIG_FILE="+p.write("rabbitmq.conf", secure+"listeners.tcp.1 = "+p.Address+"\nhandshake_timeout = 120000\ndefault_user = edge\ndefault_pass = "+Password+"\n"+p.settings))
 		return cmd
 	})
 	return p.setURL("amqp", "")

@@ -236,6 +236,10 @@ func (d *delivery) Write(ctx context.Context, _ *pipe.Batch) error {
 	if sent > 0 {
 		d.sent(sent)
 	}
+	if _, paused := errors.AsType[*pipe.PauseError](failure); paused {
+		// The pause may be long, and a crash during it should repeat nothing.
+		return errors.Join(failure, burial, d.commit())
+	}
 	if failure != nil && burial == nil && sent > 0 {
 		_ = d.Close() // it has failed already
 		return await.Sleep(ctx, breather)

@@ -30,6 +30,9 @@ import (
 
 const wrongType = `{"k":"key-0","n":"many"}`
 
+// oversize is past the limit that the tests give their brokers.
+var oversize = `{"a":"` + strings.Repeat("x", 200_000) + `"}`
+
 func TestWebhook(t *testing.T) {
 	t.Parallel()
 	conform(t, func(t *testing.T) *target {
@@ -67,7 +70,7 @@ func TestKafka(t *testing.T) {
 
 func TestMQTT(t *testing.T) {
 	t.Parallel()
-	server := testservers.Mosquitto(t, testservers.TLS)
+	server := testservers.Mosquitto(t, testservers.TLS, testservers.Setting("max_packet_size 100000"))
 	subscribe := func(t *testing.T, filter string, each func(paho.Message)) {
 		c := paho.NewClient(paho.NewClientOptions().AddBroker("tcp://" + server.Address).SetUsername("edge").SetPassword(testservers.Password).SetKeepAlive(0))
 		c.Connect().Wait()
@@ -85,10 +88,18 @@ func TestMQTT(t *testing.T) {
 			_ = json.Unmarshal(m.Payload(), &tagged)
 			taken.add(tagged.ID, m.Payload())
 		})
-		return &target{url: server.URL, keys: `topic: "` + topic + `/{key}"`, got: taken.messages}
+		return &target{url: server.URL, keys: `topic: "` + topic + `/{key}"`, poison: oversize, got: taken.messages}
 	}
 	conform(t, fresh)
 	overTLS(t, server, fresh)
+	t.Run("InVersion311", func(t *testing.T) {
+		old := via(t, server.URL, onlyMQTT311(t, server.Address))
+		conform(t, func(t *testing.T) *target {
+			to := fresh(t)
+			to.url = old
+			return to
+		})
+	})
 	t.Run("AKeyCannotBeAWildcard", func(t *testing.T) {
 		r, topics := start(t), new(inbox)
 		subscribe(t, "t/#", func(m paho.Message) { topics.add("", []byte(m.Topic())) })
@@ -100,7 +111,7 @@ func TestMQTT(t *testing.T) {
 
 func TestAMQP(t *testing.T) {
 	t.Parallel()
-	server := testservers.RabbitMQ(t, testservers.TLS)
+	server := testservers.RabbitMQ(t, testservers.TLS, testservers.Setting("max_message_size = 100000"))
 	declare := func(t *testing.T, queue string) *inbox {
 		conn, err := amqp.Dial(server.URL + "?heartbeat=600")
 		tf.Check(t, err)
@@ -122,7 +133,7 @@ func TestAMQP(t *testing.T) {
 	}
 	fresh := func(t *testing.T) *target {
 		queue := rand.Text()
-		return &target{url: server.URL, keys: "queue: " + queue, got: declare(t, queue).messages}
+		return &target{url: server.URL, keys: "queue: " + queue, poison: oversize, got: declare(t, queue).messages}
 	}
 	conform(t, fresh)
 	overTLS(t, server, fresh)
@@ -223,6 +234,31 @@ func TestMongoDB(t *testing.T) {
 	fresh := func(t *testing.T) *target { return collection(t, client, server.URL) }
 	conform(t, fresh)
 	overTLS(t, server, fresh)
+	t.Run("ADecimalKeepsItsDigits", func(t *testing.T) {
+		r, to := start(t), collection(t, client, server.URL)
+		r.sinkTo(to, server.URL, "")
+		r.publish("src", `{"n":1,"a":[19.90,0.10000000000000001,84.0336134453781513,1e-400]}`)
+		r.drained("out")
+		if got := to.got()[0].body; !strings.Contains(got, `[19.9,0.1,{"$numberDecimal":"84.0336134453781513"},{"$numberDecimal":"1E-400"}]`) {
+			t.Errorf("it is %s", got)
+		}
+	})
+	t.Run("WhatAnIndexCannotHoldIsADeadLetter", func(t *testing.T) {
+		r, to := start(t), collection(t, client, server.URL)
+		indexes := client.Database("edge").Collection(strings.TrimPrefix(to.keys, "collection: ")).Indexes()
+		for field, kind := range map[string]any{"note": "text", "shard": "hashed", "flat": "2d", "place": "2dsphere", "a.0": 1} {
+			_, err := indexes.CreateOne(t.Context(), mongo.IndexModel{Keys: bson.M{field: kind}})
+			tf.Check(t, err)
+		}
+		r.sinkTo(to, server.URL, "")
+		fields := []string{`"note":"x","language":"ja"`, `"language":7`, `"shard":[1]`, `"flat":[500,500]`, `"flat":["a","b"]`, `"flat":[1]`, `"place":[500,500]`, `"a":[{"0":1}]`}
+		for _, field := range fields {
+			r.publish("src", `{"n":1,`+field+`}`)
+		}
+		if s := r.drained("out"); s.Dead != uint64(len(fields)) {
+			t.Fatalf("it is %+v", s)
+		}
+	})
 	t.Run("FieldsThatLookLikeInstructionsStayData", func(t *testing.T) {
 		r, to := start(t), collection(t, client, server.URL)
 		r.sinkTo(to, server.URL, "key: n")
