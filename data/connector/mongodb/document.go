@@ -1,7 +1,6 @@
 package mongodb
 
 import (
-	"bytes"
 	"errors"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -68,12 +68,11 @@ func appendElement(out []byte, name string, value []byte) (_ []byte, err error) 
 
 // appendNumber keeps a number exact, as a decimal if 64 bits cannot hold its digits.
 func appendNumber(out []byte, name string, value []byte) ([]byte, error) {
-	if bytes.ContainsAny(value, ".eE") {
-		if f, err := strconv.ParseFloat(string(value), 64); err == nil && holdsDigits(f, value) {
-			return bsoncore.AppendDoubleElement(out, name, f), nil
-		}
-	} else if n, err := strconv.ParseInt(string(value), 10, 64); err == nil {
-		return bsoncore.AppendInt64Element(out, name, n), nil
+	switch kind, number := table.Classify(value); kind {
+	case table.Int:
+		return bsoncore.AppendInt64Element(out, name, number), nil
+	case table.Float:
+		return bsoncore.AppendDoubleElement(out, name, table.Value{Number: number}.Float()), nil
 	}
 	decimal, err := bson.ParseDecimal128(string(value))
 	if err != nil {
@@ -81,34 +80,4 @@ func appendNumber(out []byte, name string, value []byte) ([]byte, error) {
 	}
 	high, low := decimal.GetBytes()
 	return bsoncore.AppendDecimal128Element(out, name, high, low), nil
-}
-
-// holdsDigits reports whether f, which is the double nearest to number, prints as the same digits.
-func holdsDigits(f float64, number []byte) bool {
-	const doubleDigits = 17
-	var given, printed, kept [32]byte
-	digits := appendSignificant(given[:0], number)
-	if len(digits) > doubleDigits {
-		return false
-	}
-	// Programs print a double either with the fewest digits that tell it from others, or with a fixed number.
-	for _, precision := range []int{-1, len(digits) - 1} {
-		if bytes.Equal(digits, appendSignificant(kept[:0], strconv.AppendFloat(printed[:0], f, 'e', precision, 64))) {
-			return true
-		}
-	}
-	return false
-}
-
-// appendSignificant adds a number's digits from the first to the last that is not zero.
-func appendSignificant(dst, number []byte) []byte {
-	for _, c := range number {
-		if c == 'e' || c == 'E' {
-			break
-		}
-		if c >= '0' && c <= '9' {
-			dst = append(dst, c)
-		}
-	}
-	return bytes.Trim(dst, "0")
 }
