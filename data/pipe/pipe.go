@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"time"
 	"unicode/utf8"
+
+	"github.com/edgectl/edgectl/fleet"
 )
 
 // A source stops adding to a batch once it is Full, so one record may take it past BatchBytes.

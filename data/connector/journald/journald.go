@@ -16,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 const maxUnits = 100
@@ -98,7 +99,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	})
 	src.done.Go(func() {
 		defer r.Close()
-		src.inbox.Fail(src.scan(bufio.NewReaderSize(r, 64<<10)))
+		src.inbox.Fail(panics.Call(func() error { return src.scan(bufio.NewReaderSize(r, 64<<10)) }))
 	})
 	return src, nil
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/panics"
 )
 
 // Runner runs one task, and reaches only what it is given.
@@ -61,7 +62,7 @@ func (r *Runner) Watch(ctx context.Context, report func(fleet.StepResult)) (flee
 	return r.Run(ctx)
 }
 
-// Run runs the task. Its error holds no secret and no row.
+// Run runs the task. Its error holds no secret and no row, and a driver's panic is an error too.
 func (r *Runner) Run(ctx context.Context) (result fleet.StepResult, err error) {
 	r.read.Store(0)
 	r.written.Store(0)
@@ -85,7 +86,11 @@ func (r *Runner) Run(ctx context.Context) (result fleet.StepResult, err error) {
 		ends[1] = new(*to)
 		ends[1].Write = true
 	}
-	columns, err := r.move(ctx, ends[0], ends[1])
+	var columns []table.Column
+	err = panics.Call(func() (err error) {
+		columns, err = r.move(ctx, ends[0], ends[1])
+		return err
+	})
 	result = r.Progress()
 	for _, c := range columns {
 		result.Schema = append(result.Schema, fleet.StepColumn{Name: c.Name, Type: c.TypeName()})
