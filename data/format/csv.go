@@ -48,7 +48,7 @@ func (d *Decoder) csvRecord(data []byte, final bool) (int, []byte, error) {
 		return n, nil, errNotUTF8
 	case len(d.options.Columns) > 0 && zeroLaced(data[:n]):
 		return n, nil, errZeros
-	case len(d.options.Columns) > 0 && len(d.Header) > 1 && d.repeatsNames():
+	case d.repeatsNames():
 		return n, nil, nil
 	}
 	for i, name := range d.Header {
@@ -65,8 +65,12 @@ func fits(cells [][]byte, names []string) bool {
 	return len(cells) >= len(names) && blank(cells[len(names):])
 }
 
-// repeatsNames reports whether the row is a header with the very names that the options give.
+// repeatsNames reports whether the row is a header: one that columns says again, or that of an export which was
+// added to the file. With a single column, or in a table that has had its header, it could be data.
 func (d *Decoder) repeatsNames() bool {
+	if len(d.Header) < 2 || d.options.exact && len(d.options.Columns) == 0 {
+		return false
+	}
 	return slices.EqualFunc(d.cells[:len(d.Header)], d.Header, func(cell []byte, name string) bool { return string(cell) == name })
 }
 

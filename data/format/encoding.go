@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"strings"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
@@ -29,12 +30,19 @@ var (
 	errZeros      = errors.New("this has zero bytes between its characters; if it is UTF-16, set encoding to utf-16le or utf-16be")
 )
 
+// spellings are those of Python and of common speech, which the standard lacks.
+var spellings = strings.NewReplacer("latin-", "latin", "utf16", "utf-16", "utf-16-", "utf-16", "utf-8-sig", "utf-8")
+
+func (e Encoding) find() (encoding.Encoding, error) {
+	return htmlindex.Get(spellings.Replace(strings.ToLower(string(e))))
+}
+
 func (e Encoding) check() error {
 	if e == "" {
 		return nil
 	}
 	// The standard gives some names an encoding that turns all input into one U+FFFD.
-	if found, err := htmlindex.Get(string(e)); err != nil || found == encoding.Replacement {
+	if found, err := e.find(); err != nil || found == encoding.Replacement {
 		return fleet.Invalid("there is no encoding %q", fleet.Clip(string(e), 80)).
 			WithHint("use a name such as utf-8, utf-16le, windows-1252, latin1, iso-8859-15, shift_jis or gbk")
 	}
@@ -46,7 +54,7 @@ func (e Encoding) name() string {
 	if e == "" {
 		return ""
 	}
-	found, _ := htmlindex.Get(string(e))
+	found, _ := e.find()
 	if name, _ := htmlindex.Name(found); name != "utf-8" {
 		return name
 	}

@@ -35,8 +35,14 @@ func (o *Options) appendTyped(dst []byte, name string, text []byte) ([]byte, err
 		}
 	default:
 		typed := appendNumber(dst, text, o.Decimal)
-		if number := typed[len(dst):]; len(number) > 0 && (t == Number || !bytes.ContainsAny(number, ".eE")) {
+		number := typed[len(dst):]
+		if len(number) > 0 && (t == Number || !bytes.ContainsAny(number, ".eE")) {
 			return typed, nil
+		}
+		// pandas writes 12.0 in a column that has gaps. But 12.000 may be thousands, unless the mark is known.
+		whole, zeros, _ := bytes.Cut(number, []byte("."))
+		if len(zeros) > 0 && len(bytes.Trim(zeros, "0")) == 0 && (len(zeros) != 3 || o.Decimal != "") {
+			return typed[:len(dst)+len(whole)], nil
 		}
 	}
 	return dst, o.notOfType(name, text)
@@ -56,7 +62,7 @@ func appendNumber(dst, text []byte, decimal string) []byte {
 			return plain
 		}
 	}
-	parts := groupedNumbers[decimal].FindSubmatch(text)
+	parts := groupedNumbers[decimal].FindSubmatch(signFirst(text))
 	if parts == nil {
 		return dst
 	}
@@ -82,6 +88,17 @@ func appendNumber(dst, text []byte, decimal string) []byte {
 	return append(dst, rest...)
 }
 
+// signFirst turns the negative numbers of accounts, (1.5) and 1.5-, into -1.5.
+func signFirst(text []byte) []byte {
+	switch last := len(text) - 1; {
+	case text[0] == '(' && text[last] == ')':
+		return append([]byte("-"), text[1:last]...)
+	case text[last] == '-':
+		return append([]byte("-"), text[:last]...)
+	}
+	return text
+}
+
 func (o *Options) notOfType(name string, text []byte) error {
 	example, wayOut := "1200", "mend it"
 	switch {
@@ -92,7 +109,8 @@ func (o *Options) notOfType(name string, text []byte) error {
 	case o.Types[name] == Number:
 		example = "1200.5"
 	}
-	if o.Types[name] != Boolean && o.Decimal == "" && bytes.IndexByte(text, ',') >= 0 {
+	needsMark := bytes.IndexByte(text, ',') >= 0 || bytes.IndexByte(text, '.') >= 0 && len(appendNumber(nil, text, ",")) > 0
+	if o.Types[name] != Boolean && o.Decimal == "" && needsMark {
 		wayOut = `set decimal to "," for 1.200,5 or to "." for 1,200.5`
 	}
 	return fmt.Errorf("the field %q does not hold a plain %s, such as %s; %s, or leave the field as text", fleet.Clip(name, 80), o.Types[name], example, wayOut)

@@ -80,7 +80,8 @@ func (p *publication) checkTypes(record []byte, hasEveryColumn bool) error {
 	}
 	for name := range p.types {
 		if !slices.Contains(columns, name) {
-			return fleet.Invalid("%s has no column %q", p.name, fleet.Clip(name, 80)).Suggest(name, columns)
+			return fleet.Invalid("%s has no column %q", p.name, fleet.Clip(name, 80)).
+				WithHint("if a title comes before the header, give --skip its number of lines").Suggest(name, columns)
 		}
 	}
 	return nil

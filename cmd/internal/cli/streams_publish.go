@@ -105,6 +105,9 @@ func (a *App) publish(ctx context.Context, c *client.Client, to string, o *publi
 	if err := p.learnSchema(ctx); err != nil {
 		return err
 	}
+	if o.decimal != "" && len(o.types) == 0 && len(p.spec.TypesFor(format.Options{Format: format.CSV})) == 0 {
+		a.Screen.Notef("--decimal changes no value, since no column has a type. To make one a number: --type NAME=number")
+	}
 	if keyboard {
 		a.Screen.Notef("Type records as JSON, one to a line. Ctrl-D ends.")
 	} else {

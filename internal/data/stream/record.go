@@ -21,7 +21,7 @@ func (s *Settings) Inspect(record []byte) (time.Time, error) {
 	if err := s.Check(record); err != nil || s.Time == "" {
 		return time.Time{}, err
 	}
-	clock := s.Clock(LocalZone, time.Now())
+	clock := s.Clock(localZone, time.Now())
 	own, _ := clock.TimeOf(record) // the relay counts it
 	return own, nil
 }

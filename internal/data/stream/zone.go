@@ -15,20 +15,18 @@ const WritersZone = "bot"
 // Zone gives the seconds east of UTC at an instant, with their abbreviation if it has one.
 type Zone func(at time.Time) (abbreviation string, offset int, known bool)
 
-// ZoneOf returns the Zone of a location.
-func ZoneOf(location *time.Location) Zone {
+func zoneOf(location *time.Location) Zone {
 	return func(at time.Time) (string, int, bool) {
 		abbreviation, offset := at.In(location).Zone()
 		return abbreviation, offset, true
 	}
 }
 
-// LocalZone is this machine's.
-var LocalZone = ZoneOf(time.Local)
+var localZone = zoneOf(time.Local)
 
 var (
 	errAbbreviation = errors.New("the name of its zone has no single meaning; set zone to the place, such as America/Chicago")
-	errWritersZone  = errors.New("zone is bot, and its writer has not told its zone for that date; upgrade a bot of version 0.1.0, or name the zone")
+	errWritersZone  = errors.New("zone is bot, and its writer has not told its zone for that date; name the zone, or upgrade the writer if it is a bot")
 )
 
 func loadZone(name string) (Zone, error) {
@@ -39,7 +37,7 @@ func loadZone(name string) (Zone, error) {
 	if err != nil || name == "Local" {
 		return nil, fleet.Invalid("there is no zone %q", fleet.Clip(name, 80)).WithHint("write an IANA name such as Europe/Berlin, or bot for each bot's own")
 	}
-	return ZoneOf(location), nil
+	return zoneOf(location), nil
 }
 
 // hoursEast has the abbreviations that stand for one offset wherever they are used. CST, IST, BST and PST do not.

@@ -130,7 +130,7 @@ func (s *Service) Append(_ context.Context, name, collector string, b *pipe.Batc
 		return fleet.Invalid("the collector's position takes %d bytes, and the limit is %d", len(b.Position), maxPosition)
 	}
 	in := &intake{bot: "relay:" + collector, collector: collector, time: time.Now()}
-	in.holdTo(j.settings.Load(), stream.LocalZone)
+	in.holdTo(j.settings.Load(), nil)
 	for i, line := range b.Records {
 		var at time.Time
 		if i < len(b.Times) {
