@@ -87,6 +87,9 @@ func (b *builder) node(node ast.Node) eval {
 	if b.nodes > maxNodes || b.err != nil {
 		return b.fail(fleet.Invalid("the expression is nested too deeply").WithHint("name its parts with let"))
 	}
+	if n, ok := node.(*ast.FloatNode); ok && b.IsDecimal != nil {
+		return constant(ofDecimalJSON(fractionDigits(n.Value)))
+	}
 	if v, ok := literal(node); ok {
 		return constant(v)
 	}
@@ -156,11 +159,12 @@ func (b *builder) reference(node ast.Node) eval {
 		return b.input((*Scope).wholeRecord)
 	case path[0] == wholeRecord && len(path) == 2:
 		return b.input(b.field(path[1]))
-	case len(path) > 1:
+	case path[0] == wholeRecord:
 		return nil
 	}
-	if !slices.Contains(b.names, path[0]) {
-		b.names = append(b.names, path[0])
+	b.notePath(path)
+	if len(path) > 1 {
+		return nil
 	}
 	return b.input(b.field(path[0]))
 }
@@ -200,6 +204,7 @@ func (b *builder) input(fetch eval) eval {
 }
 
 func (b *builder) conditional(n *ast.ConditionalNode) eval {
+	b.expect(n.Cond, Expectation{Kind: Bool})
 	test, yes, no := b.node(n.Cond), b.node(n.Exp1), b.node(n.Exp2)
 	return func(s *Scope) Value {
 		if s.holds(test(s)) {

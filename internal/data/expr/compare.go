@@ -50,6 +50,8 @@ func (s *Scope) order(a, b Value) (int, bool) {
 		return bytes.Compare(a.Bytes(), b.Bytes()), true
 	case !s.spend(callSteps):
 		return 0, false
+	case a.kind == decimal || b.kind == decimal:
+		return s.orderDecimal(a, b)
 	}
 	if x, y := a.plain(), b.plain(); x != a || y != b {
 		return s.order(x, y)

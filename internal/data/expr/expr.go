@@ -40,9 +40,15 @@ type Compiler struct {
 	Functions map[string]Function
 	// Resolve, if set, gives a meaning to a path such as state.NAME. It returns nil for a field's.
 	Resolve func(path []string) (func() Value, error)
+	// IsDecimal, if set, picks the fields whose numbers are worked with exactly, as SQL's
+	// decimals are. So then are the fractions that are written in an expression.
+	IsDecimal func(field string) bool
 
-	// fields are those that the expressions use, and names those of them that are written without $env.
-	fields, names []string
+	// fields are those that the expressions use. paths has those that are written without $env, and the names inside them.
+	fields []string
+	paths  [][]string
+	// expectations are the types that the expressions take each field to have.
+	expectations map[string][]Expectation
 	// usesAny is set if an expression may use any field.
 	usesAny bool
 }
@@ -91,6 +97,9 @@ func (c *Compiler) compile(source string, isCondition bool) (*Expr, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
+	if isCondition {
+		b.expect(tree.Node, Expectation{Kind: Bool})
+	}
 	if err := checkTypes(tree, isCondition); err != nil {
 		return nil, err
 	}
@@ -128,9 +137,6 @@ func (c *Compiler) Fields() []string {
 
 // Uses reports whether the expressions may use a field.
 func (c *Compiler) Uses(field string) bool { return c.usesAny || slices.Contains(c.fields, field) }
-
-// Names returns the fields that the expressions name directly, rather than through $env.
-func (c *Compiler) Names() []string { return slices.Clone(c.names) }
 
 // run works the expression out with a fresh allowance of work.
 func (e *Expr) run(s *Scope) Value {

@@ -35,14 +35,25 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 		arguments := slices.Insert(slices.Clone(n.Arguments), 1, ast.Node(&ast.PredicateNode{Node: &ast.PointerNode{}}))
 		return b.loop(&ast.BuiltinNode{Name: "sortBy", Arguments: arguments})
 	}
-	function := builtin.Builtins[builtin.Index[n.Name]]
-	takesNil := slices.Contains([]string{"string", "type", "toJSON"}, n.Name)
-	takesTimes := slices.Contains([]string{"type", "get", "min", "max"}, n.Name)
-	wide, price := wideFunctions[n.Name], prices[n.Name]
+	if exact := decimalFunctions[n.Name]; exact != nil && b.IsDecimal != nil {
+		return decimalCall(exact, b.each(n.Arguments), func(arguments []eval) eval { return builtinCall(n.Name, arguments) })
+	}
+	call := builtinCall(n.Name, b.each(n.Arguments))
+	if hint := argumentHints[n.Name]; hint != "" && failsOnItsLiterals(n, call) {
+		return b.fail(fleet.Invalid("%s can never be worked out", fleet.PrintableLine(fleet.Clip(n.String(), 100))).WithHint("%s", hint))
+	}
+	return call
+}
+
+func builtinCall(name string, arguments []eval) eval {
+	function := builtin.Builtins[builtin.Index[name]]
+	takesNil := slices.Contains([]string{"string", "type", "toJSON"}, name)
+	takesTimes := slices.Contains([]string{"type", "get", "min", "max"}, name)
+	wide, price := wideFunctions[name], prices[name]
 	if price == nil {
 		price = priceOfArguments
 	}
-	call := callOf(n.Name, b.each(n.Arguments), takesNil, func(s *Scope, args []any) (any, error) {
+	return callOf(name, arguments, takesNil, func(s *Scope, args []any) (any, error) {
 		for i, arg := range args {
 			if t, ok := arg.(time.Time); ok && !takesTimes {
 				args[i] = timeText(t)
@@ -65,10 +76,6 @@ func (b *builder) builtin(n *ast.BuiltinNode) eval {
 		}
 		return function.Func(args...)
 	})
-	if hint := argumentHints[n.Name]; hint != "" && failsOnItsLiterals(n, call) {
-		return b.fail(fleet.Invalid("%s can never be worked out", fleet.PrintableLine(fleet.Clip(n.String(), 100))).WithHint("%s", hint))
-	}
-	return call
 }
 
 // failsOnItsLiterals reports whether a call depends on no record, and fails, as duration("1d") does.

@@ -90,6 +90,9 @@ func (v Value) AppendJSON(dst []byte) []byte {
 
 // result turns what an expression gave into a value that can be stored.
 func (s *Scope) result(v Value) Value {
+	if v.kind == decimal {
+		return v.plain()
+	}
 	switch x := v.unbox().(type) {
 	case nil:
 		if len(v.Bytes()) > s.resultRoom() {
@@ -124,6 +127,9 @@ func (s *Scope) appendValue(dst []byte, v Value, room int) []byte {
 	if s.Err != nil || len(dst)+len(v.Bytes()) > room {
 		s.Fail(errLargeResult)
 		return dst
+	}
+	if v.kind == decimal {
+		return append(dst, v.Bytes()...)
 	}
 	v = v.plain().asText()
 	switch x := v.unbox().(type) {

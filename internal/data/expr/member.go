@@ -3,6 +3,7 @@ package expr
 import (
 	"math"
 	"reflect"
+	"unicode/utf8"
 
 	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/vm/runtime"
@@ -67,13 +68,7 @@ func (b *builder) written(node ast.Node) func(*Scope) []byte {
 		return nil
 	}
 	i := b.place(path[0])
-	return func(s *Scope) []byte {
-		value := s.Used[i]
-		for _, name := range path[1:] {
-			value = fieldOf(value, name)
-		}
-		return value
-	}
+	return func(s *Scope) []byte { return Lookup(s.Used[i], path[1:]) }
 }
 
 func (b *builder) slice(n *ast.SliceNode) eval {
@@ -85,14 +80,33 @@ func (b *builder) slice(n *ast.SliceNode) eval {
 		to = b.node(n.To)
 	}
 	return func(s *Scope) Value {
-		whole, start, end := outer(s).asText(), from(s), to(s)
+		whole, start, end := outer(s).asText(), from(s).plain(), to(s).plain()
 		if whole.kind == Nil || start.kind == Nil || end.kind == Nil || !s.spend(callSteps) {
 			return Value{}
 		}
-		part, ok := attempt(func() (any, error) { return runtime.Slice(s.native(whole), s.position(start), s.position(end)), nil })
+		part, ok := attempt(func() (any, error) {
+			if whole.kind == Text {
+				return s.sliceText(whole.text(), s.position(start), s.position(end)), nil
+			}
+			return runtime.Slice(s.native(whole), s.position(start), s.position(end)), nil
+		})
 		if !ok {
 			return s.failf("%s cannot be sliced from %s to %s", whole.describe(), start.describe(), end.describe())
 		}
 		return ofNative(part)
 	}
+}
+
+// sliceText counts letters, as len does, so that none is cut in two. It panics as runtime.Slice does.
+func (s *Scope) sliceText(text string, from, to any) any {
+	if !s.spendBytes(len(text)) {
+		return nil
+	}
+	if utf8.RuneCountInString(text) == len(text) {
+		return runtime.Slice(text, from, to)
+	}
+	if !s.spendBytes(utf8.UTFMax * len(text)) {
+		return nil
+	}
+	return string(runtime.Slice([]rune(text), from, to).([]rune))
 }

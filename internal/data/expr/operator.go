@@ -13,6 +13,7 @@ func (b *builder) unary(n *ast.UnaryNode) eval {
 	inner := b.node(n.Node)
 	switch n.Operator {
 	case "!", "not":
+		b.expect(n.Node, Expectation{Kind: Bool})
 		return func(s *Scope) Value { return ofBool(!s.holds(inner(s))) }
 	case "-":
 		times := arithmetics["*"]
@@ -22,6 +23,7 @@ func (b *builder) unary(n *ast.UnaryNode) eval {
 }
 
 func (b *builder) binary(n *ast.BinaryNode) eval {
+	b.expectOperands(n)
 	switch n.Operator {
 	case "in":
 		return b.in(n)
@@ -66,8 +68,9 @@ func (s *Scope) mismatch(a Value, operator string, b Value) Value {
 
 // arithmetic is an operator, with what it does to each type. What is nil does not apply.
 type arithmetic struct {
-	name   string
-	ints   func(a, b int64) int64
+	name string
+	// ints returns false if the result is past int64.
+	ints   func(a, b int64) (int64, bool)
 	huge   func(result, a, b *big.Int) *big.Int
 	floats func(a, b float64) float64
 	// times is expr-lang's own operator, which panics at types that do not suit it.
@@ -75,18 +78,32 @@ type arithmetic struct {
 }
 
 var arithmetics = map[string]*arithmetic{
-	"+":  {"+", add[int64], (*big.Int).Add, add[float64], runtime.Add},
-	"-":  {"-", subtract[int64], (*big.Int).Sub, subtract[float64], runtime.Subtract},
-	"*":  {"*", multiply[int64], (*big.Int).Mul, multiply[float64], runtime.Multiply},
-	"%":  {name: "%", ints: func(a, b int64) int64 { return a % b }, huge: (*big.Int).Rem},
+	"+":  {"+", addInts, (*big.Int).Add, func(a, b float64) float64 { return a + b }, runtime.Add},
+	"-":  {"-", subtractInts, (*big.Int).Sub, func(a, b float64) float64 { return a - b }, runtime.Subtract},
+	"*":  {"*", multiplyInts, (*big.Int).Mul, func(a, b float64) float64 { return a * b }, runtime.Multiply},
+	"%":  {name: "%", ints: func(a, b int64) (int64, bool) { return a % b, true }, huge: (*big.Int).Rem},
 	"/":  {name: "/", floats: func(a, b float64) float64 { return a / b }},
 	"**": {name: "**", floats: math.Pow},
 	"^":  {name: "^", floats: math.Pow},
 }
 
-func add[T int64 | float64](a, b T) T      { return a + b }
-func subtract[T int64 | float64](a, b T) T { return a - b }
-func multiply[T int64 | float64](a, b T) T { return a * b }
+func addInts(a, b int64) (int64, bool) {
+	sum := a + b
+	return sum, (sum > a) == (b > 0)
+}
+
+func subtractInts(a, b int64) (int64, bool) {
+	difference := a - b
+	return difference, (difference < a) == (b > 0)
+}
+
+func multiplyInts(a, b int64) (int64, bool) {
+	product := a * b
+	if a == int64(int32(a)) && b == int64(int32(b)) || a == 0 {
+		return product, true
+	}
+	return product, product/a == b && (a != -1 || b != math.MinInt64)
+}
 
 // apply gives nil if a side is nil, or for a division by zero.
 func (op *arithmetic) apply(s *Scope, a, b Value) Value {
@@ -96,7 +113,9 @@ func (op *arithmetic) apply(s *Scope, a, b Value) Value {
 	case op.floats == nil && b == OfInt(0):
 		return Value{}
 	case a.kind == Int && b.kind == Int && op.ints != nil:
-		return OfInt(op.ints(a.n, b.n))
+		if n, fits := op.ints(a.n, b.n); fits {
+			return OfInt(n)
+		}
 	case a.isNumber() && b.isNumber() && op.floats != nil:
 		return OfFloat(op.floats(a.float(), b.float()))
 	}
@@ -104,6 +123,11 @@ func (op *arithmetic) apply(s *Scope, a, b Value) Value {
 }
 
 func (op *arithmetic) applyRare(s *Scope, a, b Value) Value {
+	if a.kind == decimal || b.kind == decimal {
+		if v, ok := op.applyDecimal(s, a, b); ok {
+			return v
+		}
+	}
 	if x, y := a.plain(), b.plain(); x != a || y != b {
 		return op.apply(s, x, y)
 	}
@@ -113,7 +137,7 @@ func (op *arithmetic) applyRare(s *Scope, a, b Value) Value {
 	if !s.spend(callSteps) {
 		return Value{}
 	}
-	if a.IsHuge() || b.IsHuge() {
+	if a.IsHuge() || b.IsHuge() || a.kind == Int && b.kind == Int {
 		x, y := a.bigInt(), b.bigInt()
 		if x != nil && y != nil && op.huge != nil {
 			return ofJSON(op.huge(x, x, y).Append(nil, 10))
@@ -162,6 +186,7 @@ func (s *Scope) bounds(first, last Value) (from, to int64, ok bool) {
 	if first.kind == Nil || last.kind == Nil {
 		return 0, 0, false
 	}
+	first, last = first.plain(), last.plain()
 	if !first.isNumber() || !last.isNumber() {
 		s.mismatch(first, "..", last)
 		return 0, 0, false

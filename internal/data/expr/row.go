@@ -28,6 +28,9 @@ func (r *Row) ReadFields(object []byte) {
 	r.Load(&r.scope, object)
 }
 
+// Written returns the JSON of one of Names in the record, or nil if the record lacks it.
+func (r *Row) Written(name string) []byte { return r.scope.Used[r.place(name)] }
+
 // Err returns the first failure since Read.
 func (r *Row) Err() error { return r.scope.Err }
 

@@ -91,6 +91,12 @@ func isAdded(name string) bool {
 
 func (c *Compiler) field(name string) eval {
 	i := c.place(name)
+	if c.IsDecimal != nil && c.IsDecimal(name) {
+		return func(s *Scope) Value {
+			s.spendBytes(len(s.Used[i]))
+			return ofDecimalJSON(s.Used[i])
+		}
+	}
 	if !isAdded(name) {
 		return func(s *Scope) Value {
 			if raw := s.Used[i]; len(raw) <= freeToRead {

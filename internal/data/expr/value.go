@@ -28,6 +28,8 @@ const (
 	JSON
 	// boxed is a Go value, such as a decoded list or a time with a zone. No result is boxed.
 	boxed
+	// decimal is the digits of a number that is worked with exactly. It is a result only as JSON.
+	decimal
 )
 
 // Value is what an expression gives. The zero Value is nil. Unlike an `any`, it takes no allocation.
@@ -170,8 +172,11 @@ func (v Value) asText() Value {
 	return v
 }
 
-// plain returns a month or a weekday as its number, and any other value as it is.
+// plain returns a month, a weekday or a decimal as an ordinary number, and any other value as it is.
 func (v Value) plain() Value {
+	if v.kind == decimal {
+		return ofJSON(v.Bytes())
+	}
 	switch x := v.unbox().(type) {
 	case time.Month:
 		return OfInt(int64(x))
@@ -183,11 +188,18 @@ func (v Value) plain() Value {
 
 const aList, anObject = "a list", "an object"
 
+// String names the kind for an error.
+func (k Kind) String() string {
+	return [...]string{"nil", "true or false", "a number", "a number", "text", "a time", "a duration", "JSON"}[min(k, JSON)]
+}
+
 // describe names the value's type for an error.
 func (v Value) describe() string {
 	switch {
 	case v.kind < JSON:
-		return [...]string{"nil", "true or false", "a number", "a number", "text", "a time", "a duration"}[v.kind]
+		return v.kind.String()
+	case v.kind == decimal:
+		return "a number"
 	case v.IsHuge():
 		return "a huge integer"
 	case v.kind == JSON && v.Bytes()[0] == '[':
@@ -260,6 +272,8 @@ func (s *Scope) native(v Value) any {
 			return nil
 		}
 		return format.Value(v.Bytes())
+	case decimal:
+		return s.native(v.plain())
 	}
 	return v.unbox()
 }

@@ -5,23 +5,29 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/expr-lang/expr/vm/runtime"
 )
 
 // wideFunctions take over from expr-lang's functions where those work on an int, which has
-// 32 bits on some bots, or on a double, which drops digits.
+// 32 bits on some bots, on a double, which drops digits, or on bytes, of which a letter may take several.
 // Each returns false to leave its arguments to expr-lang's own.
 var wideFunctions = map[string]func(s *Scope, args []any) (any, bool){
-	"int":     toInteger,
-	"abs":     absolute,
-	"round":   keepLongInteger,
-	"floor":   keepLongInteger,
-	"ceil":    keepLongInteger,
-	"min":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, -1) },
-	"max":     func(s *Scope, args []any) (any, bool) { return s.extreme(args, 1) },
-	"uniq":    unique,
+	"int":   toInteger,
+	"abs":   absolute,
+	"round": keepLongInteger,
+	"floor": keepLongInteger,
+	"ceil":  keepLongInteger,
+	"min":   func(s *Scope, args []any) (any, bool) { return s.extreme(args, -1) },
+	"max":   func(s *Scope, args []any) (any, bool) { return s.extreme(args, 1) },
+	"uniq":  unique,
+
+	"indexOf":     inLetters(strings.Index),
+	"lastIndexOf": inLetters(strings.LastIndex),
+
 	"bitnot":  func(s *Scope, args []any) (any, bool) { return bitXor(s, []any{args[0], -1}) },
 	"bitxor":  bitXor,
 	"bitand":  onBits(func(a, b int64) int64 { return a & b }),
@@ -42,6 +48,19 @@ func onBits(op func(a, b int64) int64) func(*Scope, []any) (any, bool) {
 			return nil, false
 		}
 		return op(a.n, b.n), true
+	}
+}
+
+// inLetters makes a search give the position that a slice takes.
+func inLetters(search func(text, part string) int) func(*Scope, []any) (any, bool) {
+	return func(_ *Scope, args []any) (any, bool) {
+		text, isText := args[0].(string)
+		part, isPart := args[1].(string)
+		at := search(text, part)
+		if at > 0 {
+			at = utf8.RuneCountInString(text[:at])
+		}
+		return at, isText && isPart
 	}
 }
 
