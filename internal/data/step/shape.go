@@ -26,6 +26,9 @@ type shape struct {
 	out           *table.Batch
 	// hint follows the failure of an expression.
 	hint string
+	// unseen are the fields that the where of a replace names, and that no row has had so far.
+	unseen  Unseen
+	keptAny bool
 }
 
 type neededColumn struct {
@@ -45,13 +48,16 @@ func noColumn(user, name string, has []string) error {
 	return fleet.Invalid("%s names %q, which is no column", user, fleet.Clip(name, 80)).Suggest(name, has)
 }
 
-func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *shape, err error) {
+// newShape is told of the source's columns that are empty, and so have only a nominal type.
+func newShape(ctx context.Context, step *job.Step, source []table.Column, empty ...string) (s *shape, err error) {
 	s = &shape{row: expr.NewRow(ctx)}
+	s.row.IsDecimal = decimalsOf(&step.From, source)
 	has := names(source)
 	if step.From.Format == format.CSV {
 		s.hint = "; CSV is text unless its dataset has types, as in `types: {total: number}`"
 	}
-	// JSON need not have every field. Elsewhere a name that is no column is a mistake, which would silently match nothing.
+	// JSON need not have every field, and the relay has checked a stream's against its history.
+	// Elsewhere a name that is no column is a mistake, which would silently match nothing.
 	strict := step.From.Stream == "" && step.From.Format != format.JSON && len(source) > 0
 	checkNames := func(user string) error {
 		for _, name := range s.row.Names() {
@@ -59,7 +65,7 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *sh
 				return noColumn(user, name, has)
 			}
 		}
-		return nil
+		return s.checkTypes(user, source, empty)
 	}
 	if step.Where != "" {
 		if s.where, err = s.row.Condition(step.Where); err != nil {
@@ -67,6 +73,9 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *sh
 		}
 		if err := checkNames("where"); err != nil {
 			return nil, err
+		}
+		if step.Mode == job.Replace && step.From.Stream == "" {
+			s.unseen = fieldsIn(step.Where, false)
 		}
 	}
 	fields := step.Select
@@ -81,7 +90,7 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *sh
 		} else if value, err = s.row.Compile(field.Value); err != nil {
 			return nil, err
 		} else {
-			column.Type = typeOf(field.Value, source)
+			column = columnOf(field.Value, source)
 		}
 		column.Name = field.Name
 		s.columns = append(s.columns, column)
@@ -107,33 +116,26 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column) (s *sh
 	return s, nil
 }
 
-// typeOf returns the type of an expression's value, which is JSON if that depends on the row.
-func typeOf(text string, columns []table.Column) table.Type {
-	kinds := map[string]expr.Kind{}
-	for _, c := range columns {
-		switch c.Type {
-		case table.Boolean:
-			kinds[c.Name] = expr.Bool
-		case table.Int:
-			kinds[c.Name] = expr.Int
-		case table.Float, table.Decimal:
-			kinds[c.Name] = expr.Float
-		case table.JSON:
-		default:
-			kinds[c.Name] = expr.Text
+// checkTypes refuses a test that no row could meet, such as status == 500 where status is text.
+func (s *shape) checkTypes(user string, source []table.Column, empty []string) error {
+	for _, c := range source {
+		has := kindOf(c.Type)
+		wants, _ := s.row.Misfit(c.Name, has)
+		if wants.Silent && has != expr.JSON && !slices.Contains(empty, c.Name) {
+			problem := fleet.Invalid("%s compares %s with %s, but it holds %s, so they are never equal", user, c.Name, wants, has).
+				WithHint("write the value as %s, or convert the column, as in float(%[2]s) or string(%[2]s)", has, c.Name)
+			return &expr.RefusedError{Problem: problem}
 		}
 	}
-	switch expr.KindOf(text, kinds) {
-	case expr.Bool:
-		return table.Boolean
-	case expr.Int:
-		return table.Int
-	case expr.Float:
-		return table.Float
-	case expr.Text:
-		return table.String
+	return nil
+}
+
+// checkKept refuses to empty a destination for want of a field, which is more often misspelt than missing from every row.
+func (s *shape) checkKept(read int64, source []table.Column) error {
+	if read == 0 || s.keptAny || len(s.unseen) == 0 {
+		return nil
 	}
-	return table.JSON
+	return s.unseen.Refusal("where has kept no row, and no row has", names(source))
 }
 
 // apply returns the rows to write of a batch that comes after so many others.
@@ -158,12 +160,16 @@ func (s *shape) add(b *table.Batch, row []table.Value) error {
 	}
 	s.record = append(s.record, '}')
 	s.row.ReadFields(s.record)
+	if !s.keptAny {
+		s.unseen.See(s.record)
+	}
 	if s.where != nil && !s.row.Holds(s.where) {
 		if err := s.row.Err(); err != nil {
 			return fmt.Errorf("where failed: %w", err)
 		}
 		return nil
 	}
+	s.keptAny = true
 	for i, e := range s.values {
 		v := &s.out.Vectors[i]
 		if e == nil {

@@ -118,7 +118,7 @@ func (r *Runner) move(ctx context.Context, from, to *connector.Connection) ([]ta
 	if len(source.Columns()) > fleet.MaxColumns {
 		return nil, failed("read", &r.From, errTooWide)
 	}
-	shape, err := newShape(ctx, &r.Step, source.Columns())
+	shape, err := newShape(ctx, &r.Step, source.Columns(), emptyColumns(source)...)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +140,9 @@ func (r *Runner) move(ctx context.Context, from, to *connector.Connection) ([]ta
 	})
 	// SQLite cannot commit while the same file is being read.
 	err = cmp.Or(later, failed("read", &r.From, errors.Join(err, source.Close())))
+	if err == nil {
+		err = shape.checkKept(r.read.Load(), source.Columns())
+	}
 	if err == nil && r.Confirm != nil {
 		err = r.Confirm(ctx)
 	}

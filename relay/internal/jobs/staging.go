@@ -105,9 +105,16 @@ func (t *turn) snapshot(ctx context.Context) error {
 	}
 	packed := step.Pack(draft)
 	out := bufio.NewWriter(packed)
+	unseen := step.FieldsOf(t.step)
+	var sample []byte
 	for record, err := range t.Lake.Scan(ctx, t.step.From.Stream, selection) {
 		if err == nil {
-			_, err = out.Write(append(record.AppendJSON(out.AvailableBuffer()), '\n'))
+			line := record.AppendJSON(out.AvailableBuffer())
+			unseen.See(line)
+			if len(unseen) > 0 {
+				sample = append(sample[:0], line...)
+			}
+			_, err = out.Write(append(line, '\n'))
 		}
 		if err != nil {
 			return fmt.Errorf("read the stream %s: %w", t.step.From.Stream, err)
@@ -116,6 +123,9 @@ func (t *turn) snapshot(ctx context.Context) error {
 	// To name a stream makes it, so a slip in the name would otherwise pass for a source that is empty.
 	if t.step.Mode == job.Replace && !t.Streams.Used(t.step.From.Stream) {
 		return fleet.NotFound("the stream %s has never had a record, so nothing was replaced", t.step.From.Stream).WithHint("check its name")
+	}
+	if err := t.checkFields(ctx, unseen, sample); err != nil {
+		return err
 	}
 	if err := cmp.Or(out.Flush(), packed.Close()); err != nil {
 		return err
