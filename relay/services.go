@@ -158,7 +158,7 @@ func (r *services) openStreams(ctx context.Context) (err error) {
 func (r *services) openCollectors(ctx context.Context) (err error) {
 	r.fleetFile, err = fleetfile.Open(ctx, fleetfile.Config{
 		Store: r.store, Registry: r.registry, Documents: r.documents, Streams: r.streams, Events: r.events, Log: r.config.Log,
-		Kinds: r.config.Connectors, Private: []string{r.config.Data, string(r.config.Operator)},
+		Kinds: r.config.Connectors, Dir: r.config.Data, Private: []string{r.config.Data, string(r.config.Operator)},
 	})
 	if err != nil {
 		return err

@@ -20,6 +20,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/collecting"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
 const (
@@ -49,7 +50,7 @@ func Tapped(tap Tap, kinds ...connector.Kind) host.Part {
 			news: make(chan struct{}, 1), uploads: make(chan struct{}, maxUploads),
 		}
 		p.spool = spool.New(h.Dir, func() int64 { return p.policy().SpoolMax() })
-		p.set = &collecting.Set{Kinds: kinds, Changed: p.changed, Log: h.Log}
+		p.set = &collecting.Set{Kinds: kinds, Changed: p.changed, Log: h.Log, Passes: trial.OpenPasses(h.Dir, "collectors", h.Log)}
 		p.set.Env = access.New(h.Policy, p.set.Connection)
 		for _, action := range p.set.Kinds.Actions(p.set.Env) {
 			h.Actions = append(h.Actions, offer(action))

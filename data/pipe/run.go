@@ -98,6 +98,7 @@ func (r *runner) attempt(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
+	source = r.Transform.over(source)
 	r.update(func(s *State) { s.Open = true })
 	defer r.clearOnceSettled()()
 	for ctx.Err() == nil {
@@ -133,7 +134,6 @@ func (r *runner) deliver(ctx context.Context, b *Batch) error {
 	if r.Transform == nil {
 		b.revealOrigins()
 	}
-	r.Transform.Apply(b)
 	if err := r.write(ctx, b); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/expr"
+	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
 const maxDrop = 1000
@@ -19,6 +20,9 @@ type Transform struct {
 	row   *expr.Row
 	where *expr.Expr
 	drop  []string
+	// trial is nil unless the transform has yet to show that it works.
+	trial  *trial.Trial
+	passed func()
 }
 
 // NewTransform returns the transform that keeps the records for which where holds, less the
@@ -56,7 +60,11 @@ func (t *Transform) Apply(b *Batch) {
 	}
 	var out []byte
 	b.filter(func(_ int, record []byte) []byte {
-		if t.where != nil && !t.keeps(b, record) {
+		kept := t.where == nil || t.keeps(b, record)
+		if t.trial != nil && t.ctx.Err() == nil {
+			t.judge(record, kept)
+		}
+		if !kept {
 			return nil
 		}
 		if len(t.drop) == 0 {

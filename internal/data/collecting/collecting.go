@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
 const (
@@ -33,6 +35,8 @@ type Set struct {
 	// Changed, if set, is told that a collector's state has. It must not wait.
 	Changed func()
 	Log     *slog.Logger
+	// Passes has the collectors whose where and drop have worked.
+	Passes *trial.Passes
 
 	slice atomic.Pointer[config.Slice]
 
@@ -77,6 +81,10 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 	if refusal != nil {
 		s.slice.Store(&config.Slice{Revision: slice.Revision, Collectors: slice.Collectors})
 	}
+	// An empty slice may only mean that the machine has yet to be told of its own.
+	if len(slice.Collectors) > 0 {
+		s.Passes.KeepOnly(func(name string) bool { return slice.Collectors[name] != nil })
+	}
 	before := s.running
 	s.running = map[string]*collector{}
 	for name := range slice.Collectors {
@@ -114,7 +122,7 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	} else {
 		c.recipe = recipe(slice, name)
 		if err == nil {
-			p, err = s.prepare(ctx, &spec)
+			p, err = s.prepare(ctx, slice, name, &spec)
 		}
 	}
 	if err != nil {
@@ -140,7 +148,7 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 }
 
 // prepare checks again what the relay has checked, since the two may be of different versions.
-func (s *Set) prepare(ctx context.Context, spec *config.Collector) (p pipe.Pipe, err error) {
+func (s *Set) prepare(ctx context.Context, slice *config.Slice, name string, spec *config.Collector) (p pipe.Pipe, err error) {
 	kind, found := s.Kinds.Find(spec.Kind)
 	if !found {
 		return p, fleet.Denied("this program has no %q connector", fleet.Clip(spec.Kind, 80)).WithHint("upgrade it, or build it with that connector")
@@ -151,7 +159,15 @@ func (s *Set) prepare(ctx context.Context, spec *config.Collector) (p pipe.Pipe,
 	p.Open = func(ctx context.Context, position []byte) (pipe.Source, error) {
 		return kind.Open(ctx, s.Env, spec.Source, position)
 	}
+	options := kind.FormatOptions(spec.Source)
+	if err := spec.CheckWhere(options); err != nil {
+		return p, err
+	}
 	p.Transform, err = pipe.NewTransform(ctx, spec.Where, spec.Drop)
+	entry := slice.Collectors[name]
+	if p.Transform != nil && !s.Passes.Has(name, entry) {
+		p.Transform.Try(options.Format == format.CSV, func() { s.Passes.Add(name, entry) })
+	}
 	return p, err
 }
 

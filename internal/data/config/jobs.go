@@ -145,5 +145,6 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 	}
 	err := s.Check()
 	p.Fail(at(err, n, key), err)
+	p.Fail(key, checkStepTypes(&s))
 	return s
 }

@@ -191,6 +191,9 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 	for _, name := range c.Connections {
 		p.Fail(at(connector.BadKey("connection", nil), source, source), p.usable(name, kind, e.Bots == ""))
 	}
+	options := kind.FormatOptions(c.Source)
+	p.Fail(descend(n, []string{"where"}), c.CheckWhere(options))
+	p.Fail(descend(n, []string{"drop"}), c.checkDrop(options))
 	return e
 }
 

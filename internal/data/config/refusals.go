@@ -1,10 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
+	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
@@ -14,16 +16,22 @@ import (
 )
 
 // Refusals says, for each entry with an expression that Parse would refuse, that it cannot
-// run and why. Only a file that an earlier version stored can have any.
-func (f *File) Refusals() (refusals []string) {
+// run, or cannot work, and why. Only a file that an earlier version stored can have any.
+func (f *File) Refusals(kinds connector.Kinds) (refusals []string) {
 	note := func(what, name string, err error) {
 		if refused, ok := errors.AsType[*expr.RefusedError](err); ok {
 			refusals = append(refusals, fmt.Sprintf("the %s %s cannot run: %v", what, name, refused))
 		}
 	}
 	for _, name := range sorted(f.Collectors) {
-		_, err := pipe.NewTransform(context.Background(), f.Collectors[name].Spec.Where, nil)
-		note("collector", name, err)
+		c := f.Collectors[name].Spec
+		options := c.formatOptions(kinds)
+		_, err := pipe.NewTransform(context.Background(), c.Where, nil)
+		note("collector", name, cmp.Or(err, c.CheckWhere(options)))
+		// To stop it would cost more than it saves: it does what it has always done.
+		if err := c.checkDrop(options); err != nil {
+			refusals = append(refusals, fmt.Sprintf("the collector %s runs, but %v", name, err))
+		}
 	}
 	for _, family := range flow.Families(f.EntitySpecs()) {
 		_, err := flow.New(family, nil)
@@ -45,7 +53,11 @@ func (f *File) Refusals() (refusals []string) {
 		note("model", name, err)
 	}
 	for _, name := range sorted(f.Rules) {
-		note("rule", name, checkRule(f.Rules[name].Spec))
+		spec := f.Rules[name].Spec
+		note("rule", name, checkRule(spec))
+		if err := f.checkRuleFields(&spec, kinds); err != nil {
+			refusals = append(refusals, fmt.Sprintf("the rule %s runs, but %v", name, err))
+		}
 	}
 	for _, name := range sorted(f.Jobs) {
 		for _, step := range f.Jobs[name].Spec.Steps {
@@ -61,7 +73,7 @@ func CheckStep(step *job.Step) error {
 	for _, field := range step.Select {
 		values = append(values, field.Value)
 	}
-	return checkExpressions(step.Where, values)
+	return cmp.Or(checkExpressions(step.Where, values), checkStepTypes(step))
 }
 
 func checkExpressions(where string, values []string) error {
@@ -81,11 +93,15 @@ func checkExpressions(where string, values []string) error {
 
 // checkRule takes any name of a model or a value, since those were checked when the rule was applied.
 func checkRule(spec rule.Spec) error {
-	anyName := func(string) (func(fleet.Record) any, error) { return nil, nil }
-	functions := map[string]expr.Function{rule.Score: anyName, rule.Predict: anyName, rule.Knowledge: anyName}
+	functions := anyKnowledge()
 	if _, err := flow.New(spec.Flow(), functions); err != nil {
 		return err
 	}
 	_, err := spec.Arguments(functions)
 	return err
+}
+
+func anyKnowledge() map[string]expr.Function {
+	anyName := func(string) (func(fleet.Record) any, error) { return nil, nil }
+	return map[string]expr.Function{rule.Score: anyName, rule.Predict: anyName, rule.Knowledge: anyName}
 }

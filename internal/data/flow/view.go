@@ -177,3 +177,6 @@ func (k *windowKind) appendJSON(dst []byte, name string, s summary) []byte {
 func (g *Engine) Now(what EventType, e *Entity, pattern string) Event {
 	return Event{what, e, slices.IndexFunc(e.Kind.patterns, func(p patternKind) bool { return p.name == pattern }), g.clock(e)}
 }
+
+// Expressions returns what has compiled the kind's expressions, to ask which fields they use.
+func (k *Kind) Expressions() *expr.Compiler { return &k.compiler }

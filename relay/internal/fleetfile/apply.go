@@ -105,7 +105,7 @@ func (s *Service) wanted(request *fleet.ApplyRequest, base int) (file *config.Fi
 	}
 	// An expression that is now refused does not bar the way back. Its entry fails, as it does after a restart.
 	file = earlier.File
-	if len(file.Refusals()) == 0 {
+	if len(file.Refusals(s.Kinds)) == 0 {
 		file, err = config.Parse(fmt.Sprintf("revision %d", number), earlier.Text, s.Kinds, variable)
 	}
 	return file, earlier.Text, fmt.Sprintf("back to revision %d: ", number), err
@@ -125,7 +125,7 @@ func (s *Service) checkRoom(file *config.File) error {
 
 // warnings are about what is valid, and yet often a slip.
 func (s *Service) warnings(caller *gateway.Caller, file *config.File) []string {
-	warnings := append([]string{}, file.Refusals()...)
+	warnings := append([]string{}, file.Refusals(s.Kinds)...)
 	check := func(what, name, bots string) {
 		_, err := s.Registry.Match(bots, registry.SeenBy(caller))
 		if err == nil {

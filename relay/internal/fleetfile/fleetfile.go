@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/collecting"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/trial"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -34,6 +35,8 @@ type Config struct {
 	Kinds connector.Kinds
 	// Private are the folders that hold the fleet's keys, which no collector may read.
 	Private []string
+	// Dir is the relay's own folder.
+	Dir string
 }
 
 // Service keeps the fleet doing what the fleet file says.
@@ -72,7 +75,7 @@ type writer struct {
 // Open puts the stored revision into force.
 func Open(ctx context.Context, c Config) (*Service, error) {
 	s := &Service{Config: c, spools: map[string]spoolNews{}}
-	s.local = &collecting.Set{Kinds: c.Kinds, Sink: s.sink, Log: c.Log}
+	s.local = &collecting.Set{Kinds: c.Kinds, Sink: s.sink, Log: c.Log, Passes: trial.OpenPasses(c.Dir, "collectors", c.Log)}
 	s.local.Env = guarded{connector.Machine{Connections: s.local.Connection}, c.Private}
 	if err := s.load(ctx); err != nil {
 		return nil, err
@@ -87,7 +90,7 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 	for _, err := range s.current.Load().Unfilled {
 		c.Log.Error(err.Error())
 	}
-	for _, refusal := range s.latest().File.Refusals() {
+	for _, refusal := range s.latest().File.Refusals(c.Kinds) {
 		c.Log.Error(refusal)
 	}
 	return s, nil

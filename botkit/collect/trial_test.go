@@ -1,0 +1,57 @@
+package collect_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/edgectl/edgectl/fleet"
+	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+)
+
+func TestAWhereThatFailsOnEveryRecordStopsTheCollectorBeforeThem(t *testing.T) {
+	s := openShop(t, "")
+	await := func(state fleet.CollectorState, says string) {
+		t.Helper()
+		s.f.AwaitCollector("shop", "log", "to say "+says, func(c *fleet.Collector) bool {
+			return c.State == state && strings.Contains(c.Error, says) && c.Dead == 0
+		})
+	}
+	s.write(5, 1)
+	s.f.AwaitRecords("app", 5)
+	s.f.MustApply(s.file(`, where: "name > 1"`))
+	s.write(30, 1)
+	await(fleet.CollectorRunning, "(30) wait")
+	s.write(90, 1)
+	await(fleet.CollectorFailing, "text > a number")
+	s.Stop()
+	s.Start()
+	await(fleet.CollectorFailing, "text > a number")
+
+	s.f.MustApply(s.file(`, where: "n < 125 || name > 1"`))
+	if got := len(s.f.AwaitRecords("app", 125)); got != 125 {
+		t.Errorf("%d records arrived", got)
+	}
+
+	// It has worked, so records that it fails on are now at fault, also after a restart.
+	s.Stop()
+	s.write(150, 1)
+	s.Start()
+	s.f.AwaitCollector("shop", "log", "to go on", func(c *fleet.Collector) bool { return c.State == fleet.CollectorRunning && c.Dead == 150 })
+}
+
+func TestACollectorThatStartsAtTheEndKeepsThatPlaceWhenItStops(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, tf.Start(t, connectors()), "")
+	s.write(5, 1)
+	s.Start()
+	apply := func(where string) {
+		s.f.MustApply(strings.Replace(s.file(", where: "+where), "format: json", "format: json, start: end", 1))
+	}
+	apply("name > 1")
+	s.write(100, 1)
+	s.f.AwaitCollector("shop", "log", "to stop", func(c *fleet.Collector) bool { return c.State == fleet.CollectorFailing })
+	apply("n > 1")
+	if first := s.f.AwaitRecords("app", 100)[0]; !strings.HasPrefix(string(first.Data), `{"n":5,`) {
+		t.Errorf("the first record is %s", first.Data)
+	}
+}

@@ -1,0 +1,166 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/data/expr"
+	"github.com/edgectl/edgectl/internal/data/flow"
+	"github.com/edgectl/edgectl/internal/data/rule"
+)
+
+// textField is the one field that the format text gives.
+const textField = "message"
+
+func (c *Collector) formatOptions(kinds connector.Kinds) format.Options {
+	kind, found := kinds.Find(c.Kind)
+	if !found {
+		return format.Options{}
+	}
+	return kind.FormatOptions(c.Source)
+}
+
+// CheckWhere refuses a condition that cannot work on what the collector's format gives. An error is an *expr.RefusedError.
+func (c *Collector) CheckWhere(options format.Options) error {
+	if c.Where == "" {
+		return nil
+	}
+	var compiler expr.Compiler
+	if _, err := compiler.Condition(c.Where); err != nil {
+		return err
+	}
+	for _, path := range compiler.Paths() {
+		if problem := checkField("where", &compiler, path, options); problem != nil {
+			return &expr.RefusedError{Problem: problem}
+		}
+	}
+	return nil
+}
+
+// checkDrop refuses a name that would remove nothing, and so let through what it was meant to keep on the machine.
+func (c *Collector) checkDrop(options format.Options) error {
+	for _, name := range c.Drop {
+		if options.Format == format.Text && !strings.EqualFold(name, textField) && !isTag(name) {
+			return fleet.Invalid("drop cannot remove %s, since the format text gives each line whole, as the field message", fleet.Clip(name, 80)).
+				WithHint(`set the lines' format to json, logfmt or csv; or leave such lines out, as in where: 'message not contains "@"'`)
+		}
+		isColumn := slices.ContainsFunc(options.Columns, func(column string) bool { return strings.EqualFold(column, name) })
+		if len(options.Columns) > 0 && !isColumn && !isTag(name) {
+			return noColumn("drop", name, options)
+		}
+	}
+	return nil
+}
+
+// isTag reports whether a source or the relay may add a field, as with _file and _time.
+func isTag(name string) bool { return strings.HasPrefix(name, "_") }
+
+// checkField returns why expressions cannot use a field as they do, in records of a format. user is what they belong to.
+func checkField(user string, compiler *expr.Compiler, path []string, options format.Options) *fleet.Problem {
+	name := path[0]
+	isTyped := options.Format == format.CSV || options.Format == format.Logfmt
+	switch {
+	case isTag(name) || !isTyped && options.Format != format.Text:
+		return nil
+	case !isTyped && name != textField:
+		return fleet.Invalid("%s names %s, but the format text gives each line whole, as the field message", user, name).
+			WithHint(`set the lines' format to json, logfmt or csv; or test the line, as in message contains "error"`)
+	case len(options.Columns) > 0 && !slices.Contains(options.Columns, name):
+		return noColumn(user, name, options)
+	case len(path) > 1:
+		dotted := strings.Join(path, ".")
+		return fleet.Invalid("%s names %s, but the format %s has no fields inside others", user, dotted, options.Format).
+			WithHint("for a field with a dot in its name, write $env[%q]", dotted)
+	}
+	has := declaredKinds[options.Types[name]]
+	wants, misfits := compiler.Misfit(name, has)
+	if !misfits {
+		return nil
+	}
+	problem := fleet.Invalid("%s takes %s for %s, but the format %s gives it as %s", user, name, wants, options.Format, has)
+	switch {
+	case !isTyped:
+		return problem.WithHint("convert it, as in float(message) > 20")
+	case has != expr.Text:
+		return problem.WithHint("write the value without quotes, or change its entry in types")
+	case wants.Kind == expr.Bool:
+		return problem.WithHint("add `types: {%s: boolean}`, or compare it with text in quotes", name)
+	}
+	return problem.WithHint("add `types: {%s: number}`, or compare it with text in quotes", name)
+}
+
+func noColumn(user, name string, options format.Options) *fleet.Problem {
+	return fleet.Invalid("%s names %s, which is not among its columns", user, fleet.Clip(name, 80)).
+		WithHint("use one of them").Suggest(name, options.Columns)
+}
+
+// declaredKinds is what expressions see of a field of CSV or logfmt.
+var declaredKinds = map[format.Type]expr.Kind{
+	"": expr.Text, format.String: expr.Text, format.Integer: expr.Int, format.Number: expr.Float, format.Boolean: expr.Bool,
+}
+
+// checkStepTypes refuses a test of a CSV column that could never be met. Other misfits fail the step at its first row.
+func checkStepTypes(step *job.Step) error {
+	if step.From.Format != format.CSV {
+		return nil
+	}
+	// An expression that does not compile is refused elsewhere.
+	var compiler expr.Compiler
+	if step.Where != "" {
+		_, _ = compiler.Condition(step.Where)
+	}
+	for _, field := range step.Select {
+		_, _ = compiler.Compile(field.Value)
+	}
+	for _, name := range compiler.Names() {
+		if wants, _ := compiler.Misfit(name, declaredKinds[step.From.Types[name]]); !wants.Silent {
+			continue
+		}
+		if problem := checkField("the step "+step.Name, &compiler, []string{name}, step.From.Options); problem != nil {
+			return &expr.RefusedError{Problem: problem}
+		}
+	}
+	return nil
+}
+
+// checkRuleFields refuses a rule that could never fire, since none of the collectors that it sees gives a field as it needs it.
+func (f *File) checkRuleFields(spec *rule.Spec, kinds connector.Kinds) error {
+	engine, err := flow.New(spec.Flow(), anyKnowledge())
+	if err != nil {
+		return nil // it is refused for that
+	}
+	var sources []Collector
+	for _, name := range sorted(f.Collectors) {
+		c := f.Collectors[name]
+		if c.Bots != "" && slices.Contains(spec.From, c.Spec.Stream) {
+			sources = append(sources, c.Spec)
+		}
+	}
+	compiler := engine.Kinds[0].Expressions()
+	for _, path := range compiler.Paths() {
+		var problem *fleet.Problem
+		for _, c := range sources {
+			problem = c.checkGives("the rule", compiler, path, kinds)
+			if problem == nil {
+				break
+			}
+		}
+		if problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+// checkGives is checkField for what leaves the collector.
+func (c *Collector) checkGives(user string, compiler *expr.Compiler, path []string, kinds connector.Kinds) *fleet.Problem {
+	dotted := strings.Join(path, ".")
+	if slices.ContainsFunc(c.Drop, func(name string) bool { return strings.EqualFold(name, dotted) }) {
+		return fleet.Invalid("%s names %s, which its collector drops first", user, dotted).WithHint("take it out of drop, or use another field")
+	}
+	return checkField(user, compiler, path, c.formatOptions(kinds))
+}
