@@ -83,9 +83,12 @@ func readTail(source io.ReaderAt, size, length int64) ([]byte, error) {
 // FooterChecksum returns the Footer of Checksums, for a file that OpenOwn opened.
 func (f *File) FooterChecksum() uint32 { return f.footer }
 
-// VerifyFooter returns ErrDamaged unless the footer is one that Writer writes. It does not judge Bounds.
+// VerifyFooter returns ErrDamaged unless the footer is one that Writer writes. It does not judge Bounds or notes.
 func (f *File) VerifyFooter() error {
 	w := NewWriter(io.Discard, f.Columns)
+	for _, note := range f.file.Metadata().KeyValueMetadata {
+		w.SetNote(note.Key, note.Value)
+	}
 	for group, g := range f.Groups {
 		err := w.group(g.Rows, func(column int) (format.ColumnMetaData, error) {
 			p, err := f.page(group, column, 0)

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"hash/crc32"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/parquet-go/parquet-go/encoding/delta"
 	"github.com/parquet-go/parquet-go/encoding/rle"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
@@ -26,18 +26,36 @@ type Writer struct {
 	columns  []table.Column
 	elements []format.SchemaElement
 	groups   []format.RowGroup
+	notes    map[string]string
 	sums     Checksums
 	err      error
 }
 
 // NewWriter begins a file.
 func NewWriter(out io.Writer, columns []table.Column) *Writer {
-	w := &Writer{out: out, columns: columns}
+	w := &Writer{out: out, columns: columns, notes: map[string]string{}}
+	var digits []string
 	for _, c := range columns {
 		w.elements = append(w.elements, element(c))
+		if stored(c) != c {
+			digits = append(digits, c.Name)
+		}
+	}
+	if digits != nil {
+		list, _ := json.Marshal(digits) // it is plain data
+		w.SetNote(digitsKey, string(list))
 	}
 	w.write([]byte(magic))
 	return w
+}
+
+// SetNote puts a key and its value in the file's footer.
+func (w *Writer) SetNote(key, value string) { w.notes[key] = value }
+
+// Note returns the value of a key in the file's footer, or "".
+func (f *File) Note(key string) string {
+	value, _ := f.file.Lookup(key)
+	return value
 }
 
 // Size returns the bytes written so far.
@@ -65,13 +83,13 @@ func (w *Writer) Write(b *table.Batch) error {
 	return w.group(int64(b.Rows), func(i int) (format.ColumnMetaData, error) { return w.chunk(i, &b.Vectors[i]) })
 }
 
-// Copy adds a row group of a file that this package wrote. What has the right type already is not decoded.
+// Copy adds a row group of a file that this package wrote. What has the right type and encoding already is not decoded.
 func (w *Writer) Copy(f *File, group int) error {
 	source := f.fetch(group, w.columns)
 	return w.group(f.Groups[group].Rows, func(i int) (meta format.ColumnMetaData, err error) {
 		if at, ok := f.index[w.columns[i].Name]; ok && f.Columns[at] == w.columns[i] {
 			meta = f.chunk(group, at)
-			if meta.DictionaryPageOffset == 0 {
+			if meta.DictionaryPageOffset == 0 && slices.Contains(meta.Encoding, format.Plain) {
 				raw := make([]byte, meta.TotalCompressedSize)
 				_, err = source.ReadAt(raw, meta.DataPageOffset)
 				meta.DataPageOffset = w.size
@@ -109,8 +127,6 @@ func (w *Writer) group(rows int64, chunk func(column int) (format.ColumnMetaData
 type encoder struct {
 	zstd               *zstd.Encoder
 	page, part, packed []byte
-	small              []int32
-	large              []int64
 }
 
 var encoders = sync.Pool{New: func() any {
@@ -127,12 +143,11 @@ func (w *Writer) chunk(column int, v *table.Vector) (meta format.ColumnMetaData,
 		return meta, err
 	}
 	e.page = append(binary.LittleEndian.AppendUint32(e.page[:0], uint32(len(e.part))), e.part...)
-	encoding, err := e.values(v)
-	if err != nil {
+	if e.page, err = appendPlain(e.page, v); err != nil {
 		return meta, err
 	}
 	e.packed = e.zstd.EncodeAll(e.page, e.packed[:0])
-	p := page{values: int64(len(v.Valid)), encoding: encoding, stats: statistics(v), size: int64(len(e.page)), packed: int64(len(e.packed))}
+	p := page{values: int64(len(v.Valid)), encoding: format.Plain, stats: statistics(v), size: int64(len(e.page)), packed: int64(len(e.packed))}
 	header, err := encode(p.header())
 	meta = w.chunkOf(column, p, int64(len(header)))
 	w.write(header)
@@ -170,63 +185,50 @@ func encode[T format.PageHeader | format.FileMetaData](value *T) ([]byte, error)
 	return thrift.Marshal(new(thrift.CompactProtocol), value)
 }
 
-// values appends the values that are not null to the page.
-func (e *encoder) values(v *table.Vector) (encoding format.Encoding, err error) {
-	if len(v.Numbers)+len(v.Sizes) == 0 {
-		return format.Plain, nil
-	}
-	var deltas delta.BinaryPackedEncoding
+// appendPlain appends the values that are not null in the plain encoding, which is the only one that every reader takes.
+func appendPlain(page []byte, v *table.Vector) ([]byte, error) {
 	switch stored(v.Column).Type {
 	case table.Boolean:
-		start := len(e.page)
-		e.page = append(e.page, make([]byte, (len(v.Numbers)+7)/8)...)
+		start := len(page)
+		page = append(page, make([]byte, (len(v.Numbers)+7)/8)...)
 		for i, n := range v.Numbers {
-			e.page[start+i/8] |= byte(n) << (i % 8)
+			page[start+i/8] |= byte(n) << (i % 8)
 		}
-		return format.Plain, nil
-	case table.Float:
-		for _, n := range v.Numbers {
-			e.page = binary.LittleEndian.AppendUint64(e.page, uint64(n))
-		}
-		return format.Plain, nil
 	case table.String, table.JSON, table.Bytes:
-		e.part, err = deltas.EncodeInt32(e.part, v.Sizes)
-		e.page = append(append(e.page, e.part...), v.Data...)
-		return format.DeltaLengthByteArray, err
+		data := v.Data
+		for _, size := range v.Sizes {
+			page = append(binary.LittleEndian.AppendUint32(page, uint32(size)), data[:size]...)
+			data = data[size:]
+		}
 	case table.Date:
-		e.small = e.small[:0]
 		for _, n := range v.Numbers {
-			e.small = append(e.small, int32(n))
+			page = binary.LittleEndian.AppendUint32(page, uint32(n))
 		}
-		e.part, err = deltas.EncodeInt32(e.part, e.small)
 	case table.Decimal:
-		if err := e.decimals(v); err != nil || v.Precision > smallPrecision {
-			return format.Plain, err
-		}
-		e.part, err = deltas.EncodeInt64(e.part, e.large)
+		return appendDecimals(page, v)
 	default:
-		e.part, err = deltas.EncodeInt64(e.part, v.Numbers)
+		for _, n := range v.Numbers {
+			page = binary.LittleEndian.AppendUint64(page, uint64(n))
+		}
 	}
-	e.page = append(e.page, e.part...)
-	return format.DeltaBinaryPacked, err
+	return page, nil
 }
 
-// decimals appends wide ones to the page, and leaves others in large.
-func (e *encoder) decimals(v *table.Vector) error {
+func appendDecimals(page []byte, v *table.Vector) ([]byte, error) {
 	data := v.Data
-	e.large = e.large[:0]
 	for _, size := range v.Sizes {
 		high, low, err := unscaled(data[:size], v.Column)
 		data = data[size:]
-		if err != nil {
-			return err
-		} else if v.Precision > smallPrecision {
-			e.page = appendWide(e.page, high, low)
-		} else {
-			e.large = append(e.large, int64(low))
+		switch {
+		case err != nil:
+			return page, err
+		case v.Precision > smallPrecision:
+			page = appendWide(page, high, low)
+		default:
+			page = binary.LittleEndian.AppendUint64(page, low)
 		}
 	}
-	return nil
+	return page, nil
 }
 
 // statistics has bounds for integers and timestamps, which is what readers skip by.
@@ -265,14 +267,8 @@ func (w *Writer) metadata() *format.FileMetaData {
 	for _, group := range w.groups {
 		meta.NumRows += group.NumRows
 	}
-	var digits []string
-	for _, c := range w.columns {
-		if stored(c) != c {
-			digits = append(digits, c.Name)
-		}
-	}
-	if list, _ := json.Marshal(digits); digits != nil {
-		meta.KeyValueMetadata = []format.KeyValue{{Key: digitsKey, Value: string(list)}}
+	for _, key := range slices.Sorted(maps.Keys(w.notes)) {
+		meta.KeyValueMetadata = append(meta.KeyValueMetadata, format.KeyValue{Key: key, Value: w.notes[key]})
 	}
 	return &meta
 }
