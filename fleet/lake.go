@@ -8,7 +8,7 @@ import (
 
 // Limits of the lake and of search.
 const (
-	// MaxColumns is the number of columns that one stream's fields may have. Later fields share RestColumn.
+	// MaxColumns is the number of columns at which a stream's new fields get none, and share RestColumn.
 	MaxColumns = 1000
 	// MaxColumnName is the length of a field's name that gets a column.
 	MaxColumnName = 200
@@ -115,16 +115,18 @@ type Overdue struct {
 	To   time.Time `json:"to"`
 }
 
-// LakeColumn is a column of a stream's files.
+// LakeColumn is a column of a stream's view.
 type LakeColumn struct {
 	Name string `json:"name"`
-	Type string `json:"type" enum:"boolean,int64,double,string,json,timestamptz"`
+	Type string `json:"type" enum:"boolean,int64,decimal,double,string,json,timestamptz"`
 	// Field differs from Name if the field has had several types, or its name was taken.
-	Field string `json:"field" doc:"The field whose values of this type it holds."`
+	Field string `json:"field" doc:"The field whose values it holds."`
 }
 
 // LakeView is a DuckDB statement that makes a view of a stream.
 type LakeView struct {
 	Stream string `json:"stream"`
 	SQL    string `json:"sql"`
+	// Faults matter because DuckDB cannot tell that a file is missing.
+	Faults []LakeFault `json:"faults,omitempty" doc:"Files that are known to be damaged or missing. Answers from the view are then partial."`
 }

@@ -3,10 +3,8 @@ package lake
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -178,12 +176,10 @@ func (s *Service) serveColumns(ctx context.Context, caller *gateway.Caller, in *
 	if err != nil {
 		return nil, err
 	}
-	known, err := lakes[0].readColumns(ctx)
 	list := []fleet.LakeColumn{}
-	if err == nil && (!known.unsaved || lakes[0].harmToColumns() != "") {
-		for _, c := range known.All {
-			list = append(list, fleet.LakeColumn{Name: c.Name, Type: c.Type.String(), Field: c.Field})
-		}
+	known, err := lakes[0].readSettledColumns(ctx)
+	if err == nil && (known.stored != "" || lakes[0].harmToColumns() != "") {
+		list = known.view().list(known)
 	}
 	return list, err
 }
@@ -198,17 +194,27 @@ func (s *Service) serveSQL(ctx context.Context, caller *gateway.Caller, in *some
 	}
 	views := []fleet.LakeView{}
 	for _, sl := range lakes {
-		// DuckDB refuses a view of no files.
-		if listed, err := s.Files.List(ctx, sl.name); err != nil {
-			return nil, err
-		} else if hasParquet(listed) {
-			pattern := globEscaper.Replace(s.Files.Locate(sl.name)) + "/date=*/*.parquet"
-			views = append(views, fleet.LakeView{Stream: sl.name, SQL: fmt.Sprintf(
-				`CREATE OR REPLACE VIEW "%s" AS SELECT * FROM read_parquet('%s', hive_partitioning = true, union_by_name = true);`, sl.name, pattern)})
+		if sl.isHoldingBack() {
+			_ = sl.flush(ctx) // it keeps the failure, and the view is of the files either way
 		}
+		files, err := sl.reconcile(ctx, sl.name, everything)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(files, func(f *file) bool { return f.Harm != fleet.LakeMissing }) {
+			continue // DuckDB refuses a view of no files
+		}
+		known, err := sl.readSettledColumns(ctx)
+		if err != nil {
+			return nil, err
+		}
+		view := fleet.LakeView{Stream: sl.name, SQL: known.view().sql(sl.name, s.Files.Locate(sl.name))}
+		for _, f := range files {
+			if sl.isFaulty(f) {
+				view.Faults = append(view.Faults, sl.faultOf(f))
+			}
+		}
+		views = append(views, view)
 	}
 	return views, nil
 }
-
-// globEscaper makes a path stand for itself, in a pattern inside an SQL string.
-var globEscaper = strings.NewReplacer("'", "''", "[", "[[]", "*", "[*]", "?", "[?]")

@@ -102,12 +102,13 @@ func TestNoFlippedBitChangesTheListOfColumnsUnnoticed(t *testing.T) {
 	m, files := openTerm(t, t.TempDir()), must(objects.MakeFolder(t.TempDir()))
 	defer m.close()
 	defer files.Close()
-	m.add(`{"n":9007199254740993,"N":1.5,"date":"x","":true,"n":[]}`, 1)
+	m.add(`{"n":9007199254740993,"N":1.5,"date":"x","":true,"n":[],"long":0.33333333333333333333,"n__string":1}`, 1)
 	sl := m.streamLake(files, nil, 0)
 	check(sl.flush(t.Context()))
 	data := must(os.ReadFile(files.Locate(sl.columnsName())))
 	want, whole := parseColumns(data)
-	if rebuilt := must(sl.columnsOfFiles(t.Context())); !whole || !slices.Equal(rebuilt, want) {
+	check(os.Remove(files.Locate(sl.columnsName())))
+	if rebuilt := must(sl.readSettledColumns(t.Context())).All; !whole || !slices.Equal(rebuilt, want) {
 		t.Fatalf("the list has %v, and the files have %v", want, rebuilt)
 	}
 	for bit := range 8 * len(data) {

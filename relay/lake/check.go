@@ -192,12 +192,5 @@ func (sl *streamLake) mendColumns(ctx context.Context) error {
 		return err
 	}
 	defer end()
-	if err := sl.prepare(ctx); err != nil {
-		return err
-	}
-	c, err := sl.readColumns(ctx)
-	if err != nil {
-		return err
-	}
-	return sl.saveColumns(ctx, c)
+	return sl.describeAgain(ctx)
 }

@@ -240,6 +240,7 @@ func TestFilesOnS3AreNamedAndMended(t *testing.T) {
 	defer bucket.Close()
 	files, err := bucket.List(ctx, "app")
 	tf.Check(t, err)
+	files = slices.DeleteFunc(files, func(f objects.Info) bool { return f.Name == "app/_common_metadata" }) // which is mended unasked
 	for _, f := range append(files, objects.Info{Name: "_lake.json"}) {
 		for _, harm := range []func() error{
 			func() error { return bucket.Remove(ctx, f.Name) },

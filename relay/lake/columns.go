@@ -24,6 +24,8 @@ type column struct {
 	Field string `json:"field"`
 	// Large is set once it has an integer that a double cannot hold.
 	Large bool `json:"large,omitempty"`
+	// Digits is what numbers a JSON column has.
+	Digits digits `json:"digits,omitempty"`
 }
 
 // columns are those of a stream's files. They are stored before any file that has them. None is ever
@@ -54,6 +56,22 @@ type field struct {
 	columns [table.JSON + 1]int
 }
 
+// first returns the index of the field's oldest column, or 0.
+func (f *field) first() (oldest int) {
+	for _, i := range f.columns {
+		if i != 0 && (oldest == 0 || i < oldest) {
+			oldest = i
+		}
+	}
+	return oldest
+}
+
+// prefersDoubles reports whether the field's integers go to its column of doubles.
+func (f *field) prefersDoubles() bool {
+	integers, doubles := f.columns[table.Int], f.columns[table.Float]
+	return doubles != 0 && (integers == 0 || doubles < integers)
+}
+
 func (c *columns) plain() []table.Column {
 	plain := make([]table.Column, len(c.All))
 	for i := range plain {
@@ -80,124 +98,54 @@ func (c *columns) find(key []byte) *field {
 	return c.named(string(name))
 }
 
+// full reports whether there is no room for another field. One that has a column can always have more, so that none of its values is left out.
 func (c *columns) full() bool { return len(c.All)-fixedColumns-min(c.rest, 1) >= fleet.MaxColumns }
 
-// place returns the column for a value of a field, or 0 if there is no room for one. An integer may be given a column of doubles.
-func (c *columns) place(f *field, t table.Type, number int64) int {
-	integers, doubles := f.columns[table.Int], f.columns[table.Float]
-	large := t == table.Int && (number > table.MaxExact || number < -table.MaxExact)
-	switch {
-	case t == table.Int && !large && doubles != 0 && (integers == 0 || doubles < integers):
-		return doubles
-	case t == table.Float && doubles == 0 && integers != 0 && !c.All[integers].Large:
+// place returns the column for a field's values of one type.
+func (c *columns) place(f *field, t table.Type) int {
+	if f.columns[t] != 0 {
+		return f.columns[t]
+	}
+	if integers := f.columns[table.Int]; t == table.Float && integers != 0 && !c.All[integers].Large {
 		// 20 and then 20.5 are one quantity, and a query must find them in one column.
 		f.columns[table.Int], f.columns[table.Float], c.All[integers].Type = 0, integers, table.Float
 		c.version, c.unsaved = c.version+1, true
-	case f.columns[t] == 0 && c.full():
-		return 0
-	case f.columns[t] == 0:
-		name := f.name
-		for n := 1; name == "" || c.taken[strings.ToLower(name)]; n++ {
-			name = f.name + "__" + t.String()
-			if n > 1 {
-				name += "_" + strconv.Itoa(n)
-			}
-		}
-		f.columns[t] = c.add(name, f.name, t)
+		return integers
 	}
-	if large && !c.All[f.columns[t]].Large {
-		c.All[f.columns[t]].Large, c.unsaved = true, true
-	}
+	f.columns[t] = c.add(freeName(f.name, t, c.taken), f.name, t)
 	return f.columns[t]
+}
+
+// freeName returns a field's name, or if that is taken, the name with a type after it.
+func freeName(field string, t table.Type, taken map[string]bool) string {
+	name := field
+	for n := 1; name == "" || taken[strings.ToLower(name)]; n++ {
+		name = field + "__" + t.String()
+		if n > 1 {
+			name += "_" + strconv.Itoa(n)
+		}
+	}
+	return name
+}
+
+// placeDigits returns the column for the digits of a field's number, and notes their kind.
+func (c *columns) placeDigits(f *field, kind digits) int {
+	i := f.columns[table.JSON]
+	if i != 0 && i == f.first() && c.All[i].Digits == noDigits {
+		return i
+	}
+	i = c.place(f, table.JSON)
+	if both := c.All[i].Digits.with(kind); both != c.All[i].Digits {
+		c.All[i].Digits, c.unsaved = both, true
+	}
+	return i
 }
 
 func (c *columns) add(name, field string, t table.Type) int {
 	c.All = append(c.All, column{Column: table.Column{Name: name, Type: t}, Field: field})
+	if t == table.JSON {
+		c.All[len(c.All)-1].Digits = noDigits
+	}
 	c.taken[strings.ToLower(name)], c.version, c.unsaved = true, c.version+1, true
 	return len(c.All) - 1
-}
-
-// rows are records of one day, cut into columns. A vector is given its nulls only when it is next used.
-type rows struct {
-	table.Batch
-	size int
-	rest []byte
-}
-
-func (r *rows) vector(c *columns, i int) *table.Vector {
-	for len(r.Vectors) <= i {
-		r.Vectors = append(r.Vectors, table.Vector{Column: c.All[len(r.Vectors)].Column})
-	}
-	v := &r.Vectors[i]
-	if v.Type != c.All[i].Type {
-		v.Widen()
-	}
-	v.Pad(r.Rows)
-	return v
-}
-
-// add is what the lake spends on each record.
-func (r *rows) add(c *columns, record *fleet.Record) {
-	bot := r.vector(c, botColumn)
-	bot.AddAppended(append(bot.Data, record.Bot...))
-	r.vector(c, timeColumn).AddNumber(record.Time.UnixMicro())
-	r.vector(c, seqColumn).AddNumber(int64(record.Seq))
-
-	last := &c.start
-	r.rest = append(r.rest[:0], '{')
-	for key, value := range format.Fields(record.Data) {
-		if value[0] == 'n' {
-			continue
-		}
-		f := last.next
-		if f == nil || f.key != string(key) {
-			f = c.find(key)
-			last.next = f
-		}
-		if f != nil {
-			last = f
-			if r.addValue(c, f, value) {
-				continue
-			}
-		}
-		r.rest = append(append(append(format.Separate(r.rest), key...), ':'), value...)
-	}
-	if len(r.rest) > 1 {
-		if c.rest == 0 {
-			c.rest = c.add(fleet.RestColumn, "", table.JSON)
-		}
-		r.vector(c, c.rest).AddBytes(append(r.rest, '}'))
-	}
-	r.Rows++
-	r.size += len(record.Data) + len(record.Bot) + 16 + len(c.All)
-}
-
-// addValue returns false if the value has no column, or the record has named the field already.
-func (r *rows) addValue(c *columns, f *field, value []byte) bool {
-	t, number := table.Classify(value)
-	i := c.place(f, t, number)
-	if i == 0 {
-		return false
-	}
-	switch v := r.vector(c, i); {
-	case len(v.Valid) > r.Rows:
-		return false
-	case t == table.String:
-		v.AddAppended(table.AppendUnquoted(v.Data, value))
-	case t == table.JSON:
-		v.AddBytes(value)
-	case t != v.Type:
-		v.AddFloat(float64(number))
-	default:
-		v.AddNumber(number)
-	}
-	return true
-}
-
-// whole returns the rows with every column.
-func (r *rows) whole(c *columns) *table.Batch {
-	for i := range c.All {
-		r.vector(c, i)
-	}
-	return &r.Batch
 }

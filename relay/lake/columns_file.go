@@ -44,7 +44,7 @@ func (sl *streamLake) noteHarmToColumns(harm fleet.LakeHarm) {
 
 // readColumns returns the stream's columns. If their file is harmed, they are worked out from the Parquet files, and are unsaved.
 func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
-	data, version, err := readSmall(ctx, sl.Files, sl.columnsName(), 8<<20)
+	data, version, err := readSmall(ctx, sl.Files, sl.columnsName(), 16<<20)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -75,7 +75,14 @@ func (sl *streamLake) readColumns(ctx context.Context) (*columns, error) {
 	return c, nil
 }
 
-func reservedNames() map[string]bool { return map[string]bool{"date": true, fleet.RestColumn: true} }
+// reservedNames are those that no field's column has in a file. A reader would put the folder's date in
+// place of a column of that name, and pyarrow cannot read a column that is called as one of its own.
+func reservedNames() map[string]bool {
+	return map[string]bool{
+		dayColumn: true, fleet.RestColumn: true,
+		"__filename": true, "__fragment_index": true, "__batch_index": true, "__last_in_fragment": true,
+	}
+}
 
 // judgeAbsentColumns returns no harm if the stream has no file yet, or its first came while the list was looked for.
 func (sl *streamLake) judgeAbsentColumns(ctx context.Context) (fleet.LakeHarm, error) {
@@ -107,11 +114,14 @@ func parseColumns(data []byte) (all []column, whole bool) {
 		if col.Name != col.Field && !isRest && (!renamed || field != col.Field) {
 			return nil, false
 		}
+		if !slices.Contains([]digits{unknownDigits, noDigits, wholeDigits, anyDigits}, col.Digits) {
+			return nil, false
+		}
 	}
 	return c.All, true
 }
 
-// secondName matches what columns.place calls a column whose field's own name is taken.
+// secondName matches what freeName calls a column whose field's own name is taken.
 var secondName = regexp.MustCompile(`^(.*)__(?:boolean|int64|double|string|json)(?:_\d+)?$`)
 
 func renamedFrom(name string) (field string, ok bool) {
@@ -122,13 +132,31 @@ func renamedFrom(name string) (field string, ok bool) {
 	return parts[1], true
 }
 
+// literalKey is where a file's footer lists, as JSON, the fields whose own names look like those that freeName makes.
+const literalKey = "edgectl.literal"
+
+// literalNames returns the value of literalKey, or "".
+func (c *columns) literalNames() string {
+	var names []string
+	for _, col := range c.All {
+		if col.Name == col.Field && secondName.MatchString(col.Name) {
+			names = append(names, col.Name)
+		}
+	}
+	if names == nil {
+		return ""
+	}
+	list, _ := json.Marshal(names) // it is plain data
+	return string(list)
+}
+
 // columnsOfFiles returns the columns that the readable files have between them.
 func (sl *streamLake) columnsOfFiles(ctx context.Context) ([]column, error) {
 	files, err := sl.reconcile(ctx, sl.name, everything)
 	if err != nil {
 		return nil, err
 	}
-	all := slices.Clone(firstColumns)
+	all, literal := slices.Clone(firstColumns), map[string]bool{}
 	for _, f := range files {
 		o, err := sl.open(ctx, f.Name)
 		if errors.Is(err, errUnreadable) {
@@ -137,12 +165,17 @@ func (sl *streamLake) columnsOfFiles(ctx context.Context) ([]column, error) {
 			return nil, err
 		}
 		all = mergeColumns(all, o)
+		var names []string
+		_ = json.Unmarshal([]byte(o.Note(literalKey)), &names) // most files have none
+		for _, name := range names {
+			literal[name] = true
+		}
 		_ = o.Close()
 	}
 	taken := reservedNames()
 	for i := range all {
 		all[i].Field = all[i].Name
-		if field, ok := renamedFrom(all[i].Name); ok && (field == "" || taken[strings.ToLower(field)]) {
+		if field, ok := renamedFrom(all[i].Name); ok && !literal[all[i].Name] && (field == "" || taken[strings.ToLower(field)]) {
 			all[i].Field = field
 		} else if all[i].Name == fleet.RestColumn {
 			all[i].Field = ""

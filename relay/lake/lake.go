@@ -34,9 +34,10 @@ const (
 	// ReaderName is that of the lake among the readers of each stream.
 	ReaderName = "lake"
 
-	// Records are written once they have waited for maxWait, or take dueBytes or a quarter of the quota in their stream.
-	maxWait  = 30 * time.Second
-	dueBytes = 8 << 20
+	// Records are written once they have waited for usualWait, or take dueBytes or a quarter of the quota in their stream.
+	// A file that is costly to replace is left alone for sparingWait, unless they take that much.
+	usualWait, sparingWait = 30 * time.Second, 5 * time.Minute
+	dueBytes               = 8 << 20
 	// maxPasses is how many streams are written at once, which bounds the memory that it takes.
 	maxPasses = 2
 	// maxSearches run at once, with the checks, and others wait.
@@ -62,6 +63,8 @@ type Service struct {
 	Config
 	// self is the caller as which the relay reads its own streams.
 	self *gateway.Caller
+	// now is the clock of the schedule.
+	now func() time.Time
 	// These have a token for each that is under way.
 	passes   *semaphore.Weighted
 	searches *share.Pool
@@ -87,9 +90,11 @@ type streamLake struct {
 	reader  *streams.Reader
 	catalog *catalog
 
-	// writing is held across a pass or a mend, and guards tidied. changing is held across one change of a file or of the catalog.
+	// writing is held across a pass or a mend, and guards tidied and schema. changing is held across one change of a file or of the catalog.
 	writing, changing *semaphore.Weighted
 	tidied            bool
+	// schema is what the stream's schema file was last made to hold.
+	schema []byte
 	// committing is held for reading by whoever needs the stream to keep what the lake lacks.
 	committing sync.RWMutex
 
@@ -104,6 +109,10 @@ type schedule struct {
 	busy bool
 	// waiting is since when there have been records to write.
 	waiting time.Time
+	// spareUntil is when a file that the last pass left, and that is costly to replace, may be replaced again.
+	spareUntil time.Time
+	// schemaDue is set if the schema file was found not to describe the files.
+	schemaDue bool
 	// expired is when files past the retention, which was retain, were last removed.
 	expired time.Time
 	retain  time.Duration
@@ -115,7 +124,7 @@ type schedule struct {
 // Open starts writing. The place need not be within reach: records wait in their streams until it is.
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{
-		Config: config, self: &gateway.Caller{Grant: fleet.Grant{Role: fleet.RoleAdmin}},
+		Config: config, self: &gateway.Caller{Grant: fleet.Grant{Role: fleet.RoleAdmin}}, now: time.Now,
 		passes: semaphore.NewWeighted(maxPasses), searches: share.Places(maxSearches, gateway.BusyPatience),
 		lakes: map[string]*streamLake{}, surveyed: make(chan struct{}),
 	}
@@ -183,16 +192,19 @@ func (s *Service) watch(ctx context.Context) {
 			}
 			if sl, err := s.streamLake(stream.Name); err != nil {
 				s.Log.Error("open a stream for the lake", "stream", stream.Name, "error", err)
-			} else if sl.claim(&stream, time.Now()) {
-				s.running.Go(func() {
-					_ = sl.flush(ctx) // it keeps the failure
-					sl.state.Lock()
-					defer sl.state.Unlock()
-					sl.busy = false
-				})
+			} else if sl.claim(&stream) {
+				s.running.Go(func() { sl.work(ctx) })
 			}
 		}
 	}
+}
+
+// work does what was claimed.
+func (sl *streamLake) work(ctx context.Context) {
+	_ = sl.flush(ctx) // it keeps the failure
+	sl.state.Lock()
+	defer sl.state.Unlock()
+	sl.busy = false
 }
 
 // pending returns how many records have yet to be written.
@@ -202,8 +214,8 @@ func (sl *streamLake) pending() uint64 {
 }
 
 // claim reports whether work is due, and if so notes that it is under way.
-func (sl *streamLake) claim(stream *fleet.Stream, now time.Time) bool {
-	pending, retain := sl.pending(), sl.retention()
+func (sl *streamLake) claim(stream *fleet.Stream) bool {
+	now, pending, retain := sl.now(), sl.pending(), sl.retention()
 	sl.state.Lock()
 	defer sl.state.Unlock()
 	if sl.busy || now.Before(sl.retry) {
@@ -214,8 +226,17 @@ func (sl *streamLake) claim(stream *fleet.Stream, now time.Time) bool {
 	}
 	size := float64(stream.Bytes) * float64(pending) / float64(max(stream.Records, 1))
 	isLarge := size >= float64(min(dueBytes, stream.Quota/4))
-	sl.busy = sl.failure != nil || now.Sub(sl.waiting) >= maxWait || isLarge || sl.isRewound() || sl.expiryDueLocked(retain, now)
+	hasWaited := now.Sub(sl.waiting) >= usualWait && !now.Before(sl.spareUntil)
+	sl.busy = sl.failure != nil || sl.schemaDue || hasWaited || isLarge || sl.isRewound() || sl.expiryDueLocked(retain, now)
 	return sl.busy
+}
+
+// isHoldingBack reports whether records wait only to spare a file, and would otherwise have been written.
+func (sl *streamLake) isHoldingBack() bool {
+	now := sl.now()
+	sl.state.Lock()
+	defer sl.state.Unlock()
+	return sl.failure == nil && now.Sub(sl.waiting) >= usualWait && now.Before(sl.spareUntil)
 }
 
 // isRewound reports whether records from before the last restore have yet to be compared with the files.
@@ -244,20 +265,23 @@ func (sl *streamLake) beginWriting(ctx context.Context) (end func(), err error) 
 	}, nil
 }
 
-// flush writes every record that the stream now holds, and applies the retention if that is due.
+// flush writes every record that the stream now holds, and writes the schema and applies the retention if those are due.
 func (sl *streamLake) flush(ctx context.Context) error {
 	end, err := sl.beginWriting(ctx)
 	if err != nil {
 		return err
 	}
 	defer end()
-	began, retain := time.Now(), sl.retention()
+	began, retain := sl.now(), sl.retention()
 	sl.state.Lock()
-	expiring := sl.expiryDueLocked(retain, began)
+	expiring, describing := sl.expiryDueLocked(retain, began), sl.schemaDue
 	sl.state.Unlock()
 	err = sl.write(ctx)
 	if errors.Is(err, objects.ErrReplaced) {
 		err = sl.write(ctx) // the last change of an earlier lead came first
+	}
+	if err == nil && describing {
+		err = sl.describeAgain(ctx)
 	}
 	if err == nil && expiring {
 		err = sl.expire(ctx)
@@ -282,7 +306,7 @@ func (sl *streamLake) flush(ctx context.Context) error {
 		sl.Events.Note(fleet.Event{Type: fleet.EventLakeFailed, Detail: sl.name + ": " + err.Error()})
 	}
 	sl.failure = err
-	sl.retry = time.Now().Add(sl.pauses.Next())
+	sl.retry = sl.now().Add(sl.pauses.Next())
 	return err
 }
 

@@ -113,8 +113,9 @@ func TestAFieldThatChangesTypeLosesNoValueAndBreaksNoQuery(t *testing.T) {
 			w.RestartRelay()
 		}
 	}
-	w.query(`SELECT sum(v), max(v__string), max(v__int64), max(v__boolean), list(v__json::VARCHAR ORDER BY _seq) FILTER (v__json IS NOT NULL), sum(id), sum(id__double) FROM app`,
-		"61.5|hot|9007199254740993|true|['[1]', 1.00000000000000000001]|9007199254740996|0.5")
+	w.query(`SELECT count(v), sum(v) FILTER (v < 100), max(v__string), max(v__boolean), list(v__json::VARCHAR ORDER BY _seq) FILTER (v__json IS NOT NULL) FROM app`,
+		"5|62.5|hot|true|[9007199254740993, '[1]', 1.00000000000000000001]")
+	w.query(`SELECT count(id), min(id), sum(id__int64) FROM app`, "3|0.5|9007199254740996")
 	records[2] = `{"at":"2026-03-03","id":3,"v":"hot"}` // in the order of their columns
 	w.finds(client.SearchOptions{}, records...)
 	w.finds(client.SearchOptions{Where: "v > 20 && v < 21"}, records[1])
@@ -133,6 +134,9 @@ func TestAwkwardNamesAndTooManyFieldsLoseNothing(t *testing.T) {
 	if found := search(t, w.Client, client.SearchOptions{}); len(found) != 3 || found[0] != odd || strings.Count(found[1], ":") != fleet.MaxColumns || found[2] != "{}" {
 		t.Errorf("found %.300q", found)
 	}
+	// A field that has a column is never short of another.
+	w.flush(`{"f1":0.33333333333333333333}`)
+	w.query(`SELECT count(f1), max(f1__json) FROM app`, "2|0.33333333333333333333")
 }
 
 func TestAFieldThatFirstAppearsInTheMillionthRecordIsAColumn(t *testing.T) {

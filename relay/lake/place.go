@@ -247,6 +247,7 @@ func (sl *streamLake) rewind(ctx context.Context) error {
 		return err
 	}
 	defer end()
+	sl.schema = nil
 	if err := sl.reader.Rewind(); err != nil {
 		return err
 	}

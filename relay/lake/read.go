@@ -120,6 +120,35 @@ type layout struct {
 	keys [][]byte
 	// all are the indexes of the records' own fields, and tested those that the condition needs.
 	all, tested []int
+	// exact has, for a column of doubles, the index of its field's JSON column, or 0. isRounded is whether any has one.
+	exact     []int
+	isRounded bool
+}
+
+// standsIn reports whether a value is only the nearest double to a number whose digits the row has too.
+func (l *layout) standsIn(row []table.Value, i int) bool {
+	if l.exact[i] == 0 || !row[l.exact[i]].Valid {
+		return false
+	}
+	number := row[l.exact[i]].Bytes
+	return digitsOf(number) != noDigits && nearestDouble(number) == row[i].Number
+}
+
+// pairNumbers sets exact and isRounded.
+func (l *layout) pairNumbers() {
+	jsonColumns := map[string]int{}
+	for _, i := range l.all {
+		if l.columns[i].Type == table.JSON {
+			jsonColumns[string(l.keys[i])] = i
+		}
+	}
+	l.exact = make([]int, len(l.columns))
+	for _, i := range l.all {
+		if l.columns[i].Type == table.Float {
+			l.exact[i] = jsonColumns[string(l.keys[i])]
+			l.isRounded = l.isRounded || l.exact[i] != 0
+		}
+	}
 }
 
 func (sc *scan) choose(has []table.Column, known *columns) *layout {
@@ -145,6 +174,7 @@ func (sc *scan) choose(has []table.Column, known *columns) *layout {
 		}
 		l.columns, l.keys = append(l.columns, c), append(l.keys, key)
 	}
+	l.pairNumbers()
 	return l
 }
 
@@ -154,7 +184,7 @@ func (sc *scan) build(l *layout, row []table.Value, some []int) *fleet.Record {
 	for _, i := range some {
 		if row[i].Valid && l.keys[i] == nil {
 			data = sc.appendWanted(data, row[i].Bytes)
-		} else if row[i].Valid {
+		} else if row[i].Valid && !l.standsIn(row, i) {
 			data = l.columns[i].Type.AppendJSON(append(format.Separate(data), l.keys[i]...), row[i])
 		}
 	}
@@ -186,7 +216,11 @@ func (sc *scan) fromBatch(b *table.Batch, l *layout, seqs span) error {
 				continue
 			}
 		}
-		if err := sc.yield(sc.build(l, row, l.all)); err != nil {
+		record := sc.build(l, row, l.all)
+		if l.isRounded && !sc.text.inJSON(record.Data) {
+			continue // the text was only in a double that stands in for a longer number
+		}
+		if err := sc.yield(record); err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,7 @@ func (sl *streamLake) planRefill(ctx context.Context, name string) (r *refill, e
 	if err != nil || r.file == nil || r.file.Harm == "" {
 		return nil, err
 	}
-	if r.columns, err = sl.readColumns(ctx); err != nil {
+	if r.columns, err = sl.readSettledColumns(ctx); err != nil {
 		return nil, err
 	}
 	return r, r.eachGroup(ctx, func(group *rows) error {

@@ -107,8 +107,7 @@ func (sl *streamLake) survey(ctx context.Context) error {
 	if err := sl.numberAbove(files); err != nil {
 		return err
 	}
-	_, err = sl.readColumns(ctx)
-	return err
+	return sl.checkSchema(ctx)
 }
 
 // numberAbove has a stream that has never had a record go on above the numbers in its files.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/data/table"
@@ -16,13 +18,11 @@ import (
 const (
 	// groupSize is that of the records in one row group. A last group below smallGroup is written afresh with the next records.
 	groupSize, smallGroup, smallGroupRows = 8 << 20, 1 << 20, 1 << 15
-	// A day's newest file is replaced by a larger one until it has fullSize or maxGroups. None goes on past maxSize.
-	fullSize, maxSize, maxGroups = 16 << 20, 128 << 20, 128
+	// No file goes on past maxSize or maxGroups.
+	maxSize, maxGroups = 128 << 20, 128
 	// A pass finishes its files when it holds maxHeld bytes of records, or has come to maxDays or maxDrafts.
 	maxHeld, maxDays, maxDrafts = 32 << 20, 400, 4
 )
-
-func (o *opened) full() bool { return o.summary.Size >= fullSize || len(o.Groups) >= maxGroups }
 
 // pass moves records from a stream to its files. After a failure it is dropped whole, and the next begins from the files.
 type pass struct {
@@ -31,6 +31,8 @@ type pass struct {
 	epoch   streams.Epoch
 	columns *columns
 	days    map[day]*daily
+	// costly is set once it has written a file that is costly to replace again soon.
+	costly bool
 }
 
 // daily is a day that a pass has records for.
@@ -52,6 +54,8 @@ type draft struct {
 	objects.Draft
 	writer   *parquet.Writer
 	contents contents
+	// replaced is the size of all of the file's earlier versions.
+	replaced int64
 }
 
 // newDraft begins the file that follows a version, which is "" for a new one.
@@ -60,15 +64,19 @@ func (sl *streamLake) newDraft(ctx context.Context, name, version string, column
 	if err != nil {
 		return nil, err
 	}
-	return &draft{out, parquet.NewWriter(out, columns), noContents}, nil
+	return &draft{Draft: out, writer: parquet.NewWriter(out, columns), contents: noContents}, nil
 }
 
-// commitDraft puts a file in its place, after its columns. note is then called with what it holds, to change the catalog.
+// commitDraft puts a file in its place, after its columns and its schema. note is then called with what it holds, to change the catalog.
 func (sl *streamLake) commitDraft(ctx context.Context, d *draft, c *columns, note func(summary) error) error {
+	d.writer.SetNote(replacedKey, strconv.FormatInt(d.replaced, 10))
+	if names := c.literalNames(); names != "" {
+		d.writer.SetNote(literalKey, names)
+	}
 	if err := d.writer.Close(); err != nil {
 		return err
 	}
-	if err := sl.saveColumns(ctx, c); err != nil {
+	if err := sl.describe(ctx, c); err != nil {
 		return err
 	}
 	return sl.changeFiles(ctx, func() error {
@@ -91,7 +99,7 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 	defer p.discard()
 	if err := sl.prepare(ctx); err != nil {
 		return err
-	} else if p.columns, err = sl.readColumns(ctx); err != nil {
+	} else if p.columns, err = sl.readSettledColumns(ctx); err != nil {
 		return err
 	}
 	if _, known := sl.catalog.unaccounted(); !known && through == 0 {
@@ -123,6 +131,12 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 				return err
 			}
 		}
+	}
+	sl.state.Lock()
+	defer sl.state.Unlock()
+	sl.spareUntil = time.Time{}
+	if p.costly {
+		sl.spareUntil = sl.now().Add(sparingWait)
 	}
 	return nil
 }
@@ -265,6 +279,7 @@ func (p *pass) begin(d *daily, group *table.Batch) (_ *table.Batch, err error) {
 		return group, nil
 	}
 	d.draft.contents = old.summary.contents
+	d.draft.replaced = old.replaced() + old.summary.Size
 	for i, g := range old.Groups {
 		if i < len(old.Groups)-1 || g.Size >= smallGroup || g.Rows >= smallGroupRows {
 			if err := d.draft.writer.Copy(old.File, i); err != nil {
@@ -332,6 +347,7 @@ func (p *pass) publish(d *daily) error {
 	if err != nil {
 		return err
 	}
+	p.costly = p.costly || isCostly(d.draft.writer.Size(), d.draft.replaced)
 	d.draft, d.written = nil, d.draft.contents.Seqs.greatest
 	return nil
 }

@@ -49,7 +49,9 @@ the streams still hold. Do not copy the earlier files there afterwards: they wou
 		},
 		&cobra.Command{
 			Use: "sql [STREAM]", Short: "Print a DuckDB view of each stream",
-			Long:    "The views name the files as the relay does. For a lake on S3, DuckDB needs keys of its own.",
+			Long: `The views name the files as the relay does. For a lake on S3, DuckDB needs keys of its own.
+They follow from the types that the fields have had, so print them afresh for each session.
+If a file is known to be damaged or missing, it is named, and the exit code is 3.`,
 			Example: `  duckdb -c "$(edgectl lake sql) SELECT count(*) FROM app"`,
 			Args:    takes(0, 1), ValidArgsFunction: stream, RunE: a.remote(a.lakeSQL),
 		},
@@ -98,12 +100,15 @@ func (a *App) showLake(streams []fleet.LakeStream, err error) error {
 		}
 	}
 	if len(named) > 0 {
-		a.Screen.Notef("hint: `edgectl lake check` says what can be mended")
+		a.Screen.Notef(checkHint)
 	}
 	return err
 }
 
-const noFiles = "Nothing has been written to the lake yet. To write what waits: edgectl lake flush"
+const (
+	noFiles   = "Nothing has been written to the lake yet. To write what waits: edgectl lake flush"
+	checkHint = "hint: `edgectl lake check` says what can be mended"
+)
 
 func (a *App) lakeSchema(ctx context.Context, c *client.Client, args []string) error {
 	columns, err := c.LakeSchema(ctx, args[0])
@@ -127,7 +132,7 @@ func (a *App) lakeSQL(ctx context.Context, c *client.Client, args []string) erro
 	if err != nil {
 		return err
 	}
-	return show(a, views, func() {
+	err = show(a, views, func() {
 		for _, view := range views {
 			a.Screen.Out.Linef("%s", view.SQL)
 		}
@@ -135,6 +140,18 @@ func (a *App) lakeSQL(ctx context.Context, c *client.Client, args []string) erro
 			a.Screen.Notef(noFiles)
 		}
 	})
+	partial := false
+	for _, view := range views {
+		for _, fault := range view.Faults {
+			a.Screen.Notef("edgectl: answers from %s will be partial, since %s is %s", view.Stream, fault.File, fault.Harm)
+			partial = true
+		}
+	}
+	if err != nil || !partial {
+		return err
+	}
+	a.Screen.Notef(checkHint)
+	return exitError(ExitPartial)
 }
 
 func (a *App) searchCommand() *cobra.Command {
