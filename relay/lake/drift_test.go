@@ -26,16 +26,19 @@ const driftRecords, driftBatch = 12, 2
 // valueKinds are patterns of JSON values.
 var valueKinds = []string{
 	`-?[1-9][0-9]{0,5}`, `-?[1-9][0-9]{0,3}\.[0-9]{1,3}`, `-?[1-9][0-9]{0,2}\.[0-9]{20}`, `-?[1-8][0-9]{17,18}`, `[1-9][0-9]{20,30}`,
-	`[1-9]e-?[1-9][0-9]?`, `[1-9]\.[0-9]{15,16}`, `[1-9][0-9]{40}`, `"[g-m]{0,4}"`, `true|false`, `\[[1-9]\]|\{"a":[1-9]\}`, `null`,
+	`[1-9]e-?[1-9][0-9]?`, `[1-9][0-9]{40}`, `"[g-m]{0,4}"`, `true|false`, `\[[1-9]\]|\{"a":[1-9]\}`, `null`,
 }
+
+// seventeenDigits are numbers that version 0.1.0 shortened, where a double came close.
+const seventeenDigits = `[1-9]\.[0-9]{16}`
 
 // history is what one field has in each record.
 type history []string
 
 // drawHistories returns a field for each case of a property test. They share one lake, so that each reader is started only once.
-func drawHistories(t *testing.T) (fields []history) {
+func drawHistories(t *testing.T, patterns []string) (fields []history) {
 	property.Check(t, func(t *rapid.T) {
-		kinds := rapid.SliceOfN(rapid.SampledFrom(valueKinds), 2, 4).Draw(t, "kinds")
+		kinds := rapid.SliceOfN(rapid.SampledFrom(patterns), 2, 4).Draw(t, "kinds")
 		values := make(history, driftRecords)
 		for i := range values {
 			values[i] = rapid.StringMatching(rapid.SampledFrom(kinds).Draw(t, "kind")).Draw(t, "value")
@@ -138,7 +141,7 @@ func (w *world) keepsEveryValue(fields []history) {
 
 func TestSumsMinimaAndCountsAreTheRecordsAsTypesDrift(t *testing.T) {
 	testnet.Need(t, "duckdb")
-	fields := drawHistories(t)
+	fields := drawHistories(t, append(slices.Clone(valueKinds), seventeenDigits))
 	w := start(t, "")
 	for i, batch := range driftBatches(fields) {
 		w.flush(batch...)
@@ -151,7 +154,7 @@ func TestSumsMinimaAndCountsAreTheRecordsAsTypesDrift(t *testing.T) {
 
 func TestALakeOfTheReleasedVersionGivesTheSameAnswers(t *testing.T) {
 	testnet.Need(t, "duckdb")
-	fields := drawHistories(t)
+	fields := drawHistories(t, valueKinds)
 	t.Parallel()
 	batches, dir := driftBatches(fields), t.TempDir()
 	config, place := filepath.Join(dir, "config"), filepath.Join(dir, "lake")
