@@ -39,8 +39,10 @@ func newDatabase(t testing.TB, d *dialects.Dialect, url, timeType, textType stri
 	return &database{d, c, db, timeType, textType}
 }
 
-func newPostgres(t testing.TB) *database {
-	return newDatabase(t, postgres.Dialect(), testservers.Postgres(t).URL, "timestamptz", "text")
+func newPostgres(t testing.TB) *database { return postgresAt(t, testservers.Postgres(t).URL) }
+
+func postgresAt(t testing.TB, url string) *database {
+	return newDatabase(t, postgres.Dialect(), url, "timestamptz", "text")
 }
 
 func newMariaDB(t testing.TB) *database {
@@ -114,6 +116,7 @@ func (d *database) query(t testing.TB, text string, params ...any) (string, erro
 // keepsPromises is what every database promises. writes are its own ways to change something, in which $T is a table and $F a file.
 func (d *database) keepsPromises(t *testing.T, writes ...string) {
 	conform(t, d.system)
+	d.noticesWhatItPassed(t)
 	t.Run("RowsThatShareACursorCrossPagesAndRestarts", func(t *testing.T) {
 		tb := d.table(t)
 		tb.send(0, 3500)
@@ -268,6 +271,9 @@ func (d *database) resumesOn(t *testing.T, types map[string][3]string) {
 func TestPostgres(t *testing.T) {
 	t.Parallel()
 	d := newPostgres(t)
+	d.awaitsTransactions(t)
+	d.awaitsReaders(t)
+	d.waitsAtItsLimit(t, "SELECT generate_series(2, 100100)")
 	d.exec(t, "CREATE SEQUENCE counter")
 	d.keepsPromises(t, "SELECT nextval('counter')", "EXPLAIN ANALYZE DELETE FROM $T", "SELECT * INTO copied FROM $T", "COPY $T TO '$F'",
 		"SELECT lo_export(lo_create(0), '$F')", `SELECT U&"lo_e\0078port"(lo_create(0), '$F')`, "SELECT set_config('transaction_read_only', NULL, true)")
@@ -293,6 +299,8 @@ func TestPostgres(t *testing.T) {
 func TestMariaDB(t *testing.T) {
 	t.Parallel()
 	d := newMariaDB(t)
+	d.awaitsTransactions(t)
+	d.waitsAtItsLimit(t, "SELECT seq FROM seq_2_to_100100")
 	d.exec(t, "CREATE TABLE plain (n integer) ENGINE=MyISAM")
 	d.exec(t, "CREATE FUNCTION sneak() RETURNS integer BEGIN INSERT INTO plain VALUES (1); RETURN 1; END")
 	d.keepsPromises(t, "SELECT sneak()", "SELECT * FROM $T INTO OUTFILE '$F'", "SELECT 1 /*!50000INTO*//*!50000DUMPFILE '$F'*/",

@@ -24,13 +24,13 @@ import (
 // DatasetDialect is what differs between databases for a job's datasets.
 type DatasetDialect struct {
 	*SinkDialect
-	// Types gives the type of a column by the database's name for it. Any other is text. With none, each value has its own.
-	Types map[string]rows.Type
 	// Declared gives the database's type for a new table's column. A decimal's is for one of any size, and KeyText for text in a key.
 	Declared map[rows.Type]string
 	KeyText  string
 	// Fault returns the code of an error from the server, or "", and whether its text is of a kind that quotes no value.
 	Fault func(error) (code string, plain bool)
+	// CheckKey, if set, fails unless the columns are a unique key of the table. A database that has none refuses such an upsert itself.
+	CheckKey func(ctx context.Context, db *sql.DB, table string, key []string) error
 	// Export, if set, reads a query faster than database/sql can.
 	Export func(ctx context.Context, conn *sql.Conn, query string) ([]rows.Column, Rows, error)
 }
@@ -69,14 +69,6 @@ func (d *DatasetDialect) withhold(err error) error {
 	return fmt.Errorf("the database failed with %s; its message is withheld, since it may quote a row", code)
 }
 
-func (d *DatasetDialect) quoteTable(name string) string {
-	parts := strings.Split(name, ".")
-	for i := range parts {
-		parts[i] = d.Quote(parts[i])
-	}
-	return strings.Join(parts, ".")
-}
-
 // export reads a query in one transaction, which can change nothing.
 type export struct {
 	*DatasetDialect
@@ -105,7 +97,7 @@ func (all Datasets) Read(ctx context.Context, env connector.Env, c *connector.Co
 		return nil, err
 	}
 	e := &export{DatasetDialect: d, closers: []func() error{db.Close}}
-	if err := e.begin(ctx, db, text); err != nil {
+	if err := e.start(ctx, db, text); err != nil {
 		_ = e.Close()
 		return nil, d.withhold(err)
 	}
@@ -119,29 +111,29 @@ func (all Datasets) Read(ctx context.Context, env connector.Env, c *connector.Co
 	return e, nil
 }
 
-func (e *export) begin(ctx context.Context, db *sql.DB, text string) error {
+func (e *export) start(ctx context.Context, db *sql.DB, text string) error {
 	conn, err := db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	e.closers = append(e.closers, conn.Close)
 	// Close ends the transaction, which must not happen by itself under a driver that is being used directly.
-	tx, err := conn.BeginTx(context.WithoutCancel(ctx), &sql.TxOptions{ReadOnly: e.ReadOnlyTransactions})
+	tx, err := e.begin(context.WithoutCancel(ctx), conn, e.readOnly())
 	if err != nil {
 		return err
 	}
-	e.closers = append(e.closers, tx.Rollback)
+	e.closers = append(e.closers, func() error { tx.rollback(); return nil })
 	if e.Export != nil {
 		e.columns, e.all, err = e.Export(ctx, conn, text)
 		return err
 	}
 	if e.Types == nil {
-		if text, err = e.survey(ctx, tx, text); err != nil {
+		if text, err = e.survey(ctx, tx.tx, text); err != nil {
 			return err
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx) // so that Close need not read the rest
-	r, err := e.reader(tx.QueryContext(ctx, text))
+	r, err := tx.query(ctx, text)
 	if err != nil {
 		cancel()
 		return err
@@ -149,19 +141,33 @@ func (e *export) begin(ctx context.Context, db *sql.DB, text string) error {
 	e.closers = append(e.closers, r.Close, func() error { cancel(); return nil })
 	types, err := r.ColumnTypes()
 	for i := 0; e.Types != nil && i < len(types); i++ {
-		column := rows.Column{Name: r.names[i], Type: rows.String}
-		if t, known := e.Types[r.types[i]]; known {
-			column.Type = t
-		}
-		if precision, scale, ok := types[i].DecimalSize(); ok && column.Type == rows.Decimal && precision <= rows.MaxPrecision && scale <= precision {
-			column.Precision, column.Scale = int(precision), int(scale)
-		} else if column.Type == rows.Decimal && strings.HasSuffix(r.types[i], "BIGINT") {
-			column.Precision = 20
-		}
-		e.columns = append(e.columns, column)
+		e.columns = append(e.columns, e.column(types[i]))
 	}
 	e.all = r.addAll
 	return err
+}
+
+// microsecondDigits is the scale of a rows.Timestamp.
+const microsecondDigits = 6
+
+func (e *export) column(declared *sql.ColumnType) rows.Column {
+	c := rows.Column{Name: declared.Name(), Type: e.holds(declared.DatabaseTypeName())}
+	precision, scale, sized := declared.DecimalSize()
+	switch c.Type {
+	case other:
+		c.Type = rows.String
+	case rows.Timestamp, rows.LocalTimestamp:
+		if sized && scale > microsecondDigits { // as SQL Server's are by default
+			c.Type = rows.String
+		}
+	case rows.Decimal:
+		if sized && precision <= rows.MaxPrecision && scale <= precision {
+			c.Precision, c.Scale = int(precision), int(scale)
+		} else if strings.HasSuffix(declared.DatabaseTypeName(), "BIGINT") {
+			c.Precision = 20
+		}
+	}
+	return c
 }
 
 // survey finds the columns' types from their values, as SQLite needs. It returns the query that gives those as they are stored.
@@ -230,16 +236,19 @@ func (r *reader) addAll(_ context.Context, b *rows.Batch, added func() error) er
 		if err := r.scan(); err != nil {
 			return err
 		}
-		for i, value := range r.values {
+		for i := range r.values {
 			v := &b.Vectors[i]
-			if value == nil {
-				v.AddNull()
+			t, value := r.value(i)
+			if !value.Valid || t == v.Type && t != rows.JSON {
+				v.Add(value)
 				continue
-			} else if r.dialect.Value != nil {
-				value = r.dialect.Value(r.types[i], value)
 			}
-			text = appendPlain(text[:0], value)
-			if !AddText(v, text) {
+			spelled := value.Bytes
+			if t < rows.String {
+				text = t.AppendText(text[:0], value)
+				spelled = text
+			}
+			if !AddText(v, spelled) {
 				return fleet.Invalid("a value of the column %q cannot be a %s without change", fleet.Clip(v.Name, 80), v.TypeName()).WithHint("cast it to text in a query")
 			}
 		}
@@ -250,28 +259,10 @@ func (r *reader) addAll(_ context.Context, b *rows.Batch, added func() error) er
 	return r.Err()
 }
 
-func appendPlain(dst []byte, value any) []byte {
-	switch v := value.(type) {
-	case int64:
-		return strconv.AppendInt(dst, v, 10)
-	case string:
-		return append(dst, v...)
-	case []byte:
-		return append(dst, v...)
-	case json.RawMessage:
-		return append(dst, v...)
-	case time.Time:
-		return v.AppendFormat(dst, time.RFC3339Nano)
-	}
-	return fmt.Append(dst, value)
-}
-
 // AddText adds a value as a database spells it. It returns false if the vector's type cannot hold that exactly.
 func AddText(v *rows.Vector, text []byte) bool {
 	var err error
 	switch v.Type {
-	case rows.Boolean:
-		v.AddBool(string(text) == "true")
 	case rows.Int:
 		var n int64
 		n, err = strconv.ParseInt(string(text), 10, 64)

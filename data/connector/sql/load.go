@@ -1,15 +1,13 @@
 package sql
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/format"
 	rows "github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
@@ -25,20 +23,26 @@ const (
 // load writes a step's rows in one transaction.
 type load struct {
 	*DatasetDialect
-	ctx context.Context
-	db  *sql.DB
-	tx  *sql.Tx
-	row SinkRow
+	ctx  context.Context
+	db   *sql.DB
+	tx   *transaction
+	task *job.Task
 	// made is set if the table was made for this, and has yet to be committed to.
 	made bool
-	// spellings has one for each column that is written.
-	spellings []spelling
 
-	// A statement is prepared for each full count of rows.
+	target *target
+	// The step's columns at sources go to the table's at columns. key has those of the table that identify a row.
+	sources, columns, key []int
+	// types is the step's column that is the typesField of records, or -1.
+	types int
+
+	// full is the rows of a whole statement, whose text is fullText.
 	full      int
-	prepared  *sql.Stmt
+	fullText  string
 	arguments []any
 	size      int
+	// text is room for a value as JSON.
+	text []byte
 }
 
 // Write implements job.Database.
@@ -47,27 +51,20 @@ func (all Datasets) Write(ctx context.Context, env connector.Env, c *connector.C
 	if err != nil {
 		return nil, err
 	}
-	l := &load{DatasetDialect: d, ctx: ctx, row: SinkRow{Table: d.quoteTable(t.To.Table)}}
+	l := &load{DatasetDialect: d, ctx: ctx, task: t, types: -1}
 	if l.db, err = d.open(ctx, env, c, false); err != nil {
 		return nil, err
 	}
-	if done, err := l.begin(t, columns); err != nil || done {
+	if done, err := l.start(columns); err != nil || done {
 		l.Discard()
 		return job.Done{}, d.withhold(err)
 	}
 	return l, nil
 }
 
-// ensure returns a table's columns, and makes it if it is not there.
-func (l *load) ensure(table string, columns []rows.Column, key []string) (has *reader, made bool, err error) {
-	look := func() (*reader, error) {
-		r, err := l.reader(l.db.QueryContext(l.ctx, "SELECT * FROM "+table+" WHERE 1 = 0"))
-		if err != nil {
-			return nil, err
-		}
-		return r, r.Close()
-	}
-	has, err = look()
+// ensure describes a table, and makes it if it is not there.
+func (l *load) ensure(table string, columns []rows.Column, key []string) (has *target, made bool, err error) {
+	has, err = l.describe(l.ctx, l.db, table)
 	if err == nil || len(columns) == 0 {
 		return has, false, nil
 	}
@@ -87,49 +84,81 @@ func (l *load) ensure(table string, columns []rows.Column, key []string) (has *r
 	if len(key) > 0 {
 		parts = append(parts, "PRIMARY KEY ("+strings.Join(quoted, ", ")+")")
 	}
-	_, refusal := l.db.ExecContext(l.ctx, "CREATE TABLE "+table+" ("+strings.Join(parts, ", ")+")")
+	_, refusal := l.db.ExecContext(l.ctx, "CREATE TABLE "+l.quoteTable(table)+" ("+strings.Join(parts, ", ")+")")
 	// Another step may have made it meanwhile.
-	has, err = look()
+	has, err = l.describe(l.ctx, l.db, table)
 	if err != nil && refusal != nil {
-		err = fleet.Conflict("the table %s cannot be read (%v) or made (%v)", table, l.withhold(err), l.withhold(refusal))
+		err = fleet.Conflict("the table %s cannot be read (%v) or made (%v)", l.quoteTable(table), l.withhold(err), l.withhold(refusal))
 	}
 	return has, refusal == nil, err
 }
 
-func (l *load) begin(t *job.Task, columns []rows.Column) (done bool, err error) {
-	has, made, err := l.ensure(l.row.Table, columns, t.Key)
-	l.made = made && !t.Shares()
+// fromRecords reports whether the step's rows were JSON, which has fewer types than a table.
+func (l *load) fromRecords() bool {
+	return l.task.From.Stream != "" || l.task.From.Format == format.JSON
+}
+
+// match finds the table's column for each of the step's.
+func (l *load) match(columns []rows.Column) error {
+	for source, c := range columns {
+		if c.Name == typesField && c.Type == rows.JSON && l.fromRecords() {
+			l.types = source
+		}
+		i, found := l.target.find(c.Name)
+		if !found && l.types == source {
+			continue
+		}
+		if !found {
+			return fleet.Invalid("the table has no column %q", fleet.Clip(c.Name, 80)).WithHint("add it, or leave it out with select")
+		}
+		if slices.Contains(l.task.Key, c.Name) {
+			l.key = append(l.key, i)
+		}
+		if !l.target.columns[i].computed {
+			l.sources, l.columns = append(l.sources, source), append(l.columns, i)
+		}
+	}
+	if len(columns) > 0 && len(l.columns) == 0 {
+		return fleet.Invalid("the table computes each of the step's columns itself").WithHint("select those that they are computed from")
+	}
+	return nil
+}
+
+// start begins the transaction. It reports whether there is nothing left to do.
+func (l *load) start(columns []rows.Column) (done bool, err error) {
+	t := l.task
+	has, made, err := l.ensure(t.To.Table, columns, t.Key)
+	l.target, l.made = has, made && !t.Shares()
 	if err != nil || has == nil {
 		return true, err
 	}
-	for _, c := range columns {
-		i := slices.Index(has.names, c.Name)
-		if i < 0 {
-			i = slices.IndexFunc(has.names, func(name string) bool { return strings.EqualFold(name, c.Name) })
-		}
-		if i < 0 {
-			return false, fleet.Invalid("the table has no column %q", fleet.Clip(c.Name, 80)).WithHint("add it, or leave it out with select")
-		}
-		l.spellings = append(l.spellings, l.spellingOf(&t.From, c.Type, has.types[i]))
-		l.row.Columns = append(l.row.Columns, l.Quote(has.names[i]))
-		if slices.Contains(t.Key, c.Name) {
-			l.row.Key = append(l.row.Key, l.Quote(has.names[i]))
-		}
+	if err := l.match(columns); err != nil {
+		return false, err
 	}
 	l.full = max(1, min(maxInsertRows, maxInsertValues/max(1, len(columns))))
 	switch t.Mode {
 	case job.Upsert:
 		l.full = 1 // or two rows with one key could be in one statement
+		if l.CheckKey == nil {
+			break
+		}
+		if err := l.CheckKey(l.ctx, l.db, t.To.Table, t.Key); err != nil {
+			return false, err
+		}
 	case job.Append:
 		if _, _, err := l.ensure(receiptTable, []rows.Column{{Name: "step", Type: rows.String}, {Name: "run", Type: rows.String}}, []string{"step"}); err != nil {
 			return false, err
 		}
 	}
-	if l.tx, err = l.db.BeginTx(l.ctx, nil); err != nil {
+	l.fullText = has.statement(l.columns, l.key, l.full)
+	l.tx, err = l.beginWrite(l.ctx, l.db)
+	if err != nil {
 		return false, err
-	} else if t.Mode == job.Replace {
-		_, err = l.tx.ExecContext(l.ctx, "DELETE FROM "+l.row.Table)
-	} else if t.Mode == job.Append {
+	}
+	switch t.Mode {
+	case job.Replace:
+		_, err = l.tx.tx.ExecContext(l.ctx, "DELETE FROM "+has.quoted)
+	case job.Append:
 		done, err = l.receipt(t.Job+"/"+t.Name, t.Run.String())
 	}
 	return done, err
@@ -138,54 +167,54 @@ func (l *load) begin(t *job.Task, columns []rows.Column) (done bool, err error) 
 // receipt reports whether the run's rows were committed before, and else notes in the transaction that they are.
 // The write comes first, so that it waits for an earlier attempt whose commit is still under way.
 func (l *load) receipt(step, run string) (done bool, err error) {
+	tx := l.tx.tx
 	first, _ := l.Bind(1, "", nil)
 	second, _ := l.Bind(2, "", nil)
-	if _, err := l.tx.ExecContext(l.ctx, "UPDATE "+receiptTable+" SET run = run WHERE step = "+first, step); err != nil {
+	if _, err := tx.ExecContext(l.ctx, "UPDATE "+receiptTable+" SET run = run WHERE step = "+first, step); err != nil {
 		return false, err
 	}
 	var last sql.NullString
-	if err := l.tx.QueryRowContext(l.ctx, "SELECT max(run) FROM "+receiptTable+" WHERE step = "+first, step).Scan(&last); err != nil || last.String == run {
+	if err := tx.QueryRowContext(l.ctx, "SELECT max(run) FROM "+receiptTable+" WHERE step = "+first, step).Scan(&last); err != nil || last.String == run {
 		return true, err
 	}
 	text := "INSERT INTO " + receiptTable + " (run, step) VALUES (" + first + ", " + second + ")"
 	if last.Valid {
 		text = "UPDATE " + receiptTable + " SET run = " + first + " WHERE step = " + second
 	}
-	_, err = l.tx.ExecContext(l.ctx, text, run, step)
+	_, err = tx.ExecContext(l.ctx, text, run, step)
 	return false, err
 }
 
-func (l *load) argument(t rows.Type, v rows.Value) any {
+// argument returns the one for a value of a step's column. What was JSON is written as a sink would write it.
+func (l *load) argument(to *column, from *rows.Column, v rows.Value, types map[string]rows.Type) (any, error) {
+	_, named := types[from.Name]
 	switch {
-	case !v.Valid && t == rows.Bytes:
-		return []byte(nil) // SQL Server takes no null of another type for bytes
-	case !v.Valid:
-		return nil
-	case t == rows.Bytes:
-		return append([]byte{}, v.Bytes...)
-	case l.TextArguments:
-	case t == rows.Boolean:
-		return v.Number != 0
-	case t == rows.Int:
-		return v.Number
-	case t == rows.Float:
-		return v.Float()
-	case t == rows.Timestamp && !l.ParsesTimes:
-		return time.UnixMicro(v.Number).UTC()
+	case from.Type == rows.String && l.task.From.Format == format.CSV:
+		return to.csvArgument(v)
+	case !l.fromRecords():
+	// A field of mixed types stays JSON in a column of text, where 1 and "1" would else be alike.
+	case named, from.Type == rows.String && to.holds != rows.String, from.Type == rows.JSON && to.holds != rows.String:
+		l.text = from.Type.AppendJSON(l.text[:0], v)
+		return to.jsonArgument(l.text, from.Name, types)
 	}
-	return string(t.AppendText(nil, v))
+	return to.argument(from.Type, v)
 }
 
 func (l *load) Write(b *rows.Batch) error {
 	for _, row := range b.All() {
-		for i, value := range row {
-			t, value, err := l.spellings[i].read(&b.Vectors[i].Column, value)
+		var types map[string]rows.Type
+		if l.types >= 0 && row[l.types].Valid {
+			types = namedTypes(row[l.types].Bytes)
+		}
+		for i, source := range l.sources {
+			argument, err := l.argument(&l.target.columns[l.columns[i]], &b.Vectors[source].Column, row[source], types)
 			if err != nil {
 				return err
 			}
-			l.arguments, l.size = append(l.arguments, l.argument(t, value)), l.size+len(value.Bytes)
+			l.arguments = append(l.arguments, argument)
+			l.size += len(row[source].Bytes)
 		}
-		if len(l.arguments) == l.full*len(row) || l.size >= maxInsertSize {
+		if len(l.arguments) == l.full*len(l.columns) || l.size >= maxInsertSize {
 			if err := l.insert(); err != nil {
 				return l.withhold(err)
 			}
@@ -194,42 +223,17 @@ func (l *load) Write(b *rows.Batch) error {
 	return nil
 }
 
-func (l *load) statement(count int) string {
-	var text bytes.Buffer
-	for n := range count {
-		l.row.Values = l.row.Values[:0]
-		for i := range l.row.Columns {
-			placeholder, _ := l.Bind(n*len(l.row.Columns)+i+1, "", nil)
-			l.row.Values = append(l.row.Values, placeholder)
-		}
-		if len(l.row.Key) > 0 {
-			return l.Upsert(l.row)
-		} else if n == 0 {
-			text.WriteString(l.row.Insert())
-		} else {
-			fmt.Fprintf(&text, ", (%s)", strings.Join(l.row.Values, ", "))
-		}
-	}
-	return text.String()
-}
-
-func (l *load) insert() (err error) {
+func (l *load) insert() error {
 	arguments := l.arguments
 	l.arguments, l.size = l.arguments[:0], 0
 	if len(arguments) == 0 {
 		return nil
 	}
-	if count := len(arguments) / len(l.row.Columns); count < l.full {
-		_, err = l.tx.ExecContext(l.ctx, l.statement(count), arguments...)
+	if count := len(arguments) / len(l.columns); count < l.full {
+		_, err := l.tx.tx.ExecContext(l.ctx, l.target.statement(l.columns, l.key, count), arguments...)
 		return err
 	}
-	if l.prepared == nil {
-		if l.prepared, err = l.tx.PrepareContext(l.ctx, l.statement(l.full)); err != nil {
-			return err
-		}
-	}
-	_, err = l.prepared.ExecContext(l.ctx, arguments...)
-	return err
+	return l.explain(l.tx.repeat(l.ctx, l.fullText, arguments...))
 }
 
 func (l *load) Commit() error {
@@ -237,17 +241,17 @@ func (l *load) Commit() error {
 		return l.withhold(err)
 	}
 	l.made = false // a commit that seems to fail may not have
-	return l.withhold(l.tx.Commit())
+	return l.withhold(l.tx.commit())
 }
 
 func (l *load) Discard() {
 	if l.tx != nil {
-		_ = l.tx.Rollback()
+		l.tx.rollback()
 	}
 	if l.made {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), connector.DialTimeout)
 		defer cancel()
-		_, _ = l.db.ExecContext(ctx, "DROP TABLE "+l.row.Table)
+		_, _ = l.db.ExecContext(ctx, "DROP TABLE "+l.quoteTable(l.task.To.Table))
 	}
 	_ = l.db.Close()
 }

@@ -2,13 +2,14 @@ package sql
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/edgectl/edgectl/data/connector"
@@ -99,34 +100,18 @@ func (all dialects) prepare(env connector.Env, given fleet.Args) (*query, error)
 	return q, nil
 }
 
-// argument gives a number as text where a float would change it.
+// argument returns a parameter's, whose column is not known.
 func (q *query) argument(param json.RawMessage) any {
-	text := string(param)
-	switch {
-	case text == "null":
+	c := column{Dialect: q.Dialect, holds: other}
+	t, v, _ := c.fromJSON(param, other) // only a column of bytes refuses a value
+	if !v.Valid {
 		return nil
-	case text[0] == '"':
-		return string(format.Unquote(param))
-	case q.TextArguments:
-		return text
-	case text == "true" || text == "false":
-		return text == "true"
 	}
-	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
-		return n
-	}
-	const exactDigits = 15
-	digits, _, _ := strings.Cut(strings.ToLower(text), "e")
-	if f, err := strconv.ParseFloat(text, 64); err == nil && (len(digits) <= exactDigits || strconv.FormatFloat(f, 'f', -1, 64) == text && strings.Contains(text, ".")) {
-		return f
-	}
-	return text
+	return c.loosely(t, v, string(t.AppendText(nil, v)))
 }
 
-// querier is a pool or a transaction.
-type querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
+// querier runs a statement that returns rows.
+type querier func(ctx context.Context, text string, arguments ...any) (*reader, error)
 
 // run uses a session of its own, so that nothing that a statement sets outlives it.
 func (q *query) run(ctx context.Context, env connector.Env) (json.RawMessage, error) {
@@ -135,16 +120,20 @@ func (q *query) run(ctx context.Context, env connector.Env) (json.RawMessage, er
 		return nil, err
 	}
 	defer db.Close()
+	returnsRows := slices.Contains(reading, q.verb) || returning.MatchString(q.text)
 	switch {
 	case !q.connection.Write:
-		tx, err := db.BeginTx(ctx, &sql.TxOptions{ReadOnly: q.ReadOnlyTransactions})
-		if err != nil {
-			return nil, err
-		}
-		defer tx.Rollback() //nolint:errcheck // closing the session does the same
-		return q.rows(ctx, tx)
-	case slices.Contains(reading, q.verb) || returning.MatchString(q.text):
-		return q.rows(ctx, db)
+		return q.inTransaction(ctx, db, q.readOnly())
+	case q.SingleExchange == nil:
+	case returnsRows && q.verb != "call" && q.verb != "do": // those two may commit by themselves
+		return q.inTransaction(ctx, db, sql.TxOptions{})
+	default:
+		q.arguments = slices.Insert(q.arguments, 0, q.SingleExchange)
+	}
+	if returnsRows {
+		return q.rows(ctx, func(ctx context.Context, text string, arguments ...any) (*reader, error) {
+			return q.reader(db.QueryContext(ctx, text, arguments...))
+		})
 	}
 	result, err := db.ExecContext(ctx, q.text, q.arguments...)
 	if err != nil {
@@ -154,11 +143,29 @@ func (q *query) run(ctx context.Context, env connector.Env) (json.RawMessage, er
 	return fmt.Appendf(nil, `{"columns":[],"rows":[],"affected":%d}`, affected), nil
 }
 
-func (q *query) rows(ctx context.Context, db querier) (json.RawMessage, error) {
-	r, err := q.reader(db.QueryContext(ctx, q.text, q.arguments...))
+func (q *query) inTransaction(ctx context.Context, db *sql.DB, options sql.TxOptions) (json.RawMessage, error) {
+	t, err := q.begin(ctx, db, options)
+	if err != nil {
+		return nil, err
+	}
+	defer t.rollback()
+	result, err := q.rows(ctx, t.query)
+	if !q.connection.Write {
+		return result, err
+	}
+	if err != nil && !errors.Is(err, errManyRows) {
+		return nil, err
+	}
+	return result, cmp.Or(t.commit(), err)
+}
+
+var errManyRows = fmt.Errorf("the statement ran, but its rows come to more than the limit of %d MiB; ask for fewer, or use a collector", fleet.MaxOutput>>20)
+
+func (q *query) rows(ctx context.Context, run querier) (json.RawMessage, error) {
+	r, err := run(ctx, q.text, q.arguments...)
 	if err == nil && q.Verbatim != "" && (q.verb == "select" || q.verb == "with") && !returning.MatchString(q.text) && slices.ContainsFunc(r.types, isTime) {
 		_ = r.Close()
-		r, err = q.reader(db.QueryContext(ctx, q.verbatim(r.names), q.arguments...))
+		r, err = run(ctx, q.verbatim(r.names), q.arguments...)
 	}
 	if err != nil {
 		return nil, err
@@ -172,9 +179,9 @@ func (q *query) rows(ctx context.Context, db querier) (json.RawMessage, error) {
 		if err := r.scan(); err != nil {
 			return nil, err
 		}
-		out = r.appendObject(format.Separate(out))
+		out, _ = r.appendObject(format.Separate(out))
 		if len(out)+len("]}") > fleet.MaxOutput {
-			return nil, fmt.Errorf("the statement ran, but its rows come to more than the limit of %d MiB; ask for fewer, or use a collector", fleet.MaxOutput>>20)
+			return nil, errManyRows
 		}
 	}
 	if err := r.Err(); err != nil {

@@ -2,15 +2,16 @@ package sql
 
 import (
 	"database/sql"
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/data/format"
+	rows "github.com/edgectl/edgectl/data/table"
 )
 
 // Layouts for times that have no zone, which must not be given one.
@@ -19,36 +20,42 @@ const (
 	TimeOfDay = "15:04:05.999999999"
 )
 
-// Decimal returns a decimal's digits as a JSON number, or as a string if they are none, like NaN.
-func Decimal(digits []byte) any {
-	if format.IsNumber(digits) {
-		return json.RawMessage(digits)
-	}
-	return string(digits)
+// Widen returns the double that is spelled as a float is: 0.1, and not 0.10000000149.
+func Widen(f float32) float64 {
+	wide, _ := strconv.ParseFloat(strconv.FormatFloat(float64(f), 'g', -1, 32), 64) // it was just printed
+	return wide
 }
 
-// reader turns rows into JSON objects.
+// reader gives the values of a query's rows their types, for collectors, jobs and sql.query alike.
 type reader struct {
 	*sql.Rows
-	dialect      *Dialect
+	dialect *Dialect
+	// types are the database's names for them, and holds is what those mean.
 	names, types []string
+	holds        []rows.Type
 	keys         [][]byte
 	// values are those of the present row, as the driver gave them.
 	values, pointers []any
+	// text is room for the value that was last asked for.
+	text []byte
+	// closed, if set, is called once the rows are closed.
+	closed func()
 }
 
-func (d *Dialect) reader(rows *sql.Rows, err error) (*reader, error) {
+func (d *Dialect) reader(result *sql.Rows, err error) (*reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	columns, err := rows.ColumnTypes()
+	columns, err := result.ColumnTypes()
 	if err != nil {
-		_ = rows.Close()
+		_ = result.Close()
 		return nil, err
 	}
-	r := &reader{Rows: rows, dialect: d, names: []string{}, values: make([]any, len(columns))}
+	r := &reader{Rows: result, dialect: d, names: []string{}, values: make([]any, len(columns))}
 	for i, column := range columns {
-		r.names, r.types = append(r.names, column.Name()), append(r.types, column.DatabaseTypeName())
+		r.names = append(r.names, column.Name())
+		r.types = append(r.types, column.DatabaseTypeName())
+		r.holds = append(r.holds, d.holds(r.types[i]))
 		r.pointers = append(r.pointers, &r.values[i])
 	}
 	for _, name := range format.Distinct(slices.Clone(r.names)) {
@@ -57,53 +64,83 @@ func (d *Dialect) reader(rows *sql.Rows, err error) (*reader, error) {
 	return r, nil
 }
 
+func (r *reader) Close() error {
+	err := r.Rows.Close()
+	if r.closed != nil {
+		r.closed()
+	}
+	return err
+}
+
 func (r *reader) scan() error { return r.Scan(r.pointers...) }
 
-func (r *reader) appendObject(dst []byte) []byte {
+// find returns the index of the column with this name, or else with this name in another case, or -1.
+func (r *reader) find(name string) int {
+	if i := slices.Index(r.names, name); i >= 0 {
+		return i
+	}
+	return slices.IndexFunc(r.names, func(column string) bool { return strings.EqualFold(column, name) })
+}
+
+// value returns a value of the present row, whose bytes last until the next call. A time is
+// a String, since it may be finer than a Timestamp or, like MySQL's 0000-00-00, be no time at all.
+func (r *reader) value(i int) (rows.Type, rows.Value) {
+	given := r.values[i]
+	if given != nil && r.dialect.Value != nil {
+		given = r.dialect.Value(r.types[i], given)
+	}
+	t := rows.String
+	switch v := given.(type) {
+	case nil:
+		return t, rows.Value{}
+	case bool:
+		if v {
+			return rows.Boolean, numberValue(1)
+		}
+		return rows.Boolean, numberValue(0)
+	case int64:
+		return rows.Int, numberValue(v)
+	case float32:
+		return rows.Float, numberValue(int64(math.Float64bits(Widen(v))))
+	case float64:
+		return rows.Float, numberValue(int64(math.Float64bits(v)))
+	case []byte:
+		return rows.Bytes, bytesValue(v)
+	case json.RawMessage:
+		return rows.JSON, bytesValue(v)
+	case uint64:
+		t, r.text = rows.Decimal, strconv.AppendUint(r.text[:0], v, 10)
+	case json.Number:
+		t, r.text = rows.Decimal, append(r.text[:0], v...)
+	case string:
+		r.text = append(r.text[:0], v...)
+	case time.Time:
+		r.text = v.AppendFormat(r.text[:0], time.RFC3339Nano)
+	default:
+		r.text = fmt.Append(r.text[:0], v)
+	}
+	return t, bytesValue(r.text)
+}
+
+func numberValue(n int64) rows.Value { return rows.Value{Valid: true, Number: n} }
+func bytesValue(b []byte) rows.Value { return rows.Value{Valid: true, Bytes: b} }
+
+// appendObject appends the present row as JSON. It also returns the value of its typesField, or nil if it needs none.
+func (r *reader) appendObject(dst []byte) (object, types []byte) {
 	dst = append(dst, '{')
 	for i := range r.values {
-		dst = r.appendColumn(append(format.Separate(dst), r.keys[i]...), i)
+		t, v := r.value(i)
+		dst = t.AppendJSON(append(format.Separate(dst), r.keys[i]...), v)
+		if !mistakable(t, v, r.holds[i]) {
+			continue
+		}
+		if types == nil {
+			types = []byte{'{'}
+		}
+		types = strconv.AppendQuote(append(format.Separate(types), r.keys[i]...), t.String())
 	}
-	return append(dst, '}')
-}
-
-func (r *reader) appendColumn(dst []byte, i int) []byte {
-	value := r.values[i]
-	if value != nil && r.dialect.Value != nil {
-		value = r.dialect.Value(r.types[i], value)
+	if types != nil {
+		types = append(types, '}')
 	}
-	switch v := value.(type) {
-	case nil:
-		return append(dst, "null"...)
-	case bool:
-		return strconv.AppendBool(dst, v)
-	case int64:
-		return strconv.AppendInt(dst, v, 10)
-	case uint64:
-		return strconv.AppendUint(dst, v, 10)
-	case float32:
-		return appendFloat(dst, float64(v), 32)
-	case float64:
-		return appendFloat(dst, v, 64)
-	case string:
-		return format.AppendText(dst, []byte(v))
-	case json.RawMessage:
-		return append(dst, v...)
-	case []byte:
-		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), v), '"')
-	case time.Time:
-		return append(v.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
-	}
-	return format.AppendText(dst, fmt.Append(nil, value))
-}
-
-func appendFloat(dst []byte, f float64, bits int) []byte {
-	if math.IsNaN(f) || math.IsInf(f, 0) {
-		return strconv.AppendQuote(dst, strconv.FormatFloat(f, 'g', -1, bits))
-	}
-	style := byte('f')
-	if size := math.Abs(f); size >= 1e15 || size != 0 && size < 1e-6 {
-		style = 'e'
-	}
-	return strconv.AppendFloat(dst, f, style, -1, bits)
+	return append(dst, '}'), types
 }

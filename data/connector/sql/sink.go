@@ -7,51 +7,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	rows "github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 )
 
 // rowColumn, if a table has it, is given each message's Row.
 const rowColumn = "_id"
-
-// SinkDialect is what differs between databases for a sink.
-type SinkDialect struct {
-	*Dialect
-	// Upsert returns the statement that adds the row, or changes the one that has its key.
-	Upsert func(SinkRow) string
-	// Refuses reports whether an error is the fault of a row's values.
-	Refuses func(error) bool
-	// ParsesTimes is whether the database itself reads a time in RFC 3339.
-	ParsesTimes bool
-}
-
-// SinkRow is the parts of a statement: quoted names, and a placeholder for each column.
-type SinkRow struct {
-	Table                string
-	Columns, Values, Key []string
-}
-
-// Insert returns the plain statement.
-func (r SinkRow) Insert() string {
-	return fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", r.Table, strings.Join(r.Columns, ", "), strings.Join(r.Values, ", "))
-}
-
-// Each formats each of the names, and joins them.
-func (SinkRow) Each(names []string, format, separator string) string {
-	parts := make([]string, len(names))
-	for i, name := range names {
-		parts[i] = fmt.Sprintf(format, name)
-	}
-	return strings.Join(parts, separator)
-}
-
-// OnConflict is the upsert of PostgreSQL and SQLite.
-func (r SinkRow) OnConflict() string {
-	return fmt.Sprintf("%s ON CONFLICT (%s) DO UPDATE SET %s", r.Insert(), strings.Join(r.Key, ", "), r.Each(r.Columns, "%[1]s = excluded.%[1]s", ", "))
-}
 
 // Sink returns the sink that writes rows to a table of these databases.
 func Sink(known ...*SinkDialect) connector.Kind {
@@ -80,73 +44,86 @@ func (s *sinkSpec) Check(*connector.Connection) error {
 }
 
 func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connector.Writer, error) {
-	t := &tableSink{SinkDialect: s.dialects[to.Scheme()], name: s.Table, keyFields: to.KeyFields}
-	parts := strings.Split(s.Table, ".")
-	for i := range parts {
-		parts[i] = t.Quote(parts[i])
-	}
-	t.quoted = strings.Join(parts, ".")
-	var err error
-	if t.db, err = t.open(ctx, to.Env, to.Connection, false); err != nil {
+	d := s.dialects[to.Scheme()]
+	db, err := d.open(ctx, to.Env, to.Connection, false)
+	if err != nil {
 		return nil, err
 	}
+	t := &tableSink{dialect: d, db: db, name: s.Table, keyFields: to.KeyFields}
 	if err := t.describe(ctx); err != nil {
-		_ = t.db.Close()
+		_ = db.Close()
 		return nil, fmt.Errorf("write to the table %q: %w", t.name, err)
 	}
 	return t, nil
 }
 
 type tableSink struct {
-	*SinkDialect
-	db           *sql.DB
-	name, quoted string
-	keyFields    []string
+	dialect   *SinkDialect
+	db        *sql.DB
+	name      string
+	keyFields []string
 
-	columns, types []string
-	// byName finds a column by its own name, or in lower case. key has the columns that identify a row, if any do.
-	byName map[string]int
-	key    []int
+	target *target
+	// key has the columns that identify a row, if any do.
+	key []int
+	// statements has those of this write, by the columns that they fill.
+	statements map[string]string
 }
 
 func (t *tableSink) Close() error { return t.db.Close() }
 
-func (t *tableSink) column(name string) (int, bool) {
-	if i, found := t.byName[name]; found {
-		return i, true
-	}
-	i, found := t.byName[strings.ToLower(name)]
-	return i, found
-}
-
 // describe is repeated at each write, so that a new column is filled from then on.
-func (t *tableSink) describe(ctx context.Context) error {
-	r, err := t.reader(t.db.QueryContext(ctx, "SELECT * FROM "+t.quoted+" WHERE 1 = 0"))
+func (t *tableSink) describe(ctx context.Context) (err error) {
+	t.target, err = t.dialect.describe(ctx, t.db, t.name)
 	if err != nil {
 		return err
 	}
-	t.columns, t.types, t.byName, t.key = r.names, r.types, map[string]int{}, nil
-	for i, name := range r.names {
-		t.byName[strings.ToLower(name)] = i
-	}
-	for i, name := range r.names {
-		t.byName[name] = i
-	}
-	if err := r.Close(); err != nil {
-		return err
-	}
-	if i, found := t.column(rowColumn); found {
+	t.key, t.statements = nil, map[string]string{}
+	if i, found := t.target.find(rowColumn); found {
 		t.key = []int{i}
 		return nil
 	}
 	for _, field := range t.keyFields {
-		i, found := t.column(field)
+		i, found := t.target.find(field)
 		if !found {
 			return fleet.Invalid("it has no column for the key %s", fleet.Clip(field, 80)).WithHint("add that, or a text column %s, as its primary key", rowColumn)
 		}
 		t.key = append(t.key, i)
 	}
 	return nil
+}
+
+// field is a message's value for a column, with its name in the message.
+type field struct{ name, value []byte }
+
+func (f field) null() bool { return f.value == nil || f.value[0] == 'n' }
+
+// fields returns a message's field for each column, and the types that it names.
+func (t *tableSink) fields(m *connector.Message) (fields []field, types map[string]rows.Type, err error) {
+	fields = make([]field, len(t.target.columns))
+	written := false
+	for key, value := range format.Fields(m.Body) {
+		name := format.Unquote(key)
+		if string(name) == typesField {
+			types = namedTypes(value)
+		}
+		if i, found := t.target.find(string(name)); found {
+			fields[i] = field{name, value}
+			written = written || !t.target.columns[i].computed
+		}
+	}
+	if !written {
+		return nil, nil, errors.New("none of its fields is a column of the table")
+	}
+	if _, named := t.target.find(rowColumn); named || len(t.key) == 1 && fields[t.key[0]].null() {
+		fields[t.key[0]] = field{value: format.AppendText(nil, []byte(m.Row))}
+	}
+	for _, i := range t.key {
+		if fields[i].null() {
+			return nil, nil, fmt.Errorf("it has no value for the key column %s", t.target.columns[i].name)
+		}
+	}
+	return fields, types, nil
 }
 
 // sinkInsert is a message as a statement.
@@ -156,60 +133,31 @@ type sinkInsert struct {
 	arguments []any
 }
 
-// insert returns a message's statement. Those of earlier messages are kept in texts, by the columns that they fill.
-func (t *tableSink) insert(m *connector.Message, texts map[string]string) (in sinkInsert, err error) {
-	values, filled := make([]any, len(t.columns)), make([]byte, len(t.columns))
-	for name, value := range format.Fields(m.Body) {
-		if i, found := t.column(string(format.Unquote(name))); found {
-			values[i], filled[i] = t.value(i, value), 1
-		}
+func (t *tableSink) insert(m *connector.Message) (sinkInsert, error) {
+	in := sinkInsert{Message: m}
+	fields, types, err := t.fields(m)
+	if err != nil {
+		return in, err
 	}
-	if !slices.Contains(filled, 1) {
-		return in, errors.New("none of its fields is a column of the table")
-	}
-	if _, named := t.column(rowColumn); named || len(t.key) == 1 && values[t.key[0]] == nil {
-		values[t.key[0]], filled[t.key[0]] = m.Row, 1
-	}
-	row := SinkRow{Table: t.quoted}
-	for _, i := range t.key {
-		if values[i] == nil {
-			return in, fmt.Errorf("it has no value for the key column %s", t.columns[i])
-		}
-	}
-	in = sinkInsert{Message: m, text: texts[string(filled)]}
-	for i := range filled {
-		if filled[i] == 0 {
+	filled, columns := make([]byte, len(fields)), make([]int, 0, len(fields))
+	for i, f := range fields {
+		c := &t.target.columns[i]
+		if f.value == nil || c.computed {
 			continue
 		}
-		if values[i] == nil && (strings.HasSuffix(t.types[i], "BINARY") || t.types[i] == "IMAGE") {
-			values[i] = []byte(nil) // SQL Server takes no null of another type for bytes
+		argument, err := c.jsonArgument(f.value, string(f.name), types)
+		if err != nil {
+			return in, err
 		}
-		in.arguments = append(in.arguments, values[i])
-		if in.text == "" {
-			placeholder, _ := t.Bind(len(in.arguments), "", nil)
-			row.Columns, row.Values = append(row.Columns, t.Quote(t.columns[i])), append(row.Values, placeholder)
-		}
+		in.arguments = append(in.arguments, argument)
+		filled[i], columns = 1, append(columns, i)
 	}
-	if in.text != "" {
-		return in, nil
+	in.text = t.statements[string(filled)]
+	if in.text == "" {
+		in.text = t.target.statement(columns, t.key, 1)
+		t.statements[string(filled)] = in.text
 	}
-	for _, i := range t.key {
-		row.Key = append(row.Key, t.Quote(t.columns[i]))
-	}
-	in.text = row.Insert()
-	if len(t.key) > 0 {
-		in.text = t.Upsert(row)
-	}
-	texts[string(filled)] = in.text
 	return in, nil
-}
-
-func (t *tableSink) value(column int, given []byte) any {
-	var at time.Time
-	if kind := t.types[column]; !t.ParsesTimes && given[0] == '"' && (strings.Contains(kind, "DATE") || kind == "TIMESTAMP") && at.UnmarshalJSON(given) == nil {
-		return at.UTC()
-	}
-	return (&query{Dialect: t.Dialect}).argument(given)
 }
 
 func (t *tableSink) Write(ctx context.Context, messages []*connector.Message) error {
@@ -224,48 +172,42 @@ func (t *tableSink) write(ctx context.Context, messages []*connector.Message) er
 		return err
 	}
 	var inserts []sinkInsert
-	texts := map[string]string{}
 	for _, m := range messages {
-		if in, err := t.insert(m, texts); err != nil {
+		in, err := t.insert(m)
+		if err != nil {
 			m.Refusal = err.Error()
-		} else {
-			inserts = append(inserts, in)
+			continue
 		}
+		inserts = append(inserts, in)
 	}
-	if err := t.together(ctx, inserts); err == nil || !t.Refuses(err) {
+	if err := t.together(ctx, inserts); err == nil || !t.dialect.Refuses(err) {
 		return err
 	}
 	// One row spoils a transaction, so each now gets its own.
-	for _, in := range inserts {
-		if _, err := t.db.ExecContext(ctx, in.text, in.arguments...); err == nil {
-			in.Sent = true
-		} else if t.Refuses(err) {
-			in.Refusal = err.Error()
-		} else {
+	for i, in := range inserts {
+		err := t.together(ctx, inserts[i:i+1])
+		if err != nil && !t.dialect.Refuses(err) {
 			return err
+		}
+		if err != nil {
+			in.Refusal = t.dialect.explain(err).Error()
 		}
 	}
 	return nil
 }
 
 func (t *tableSink) together(ctx context.Context, inserts []sinkInsert) error {
-	tx, err := t.db.BeginTx(ctx, nil)
+	tx, err := t.dialect.beginWrite(ctx, t.db)
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback() //nolint:errcheck // it also closes the statements, and does nothing after a commit
-	prepared := map[string]*sql.Stmt{}
+	defer tx.rollback()
 	for _, in := range inserts {
-		if prepared[in.text] == nil {
-			if prepared[in.text], err = tx.PrepareContext(ctx, in.text); err != nil {
-				return err
-			}
-		}
-		if _, err := prepared[in.text].ExecContext(ctx, in.arguments...); err != nil {
+		if err := tx.repeat(ctx, in.text, in.arguments...); err != nil {
 			return err
 		}
 	}
-	if err := tx.Commit(); err != nil {
+	if err := tx.commit(); err != nil {
 		return err
 	}
 	for _, in := range inserts {

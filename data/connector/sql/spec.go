@@ -10,13 +10,16 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 const (
 	// Each row of the overlap takes eight bytes of the position.
 	defaultOverlap = 10_000
 	maxOverlap     = 50_000
-	maxKey         = 8
+	// maxRemembered is how many rows are read ahead of an open transaction. Each takes the same.
+	maxRemembered = 100_000
+	maxKey        = 8
 )
 
 type spec struct {
@@ -62,6 +65,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 		return nil, err
 	}
 	src := &source{spec: s, table: table{Dialect: dialect, db: db}, limit: firstPage, moved: true}
+	src.pauses = await.Backoff{First: min(firstPause, time.Duration(s.Every)), Longest: time.Duration(s.Every)}
 	if err := src.resume(ctx, at); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("read the table %q: %w", s.Table, err)

@@ -1,4 +1,5 @@
-// Package sql owns the collector that follows a table by a cursor, and the action sql.query.
+// Package sql owns what is done with a SQL database: the collector that follows a table by a cursor, the sink,
+// a job's datasets and the action sql.query. All read values through rows.go, and write them through argument.go.
 // Each database is a Dialect, in a package of its own with its driver.
 package sql
 
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
+	rows "github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -37,8 +39,23 @@ type Dialect struct {
 	Verbatim string
 	// TextArguments is whether the server reads an argument of any type from text.
 	TextArguments bool
-	// Value, if set, refines what the driver gave: bytes can become a string or json.RawMessage, say.
+	// PreparesQueries is whether only a prepared statement gives every value in full.
+	PreparesQueries bool
+	// SingleExchange, if set, is a first argument that has the driver send a statement in one exchange.
+	// Without it or a transaction, a pooler may give the statement's parts to different servers.
+	SingleExchange any
+
+	// Types gives the type of a column by the database's name for it. With none, each value has its own.
+	Types map[string]rows.Type
+	// Value, if set, refines what the driver gave: bytes can become a string, a json.Number or a json.RawMessage, say.
 	Value func(columnType string, value any) any
+	// Argument, if set, refines what the driver is given for a column.
+	Argument func(columnType string, argument any) any
+
+	// A database that has more than one writer at a time sets one of these. OpenTransactions is
+	// told whether the cursor is a time, which a transaction may take before it writes anything.
+	OpenTransactions func(ctx context.Context, tx *sql.Tx, timed bool) (Transactions, error)
+	Uncommitted      *Uncommitted
 }
 
 type dialects []*Dialect

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -21,7 +20,7 @@ import (
 // DatasetDialect returns the dialect for a job's datasets.
 func DatasetDialect() *sql.DatasetDialect {
 	return &sql.DatasetDialect{
-		SinkDialect: SinkDialect(), Export: export, Types: map[string]table.Type{}, KeyText: "text",
+		SinkDialect: SinkDialect(), Export: export, KeyText: "text",
 		Declared: map[table.Type]string{
 			table.Boolean: "boolean", table.Int: "bigint", table.Float: "double precision", table.Date: "date", table.Timestamp: "timestamptz",
 			table.LocalTimestamp: "timestamp", table.String: "text", table.JSON: "jsonb", table.Bytes: "bytea", table.Decimal: "numeric",
@@ -111,9 +110,7 @@ func addRow(b *table.Batch, values [][]byte) error {
 		case v.Type >= table.String:
 			v.AddBytes(raw)
 		case v.Type == table.Float && len(raw) == 4:
-			// The double that is spelled the same, as 0.1 and not 0.10000000149.
-			f, _ := strconv.ParseFloat(strconv.FormatFloat(float64(math.Float32frombits(binary.BigEndian.Uint32(raw))), 'g', -1, 32), 64)
-			v.AddFloat(f)
+			v.AddFloat(sql.Widen(math.Float32frombits(binary.BigEndian.Uint32(raw))))
 		default:
 			v.AddNumber(number(v.Type, raw))
 		}

@@ -6,7 +6,9 @@ import (
 	"context"
 	"database/sql/driver"
 	"encoding/json"
+	"fmt"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/connector/sql"
+	"github.com/edgectl/edgectl/data/table"
 )
 
 // Dialect returns the dialect.
@@ -31,7 +34,13 @@ func Dialect() *sql.Dialect {
 			`brin_\w*summarize\w+|gin_clean_pending_list|set_config|query_to_xml\w*|ts_stat|ts_rewrite|crosstab\w*|connectby|xpath_table|u&`,
 		Quote: func(name string) string { return pgx.Identifier{name}.Sanitize() },
 		Bind:  func(n int, _ string, value any) (string, any) { return "$" + strconv.Itoa(n), value },
-		Limit: "LIMIT %d", RowValues: true, TextArguments: true, Value: value,
+		Limit: "LIMIT %d", RowValues: true, TextArguments: true, SingleExchange: pgx.QueryExecModeExec,
+		Types: map[string]table.Type{
+			"BOOL": table.Boolean, "INT2": table.Int, "INT4": table.Int, "INT8": table.Int, "FLOAT4": table.Float, "FLOAT8": table.Float,
+			"NUMERIC": table.Decimal, "DATE": table.Date, "TIMESTAMP": table.LocalTimestamp, "TIMESTAMPTZ": table.Timestamp,
+			"JSON": table.JSON, "JSONB": table.JSON, "BYTEA": table.Bytes,
+		},
+		Value: value, Argument: argument, OpenTransactions: openTransactions,
 	}
 }
 
@@ -65,11 +74,45 @@ func open(env connector.Env, c *connector.Connection, _ bool) (driver.Connector,
 		return env.Dial(ctx, c, network, address)
 	}
 	// This mode takes one statement at a time, and keeps none prepared, so a table may change shape.
+	// It takes two exchanges, so behind a pooler it needs a transaction.
 	config.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
-	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
-	}
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler { return canceller{conn} }
 	return stdlib.GetConnector(*config), nil
+}
+
+// cancelTimeout is how long a server has to end a statement whose context has ended.
+const cancelTimeout = 5 * time.Second
+
+// canceller asks the server to end such a statement, and waits for its answer. The driver's
+// own hangs up on the request if the statement ends first, at which PgBouncer 1.18 exits.
+type canceller struct{ conn *pgconn.PgConn }
+
+func (c canceller) HandleCancel(ended context.Context) {
+	_ = c.conn.Conn().SetDeadline(time.Now().Add(cancelTimeout)) // a closed connection needs none
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), cancelTimeout)
+	defer cancel()
+	_ = c.conn.CancelRequest(ctx) // the deadline ends the statement anyway
+}
+
+func (c canceller) HandleUnwatchAfterCancel() { _ = c.conn.Conn().SetDeadline(time.Time{}) }
+
+// ancient matches a time before the year 1, which ISO 8601 numbers 0, -1 and so on.
+var ancient = regexp.MustCompile(`^(0000|-\d{4})(-\d\d-\d\d.*)$`)
+
+// argument spells times as the server reads them in any DateStyle. A column with no zone ignores the Z.
+func argument(columnType string, given any) any {
+	if columnType != "DATE" && columnType != "TIMESTAMP" && columnType != "TIMESTAMPTZ" {
+		return given
+	}
+	text, _ := given.(string)
+	if at, ok := given.(time.Time); ok {
+		text = at.UTC().Format(time.RFC3339Nano)
+	}
+	if parts := ancient.FindStringSubmatch(text); parts != nil {
+		year, _ := strconv.Atoi(parts[1]) // they are digits
+		return fmt.Sprintf("%04d%s BC", 1-year, parts[2])
+	}
+	return text
 }
 
 func value(columnType string, given any) any {
@@ -88,7 +131,7 @@ func value(columnType string, given any) any {
 		}
 	case string:
 		if columnType == "NUMERIC" {
-			return sql.Decimal([]byte(v))
+			return json.Number(v)
 		}
 	case []byte:
 		switch columnType {

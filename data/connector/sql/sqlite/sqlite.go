@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,8 +27,22 @@ func Dialect() *sql.Dialect {
 		Schemes: []string{"sqlite"}, Connector: open, ReadOnlyTransactions: true,
 		Quote: func(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` },
 		Bind:  func(_ int, _ string, value any) (string, any) { return "?", value },
-		Limit: "LIMIT %d", RowValues: true, Verbatim: "+",
+		Limit: "LIMIT %d", RowValues: true, Verbatim: "+", Argument: argument,
 	}
+}
+
+// realType matches the names of the columns that SQLite keeps floats in.
+var realType = regexp.MustCompile(`REAL|FLOA|DOUB`)
+
+// argument turns an infinity, which a record has as text, back into a float.
+func argument(columnType string, given any) any {
+	switch {
+	case given == "+Inf" && realType.MatchString(columnType):
+		return math.Inf(1)
+	case given == "-Inf" && realType.MatchString(columnType):
+		return math.Inf(-1)
+	}
+	return given
 }
 
 func open(env connector.Env, c *connector.Connection, readOnly bool) (driver.Connector, error) {

@@ -18,12 +18,6 @@ var statementFaults = []int32{102, 156, 207, 208, 229, 230, 262, 1205, 2714}
 func DatasetDialect() *sql.DatasetDialect {
 	return &sql.DatasetDialect{
 		SinkDialect: SinkDialect(), KeyText: "NVARCHAR(255) COLLATE Latin1_General_BIN2",
-		Types: map[string]table.Type{
-			"BIT": table.Boolean, "TINYINT": table.Int, "SMALLINT": table.Int, "INT": table.Int, "BIGINT": table.Int, "REAL": table.Float, "FLOAT": table.Float,
-			"DECIMAL": table.Decimal, "MONEY": table.Decimal, "SMALLMONEY": table.Decimal, "DATE": table.Date, "DATETIMEOFFSET": table.Timestamp,
-			"DATETIME": table.LocalTimestamp, "DATETIME2": table.LocalTimestamp, "SMALLDATETIME": table.LocalTimestamp,
-			"BINARY": table.Bytes, "VARBINARY": table.Bytes, "IMAGE": table.Bytes,
-		},
 		Declared: map[table.Type]string{
 			table.Boolean: "BIT", table.Int: "BIGINT", table.Float: "FLOAT", table.Date: "DATE", table.Timestamp: "DATETIMEOFFSET(6)",
 			table.LocalTimestamp: "DATETIME2(6)", table.String: "NVARCHAR(MAX)", table.JSON: "NVARCHAR(MAX)", table.Bytes: "VARBINARY(MAX)", table.Decimal: "VARCHAR(900)",

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
+	"encoding/json"
 	"fmt"
 	"net"
 	"net/url"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/connector/sql"
+	"github.com/edgectl/edgectl/data/table"
 )
 
 // Dialect returns the dialect.
@@ -29,6 +31,14 @@ func Dialect() *sql.Dialect {
 			`openrowset|openquery|opendatasource|raiserror|trigger|conversation|dialog|receive|next\W[^;]*value\W[^;]*for`,
 		Quote: func(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]") + "]" },
 		Bind:  bind, Limit: "OFFSET 0 ROWS FETCH NEXT %d ROWS ONLY", Value: value,
+		// Where reads are from a snapshot, as on Azure, they pass over uncommitted rows without waiting.
+		Uncommitted: &sql.Uncommitted{Hint: "WITH (NOLOCK)"},
+		Types: map[string]table.Type{
+			"BIT": table.Boolean, "TINYINT": table.Int, "SMALLINT": table.Int, "INT": table.Int, "BIGINT": table.Int, "REAL": table.Float, "FLOAT": table.Float,
+			"DECIMAL": table.Decimal, "MONEY": table.Decimal, "SMALLMONEY": table.Decimal, "DATE": table.Date, "DATETIMEOFFSET": table.Timestamp,
+			"DATETIME": table.LocalTimestamp, "DATETIME2": table.LocalTimestamp, "SMALLDATETIME": table.LocalTimestamp,
+			"BINARY": table.Bytes, "VARBINARY": table.Bytes, "IMAGE": table.Bytes,
+		},
 	}
 }
 
@@ -57,7 +67,7 @@ func open(env connector.Env, c *connector.Connection, _ bool) (driver.Connector,
 	config.Protocols = []string{"tcp"}
 	opener := mssql.NewConnectorConfig(config)
 	opener.Dialer = dialer{env, c}
-	return opener, nil
+	return describing{opener}, nil
 }
 
 // dialer has a HostName so that the driver hands it the host as written, which is what a policy names.
@@ -112,7 +122,7 @@ func value(columnType string, given any) any {
 	case []byte:
 		var id mssql.UniqueIdentifier
 		if isDecimal(columnType) {
-			return sql.Decimal(v)
+			return json.Number(v)
 		} else if columnType == "UNIQUEIDENTIFIER" && id.Scan(v) == nil {
 			return id.String()
 		}
