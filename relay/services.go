@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/trial"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -188,7 +189,7 @@ func (r *services) openEntities(ctx context.Context) (err error) {
 func (r *services) openSinks(context.Context) error {
 	service := sinks.New(sinks.Config{
 		Streams: r.streams, Entities: r.entities, Events: r.events, Log: r.config.Log, Kinds: r.config.Connectors, Env: r.fleetFile.Env,
-		Held: r.store.Held, Resumed: r.store.Resumed(),
+		Held: r.store.Held, Resumed: r.store.Resumed(), Passes: trial.OpenPasses(r.config.Data, "sinks", r.config.Log),
 	})
 	r.onClose(service.Close)
 	service.Mount(r.gateway)

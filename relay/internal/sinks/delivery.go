@@ -41,6 +41,8 @@ type delivery struct {
 	shaper  *shaper
 	// refusal is why the shaper cannot be used. The sink then holds its place, and sends nothing.
 	refusal error
+	// trial is nil unless its expressions have yet to work.
+	trial *sinkTrial
 
 	queue []*parcel
 	// read is how far the origin has been read, and committed how far it has been told.
@@ -121,7 +123,7 @@ func (d *delivery) place() uint64 {
 func (d *delivery) moved() { d.update(func() { d.done, d.queued = d.place(), len(d.queue) }) }
 
 func (d *delivery) commit() error {
-	if place := d.place(); place > d.committed {
+	if place := d.safePlace(); place > d.committed {
 		if err := d.origin.commit(place); err != nil {
 			return err
 		}
@@ -170,7 +172,7 @@ func (d *delivery) queuedBytes() (size int) {
 // fetch queues the origin's next batch. It waits only if there is nothing to send, and then only until a commit is due.
 func (d *delivery) fetch(ctx context.Context) (more bool, err error) {
 	waiting := ctx
-	if len(d.queue) > 0 || d.place() > d.committed {
+	if len(d.queue) > 0 || d.safePlace() > d.committed {
 		deadline := d.commitAt
 		if len(d.queue) > 0 {
 			deadline = time.Time{}
@@ -193,6 +195,10 @@ func (d *delivery) fetch(ctx context.Context) (more bool, err error) {
 		// An expression that was cut short says nothing of the record, which is read again at the next start.
 		if err := ctx.Err(); err != nil {
 			return false, err
+		}
+		d.refusal = d.judge(p, keep)
+		if d.refusal != nil {
+			return false, d.refusal
 		}
 		if keep {
 			d.queue = append(d.queue, p)

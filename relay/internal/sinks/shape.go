@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/expr"
+	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
 // shaper applies a sink's where, select and key.
@@ -23,6 +24,9 @@ type shaper struct {
 	fields, key []*expr.Expr
 	// scope is room for what the expressions see of an entity.
 	scope []byte
+	// trial, if set, judges where. met is whether the last parcel met that.
+	trial *trial.Trial
+	met   bool
 }
 
 func newShaper(ctx context.Context, name string, spec *config.Sink) (s *shaper, err error) {
@@ -30,6 +34,7 @@ func newShaper(ctx context.Context, name string, spec *config.Sink) (s *shaper, 
 	if spec.Where != "" {
 		s.where, err = s.row.Condition(spec.Where)
 	}
+	s.trial = trial.New(s.row, false)
 	compile := func(text string) *expr.Expr {
 		e, failure := s.row.Compile(text)
 		err = cmp.Or(err, failure)
@@ -69,10 +74,15 @@ func (s *shaper) shape(p *parcel) bool {
 }
 
 func (s *shaper) fill(p *parcel) (keep bool, err error) {
+	var seen []byte
 	if s.where != nil || len(s.fields)+len(s.key) > 0 {
-		s.read(p)
+		seen = s.read(p)
 	}
-	if s.where != nil && !s.row.Holds(s.where) {
+	s.met = s.where == nil || s.row.Holds(s.where)
+	if !s.met {
+		if s.trial != nil {
+			s.trial.Judge(seen, false)
+		}
 		if err := s.row.Err(); err != nil {
 			return false, fmt.Errorf("where failed: %w", err)
 		}
@@ -99,14 +109,15 @@ func (s *shaper) fill(p *parcel) (keep bool, err error) {
 	return true, err
 }
 
-// read shows the parcel to the expressions.
-func (s *shaper) read(p *parcel) {
+// read shows the parcel to the expressions, and returns the fields that they see.
+func (s *shaper) read(p *parcel) []byte {
 	if p.uri == "" {
 		s.row.Read(p.record)
-		return
+		return p.record.Data
 	}
 	s.scope = appendScope(s.scope[:0], p)
 	s.row.ReadFields(s.scope)
+	return s.scope
 }
 
 // appendScope adds the object that expressions see of an entity. Its latest fields, key and

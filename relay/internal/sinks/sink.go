@@ -47,6 +47,7 @@ func (s *Service) start(plan *config.Plan, name string) *sink {
 	ctx, cancel := context.WithCancel(context.Background())
 	d := &delivery{sink: k}
 	d.shaper, d.refusal = newShaper(ctx, name, &k.spec)
+	d.beginTrial()
 	k.status.Kind, d.connect = k.target(plan)
 	// The place is taken before apply returns, so that nothing after it is missed. A failure is met again in the pipe.
 	_ = d.prepare()

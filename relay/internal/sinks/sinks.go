@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/data/trial"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -36,6 +37,8 @@ type Config struct {
 	Held func() error
 	// Resumed is closed unless the relay is held. Until then the fleet file may be an outdated one, so nothing is sent.
 	Resumed <-chan struct{}
+	// Passes has the sinks whose expressions have worked.
+	Passes *trial.Passes
 }
 
 // Service keeps the sinks of the fleet file running.
@@ -83,6 +86,10 @@ func (s *Service) Apply(plan *config.Plan) {
 		}
 	}
 	stopping.Wait()
+	s.Passes.KeepOnly(func(name string) bool {
+		_, found := plan.Sinks[name]
+		return found
+	})
 	for _, r := range s.Streams.Readers(prefix) {
 		if plan.Sinks[strings.TrimPrefix(r.Name, prefix)].Spec.From != r.Stream {
 			if err := r.Delete(); err != nil {
