@@ -38,6 +38,7 @@ func (g *Engine) Apply(stream string, records []fleet.Record, now time.Time, rej
 // take, which then leaves no trace in it. The time of day serves only to keep entities' clocks out of the future.
 func (g *Engine) ApplyAt(stream string, records []fleet.Record, day TimeOfDay, reject func(record *fleet.Record, kind string, err error)) {
 	g.timeOfDay, g.today = day, max(day.Now.UnixMicro(), 1)
+	g.collected = day.Collected.UnixMicro()
 	kinds := g.byStream[stream]
 	for some := range slices.Chunk(records, stageSize) {
 		for _, k := range kinds {
@@ -67,6 +68,9 @@ func (g *Engine) apply(k *Kind, record *fleet.Record, routed *staged) error {
 	d.Record, d.Data, d.Used, d.Err = record, record.Data, routed.fields, nil
 	if e == nil || e.gone {
 		e = g.entities[string(routed.uri)]
+	}
+	if guessed && e != nil {
+		at = g.betterGuess(e, record, at)
 	}
 	isNew := e == nil || g.expiresBefore(e, at)
 	if isNew {

@@ -28,9 +28,9 @@ type Engine struct {
 	removed []string
 	moved   bool
 
-	// timeOfDay is that of the records being applied, and today its Now in microseconds.
-	timeOfDay TimeOfDay
-	today     int64
+	// timeOfDay is that of the records being applied, today its Now, and collected its Collected, both in microseconds.
+	timeOfDay        TimeOfDay
+	today, collected int64
 
 	draft      draft
 	groupScope expr.Scope

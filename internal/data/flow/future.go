@@ -11,6 +11,8 @@ import (
 // TimeOfDay is what the machine's clock says, and how far that can be trusted.
 type TimeOfDay struct {
 	Now time.Time
+	// Collected, if set, is when the records were read from their source. In a backlog, only that shows one to be from the future.
+	Collected time.Time
 	// Behind is how far the clock has been seen to go back. Records that are right for the time before that are taken as they are.
 	Behind time.Duration
 	// JumpBetween, if set, reports whether the clock jumped between two times that it gave.
@@ -19,21 +21,43 @@ type TimeOfDay struct {
 	DuringJump func(time.Time) bool
 }
 
-// timeFor returns the time at which a record counts. One from the future counts as of now, which is a guess.
+const (
+	// maxSkew is how far ahead a sound clock may be.
+	maxSkew = time.Minute
+	// maxZoneError is how far ahead a wrong time zone can put a record. Beyond that, the clock that collected it was behind.
+	maxZoneError = 26 * time.Hour
+)
+
+// timeFor returns the time at which a record counts. One from the future counts as of when it came, which is a guess.
 func (g *Engine) timeFor(record *fleet.Record) (at, now int64, guessed bool, err error) {
 	at = max(record.Time.UnixMicro(), 1)
 	now = g.today
-	if at <= now {
+	came := now
+	if g.collected > 0 && at-g.collected <= maxZoneError.Microseconds() {
+		came = min(g.collected, now)
+	}
+	if at <= came {
 		return at, now, false, nil
 	}
-	if at > now+MaxAhead.Microseconds() {
-		now += g.timeOfDay.Behind.Microseconds()
+	if at > came+MaxAhead.Microseconds() {
+		came += g.timeOfDay.Behind.Microseconds()
+		now = max(now, came)
 	}
 	ownFault := g.timeOfDay.DuringJump != nil && g.timeOfDay.DuringJump(record.Time)
 	if at > now+MaxAhead.Microseconds() && !ownFault {
 		return 0, 0, false, fmt.Errorf("the record's time is more than %s in the future; check the clock and the time zone of its source", fleet.FormatDuration(MaxAhead))
 	}
-	return min(at, now), now, at > now, nil
+	return min(at, came), now, at > came, nil
+}
+
+// betterGuess keeps one stray time from carrying an entity that lags the clock forward, past its patterns' waits and its windows.
+// If the next is from the future too, the source's clock is ahead, and the first guess stands.
+func (g *Engine) betterGuess(e *Entity, record *fleet.Record, guess int64) int64 {
+	followsGuess := e.rare != nil && e.rare.beforeGuess != 0
+	if followsGuess || record.Time.UnixMicro()-guess <= maxSkew.Microseconds() {
+		return guess
+	}
+	return min(guess, g.clock(e))
 }
 
 // isAhead reports whether a record at some time is not late, though it is older than the entity's newest. That is

@@ -46,3 +46,27 @@ func TestNoWrongClockFreezesOrDeletesAnEntity(t *testing.T) {
 		})
 	}
 }
+
+func TestAReadingThatWasAheadWhenItWasCollectedDisturbsNoBacklog(t *testing.T) {
+	start := time.Unix(1_800_000_000, 0)
+	for _, wait := range []time.Duration{0, 20 * time.Minute, 3 * time.Hour} {
+		g := engine(t, map[string]flow.Spec{"/v/:id": {
+			From: []string{"s"}, Expire: 5 * time.Minute, Windows: map[string]flow.Window{"x": {Over: 2 * time.Minute}},
+			Patterns: map[string]flow.Pattern{"hot": {When: "x > 50"}, "silent": {Absent: time.Minute}},
+		}})
+		var started []string
+		g.Observe = func(v flow.Event) {
+			if v.Type == flow.Started {
+				started = append(started, v.Pattern())
+			}
+		}
+		for i, off := range []time.Duration{0, 50 * time.Minute, time.Second} {
+			record := fleet.Record{Time: start.Add(off), Data: fmt.Appendf(nil, `{"id":1,"x":%d}`, 40*i)}
+			day := flow.TimeOfDay{Now: start.Add(2*time.Second + wait), Collected: start.Add(2 * time.Second)}
+			g.ApplyAt("s", []fleet.Record{record}, day, func(_ *fleet.Record, _ string, err error) { t.Error(err) })
+		}
+		if got := fmt.Sprint(started, encoded(view(t, g, "/v/1").Windows)); got != `[hot]{"x":{"count":3}}` {
+			t.Errorf("after %s it has %s", wait, got)
+		}
+	}
+}

@@ -236,7 +236,10 @@ func (s *source) next() time.Time { return s.batch.Records[0].Time }
 
 func (f *family) apply(src *source, records []fleet.Record) {
 	clock := f.service.Store
-	day := flow.TimeOfDay{Now: time.Now(), Behind: max(-clock.ClockDoubt(), 0), JumpBetween: clock.JumpBetween, DuringJump: clock.DuringJump}
+	day := flow.TimeOfDay{
+		Now: time.Now(), Collected: src.batch.Collected,
+		Behind: max(-clock.ClockDoubt(), 0), JumpBetween: clock.JumpBetween, DuringJump: clock.DuringJump,
+	}
 	f.engine.ApplyAt(src.Stream, records, day, func(record *fleet.Record, kind string, err error) {
 		f.letters = append(f.letters, fleet.DeadLetter{Reason: err.Error(), Text: string(record.Data), Group: kind, Seq: record.Seq, Attempts: 1})
 	})

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/store"
@@ -49,6 +50,8 @@ func (r *readerRow) key() string { return r.Stream + "/" + r.Name }
 type Batch struct {
 	// Records is empty if they are another reader's alone, or if the batch is only the end of a gap.
 	Records []fleet.Record
+	// Collected is when they were read from their source, or published.
+	Collected time.Time
 	// Last is what to commit once the batch has been dealt with.
 	Last uint64
 	// Missed is how many records before these were lost to damage.
@@ -186,7 +189,7 @@ func (r *Reader) Next(ctx context.Context) (*Batch, error) {
 func (r *Reader) take(b *batch, held span) (taken *Batch, err error) {
 	gaps := r.journal.gaps()
 	unread := float64(gaps.records(r.committed.Load(), held.after.Records)) / float64(max(gaps.records(held.before.Records, held.after.Records), 1))
-	taken = &Batch{Last: b.last(), Reply: b.Reply, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
+	taken = &Batch{Collected: b.Time, Last: b.last(), Reply: b.Reply, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
 	if b.For == "" || b.For == r.Name {
 		if taken.Records, err = b.records(r.cursor.after); err != nil {
 			return nil, fmt.Errorf("read the stream %s: %w", r.Stream, err)
