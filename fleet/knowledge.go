@@ -101,6 +101,7 @@ type Rule struct {
 	State   string     `json:"state" enum:"running,waiting,refused,pending,offline" doc:"waiting means that it lacks a model or a value."`
 	Records uint64     `json:"records"`
 	Failed  uint64     `json:"failed" doc:"How many records it could not take."`
+	Late    uint64     `json:"late,omitempty" doc:"How many records were older than their key's newest, and so could not fire it."`
 	Keys    int        `json:"keys"`
 	Active  int        `json:"active" doc:"For how many keys an episode is going on."`
 	Fired   uint64     `json:"fired"`

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/edgectl/edgectl/fleet"
 )
 
 func TestAReadingThatIsAheadMutesNoRule(t *testing.T) {
@@ -17,4 +19,7 @@ func TestAReadingThatIsAheadMutesNoRule(t *testing.T) {
 	w.read(reading("b", -5*time.Minute, 160), reading("b", 50*time.Minute, 160), reading("b", -5*time.Minute+time.Second, 60),
 		reading("a", -time.Minute, 60), reading("a", 50*time.Minute, 60), reading("a", -40*time.Second, 160), reading("a", -20*time.Second, 160))
 	w.rang("a")
+
+	w.read(reading("a", -30*time.Second, 60))
+	w.await("to count the one late reading", func(r fleet.Rule) bool { return r.Late == 1 })
 }

@@ -79,7 +79,7 @@ func (r *running) status(l *library) fleet.Rule {
 	k := r.engine.Kinds[0].Status()
 	status := fleet.Rule{
 		Name: r.name, State: "running", Records: k.Records - r.before.Records, Failed: k.Dead - r.before.Dead,
-		Keys: k.Entities, Fired: r.fired, Last: r.last,
+		Late: k.Late - r.before.Late, Keys: k.Entities, Fired: r.fired, Last: r.last,
 	}
 	for _, active := range k.Active {
 		status.Active += active

@@ -63,8 +63,9 @@ func (a *App) listRules(ctx context.Context, c *client.Client, args []string) er
 	}
 	return listing[fleet.Rule]{
 		columns: []screen.Column{
-			{Title: "BOT"}, {Title: "RULE"}, {Title: "STATE"}, {Title: "RECORDS"}, {Title: "FAILED", Optional: true}, {Title: "ACTIVE"},
-			{Title: "FIRED"}, {Title: "LAST", Optional: true}, {Title: "ERROR", Optional: true, Flexible: true, Wrap: true},
+			{Title: "BOT"}, {Title: "RULE"}, {Title: "STATE"}, {Title: "RECORDS"}, {Title: "FAILED", Optional: true},
+			{Title: "LATE", Optional: true}, {Title: "ACTIVE"}, {Title: "FIRED"}, {Title: "LAST", Optional: true},
+			{Title: "ERROR", Optional: true, Flexible: true, Wrap: true},
 		},
 		row: func(r *fleet.Rule) []string {
 			last := ""
@@ -72,7 +73,7 @@ func (a *App) listRules(ctx context.Context, c *client.Client, args []string) er
 				last = phrase.Relative(*r.Last)
 			}
 			return []string{
-				r.Bot, r.Name, r.State, strconv.FormatUint(r.Records, 10), unlessZero(r.Failed), fmt.Sprintf("%d/%d", r.Active, r.Keys),
+				r.Bot, r.Name, r.State, strconv.FormatUint(r.Records, 10), unlessZero(r.Failed), unlessZero(r.Late), fmt.Sprintf("%d/%d", r.Active, r.Keys),
 				strconv.FormatUint(r.Fired, 10), last, r.Error,
 			}
 		},
