@@ -24,6 +24,8 @@ type Kind struct {
 	New func() Spec
 	// NewSink is the same for a sink, which has no New.
 	NewSink func() SinkSpec
+	// Stores is set for a sink in whose target a message replaces the last with its Row.
+	Stores bool
 	// Actions, if set, returns the actions that come with the kind. They ask env at each call.
 	Actions func(env Env) []Action
 }

@@ -22,7 +22,7 @@ const maxAnswer = 32 << 20
 
 // Sink returns the sink "elasticsearch".
 func Sink() connector.Kind {
-	return connector.Kind{Name: "elasticsearch", Schemes: []string{"elasticsearch", "elasticsearchs"}, NewSink: func() connector.SinkSpec { return new(spec) }}
+	return connector.Kind{Name: "elasticsearch", Schemes: []string{"elasticsearch", "elasticsearchs"}, Stores: true, NewSink: func() connector.SinkSpec { return new(spec) }}
 }
 
 type spec struct {

@@ -32,7 +32,7 @@ var finalCodes = []int{
 
 // Sink returns the sink "mongodb".
 func Sink() connector.Kind {
-	return connector.Kind{Name: "mongodb", Schemes: []string{"mongodb", "mongodbs"}, NewSink: func() connector.SinkSpec { return new(spec) }}
+	return connector.Kind{Name: "mongodb", Schemes: []string{"mongodb", "mongodbs"}, Stores: true, NewSink: func() connector.SinkSpec { return new(spec) }}
 }
 
 type spec struct {

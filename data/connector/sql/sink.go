@@ -20,7 +20,7 @@ const rowColumn = "_id"
 // Sink returns the sink that writes rows to a table of these databases.
 func Sink(known ...*SinkDialect) connector.Kind {
 	byScheme := map[string]*SinkDialect{}
-	kind := connector.Kind{Name: "sql", NewSink: func() connector.SinkSpec { return &sinkSpec{dialects: byScheme} }}
+	kind := connector.Kind{Name: "sql", Stores: true, NewSink: func() connector.SinkSpec { return &sinkSpec{dialects: byScheme} }}
 	for _, d := range known {
 		for _, scheme := range d.Schemes {
 			byScheme[scheme], kind.Schemes = d, append(kind.Schemes, scheme)

@@ -74,6 +74,25 @@ func (d *database) writes(t *testing.T) {
 		}
 		d.holds(t, "SELECT * FROM users ORDER BY id", "1|a@x|first 3|c@x|NULL")
 	})
+	t.Run("AReplayedDeadLetterNeverOverwritesANewerRow", func(t *testing.T) {
+		r := d.relay(t)
+		d.exec(t, "CREATE TABLE versions (id integer PRIMARY KEY, version integer, code varchar(9) UNIQUE)", "INSERT INTO versions VALUES (0, 0, 'a'), (9, 0, 'b'), (8, 0, 'c')")
+		r.apply("sinks: {out: {from: in, connection: db, table: versions, key: id}}")
+		r.publish("in", `{"id":1,"version":1,"code":"a"}`, `{"id":1,"version":2}`, `{"id":2,"version":1,"code":"b"}`, `{"id":2,"version":2,"code":"c"}`)
+		r.settled(4)
+		r.RestartRelay()
+		d.exec(t, "DELETE FROM versions WHERE version = 0")
+		// The second replay is of what the first refused, which must still be known as the older.
+		for range 2 {
+			_, err := r.ReplayDead(t.Context(), "in")
+			tf.Check(t, err)
+			tf.Await(t, "the replay to be dealt with", func() bool { return r.settled(0).Lag == 0 })
+			d.holds(t, "SELECT id, version FROM versions ORDER BY id", "1|2 2|2")
+			if letters := r.deadLetters("in"); len(letters) == 0 || !strings.Contains(letters[0], "the newer record 2") {
+				t.Errorf("the dead letters are %s", letters)
+			}
+		}
+	})
 	if d.scheme == "sqlite" {
 		return // any column takes any value
 	}

@@ -30,6 +30,8 @@ type parcel struct {
 	uri    string
 	// before is the place in the origin from which this would be read again.
 	before uint64
+	// original is the number that a replayed dead letter first had, or 0.
+	original uint64
 }
 
 // delivery is both ends of a sink's pipe. Its parcels outlive a failure, so that
@@ -43,6 +45,9 @@ type delivery struct {
 	refusal error
 	// trial is nil unless its expressions have yet to work.
 	trial *sinkTrial
+	// overwrites is whether a record replaces the last with its key. replays is set if so, once a stream is open.
+	overwrites bool
+	replays    *replays
 
 	queue []*parcel
 	// read is how far the origin has been read, and committed how far it has been told.
@@ -60,6 +65,9 @@ func (d *delivery) prepare() error {
 	if err == nil {
 		d.read, d.committed = start, start
 		d.update(func() { d.origin, d.done = from, start })
+	}
+	if stream, ok := from.(records); ok && d.overwrites {
+		d.replays = &replays{reader: stream.reader, shaper: d.shaper}
 	}
 	return err
 }
@@ -201,6 +209,9 @@ func (d *delivery) fetch(ctx context.Context) (more bool, err error) {
 			return false, d.refusal
 		}
 		if keep {
+			if err := d.guardReplay(ctx, p); err != nil {
+				return false, err
+			}
 			d.queue = append(d.queue, p)
 		} else {
 			dropped++
@@ -210,6 +221,21 @@ func (d *delivery) fetch(ctx context.Context) (more bool, err error) {
 	d.update(func() { d.status.Dropped, d.status.Missed = d.status.Dropped+dropped, d.status.Missed+c.missed })
 	d.moved()
 	return true, nil
+}
+
+// guardReplay refuses a replayed dead letter that is out of date. After an error the parcel is read again.
+func (d *delivery) guardReplay(ctx context.Context, p *parcel) (err error) {
+	switch {
+	case d.replays == nil || p.Refusal != "":
+	case p.original == 0:
+		d.replays.passed(p)
+	default:
+		p.Refusal, err = d.replays.refusal(ctx, p)
+	}
+	if err != nil {
+		d.replays.reader.Seek(p.before)
+	}
+	return err
 }
 
 // Write sends the parcels that Read offered. A failure after some were sent does not count as one, so

@@ -81,7 +81,7 @@ func (r records) next(ctx context.Context) (*chunk, error) {
 		record := &b.Records[i]
 		// The epoch keeps apart two fleets, or a relay and its restored self, that write to one target.
 		row := r.reader.Stream + ":" + strconv.FormatUint(record.Seq, 10) + ":" + r.reader.Epochs().Of(record.Seq).Name
-		c.parcels[i] = parcel{Message: connector.Message{Key: record.Bot, Row: row}, record: record, before: record.Seq - 1}
+		c.parcels[i] = parcel{Message: connector.Message{Key: record.Bot, Row: row}, record: record, before: record.Seq - 1, original: b.Original}
 	}
 	return c, nil
 }
@@ -93,7 +93,7 @@ func (r records) lag(done uint64) uint64 { return r.reader.CountAfter(done) }
 func (r records) bury(refused []*parcel) (err error) {
 	var waits []func() error
 	for _, p := range refused {
-		waits = append(waits, r.reader.Bury(p.record, fleet.DeadLetter{Reason: p.Refusal, Group: r.reader.Name}, 0))
+		waits = append(waits, r.reader.Bury(p.record, fleet.DeadLetter{Reason: p.Refusal, Group: r.reader.Name, Seq: p.original}, 0))
 	}
 	for _, wait := range waits {
 		err = cmp.Or(wait(), err)

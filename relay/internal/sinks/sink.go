@@ -48,7 +48,9 @@ func (s *Service) start(plan *config.Plan, name string) *sink {
 	d := &delivery{sink: k}
 	d.shaper, d.refusal = newShaper(ctx, name, &k.spec)
 	d.beginTrial()
-	k.status.Kind, d.connect = k.target(plan)
+	var kind connector.Kind
+	kind, d.connect = k.target(plan)
+	k.status.Kind, d.overwrites = kind.Name, kind.Stores && len(spec.Key) > 0
 	// The place is taken before apply returns, so that nothing after it is missed. A failure is met again in the pipe.
 	_ = d.prepare()
 
@@ -84,17 +86,17 @@ func (k *sink) awaitResume(ctx context.Context) bool {
 }
 
 // target returns the kind of the sink, and how to reach where it writes.
-func (k *sink) target(plan *config.Plan) (kind string, connect func(context.Context) (writer, error)) {
+func (k *sink) target(plan *config.Plan) (kind connector.Kind, connect func(context.Context) (writer, error)) {
 	if k.spec.Stream != "" {
-		return "stream", k.openStream
+		return connector.Kind{Name: "stream"}, k.openStream
 	}
 	c, err := plan.Connection(k.spec.Connection)
 	if c == nil {
-		return "", func(context.Context) (writer, error) { return nil, cmp.Or(err, errors.New("it has no connection")) }
+		return kind, func(context.Context) (writer, error) { return nil, cmp.Or(err, errors.New("it has no connection")) }
 	}
 	outside, found := k.Kinds.Sink(c.Scheme())
 	to := connector.Destination{Connection: c, Env: k.Env(plan), KeyFields: keyFields(&k.spec)}
-	return outside.Name, func(ctx context.Context) (writer, error) {
+	return outside, func(ctx context.Context) (writer, error) {
 		if !found {
 			return nil, fleet.Invalid("this relay has no sink for %s", c.Scheme()).WithHint("upgrade it, or build it with that connector")
 		}

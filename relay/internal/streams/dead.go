@@ -2,6 +2,7 @@ package streams
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -75,9 +76,9 @@ func (in *intake) letters() []*batch {
 }
 
 // Bury makes a dead letter of a record that the reader's group has given up on.
-// The function waits until it is on disk. Burying a record twice stores it once.
+// The function waits until it is on disk. Burying a record twice stores it once. The letter has the record's number, unless it is given one.
 func (r *Reader) Bury(record *fleet.Record, letter fleet.DeadLetter, incarnation uint64) (wait func() error) {
-	letter.Text, letter.Seq = string(record.Data), record.Seq
+	letter.Text, letter.Seq = string(record.Data), cmp.Or(letter.Seq, record.Seq)
 	in := intake{bot: record.Bot, time: record.Time, dead: []fleet.DeadLetter{letter}}
 	once := newKey(0, r.Name, fmt.Sprint(incarnation, record.Seq))
 	return r.journal.service.bury(r.journal, &write{batches: in.letters(), key: once}).wait
@@ -140,6 +141,7 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 	revived, kept := &intake{bot: b.Bot, time: b.Time}, &intake{bot: b.Bot, time: b.Time}
 	revived.holdTo(j.settings.Load(), nil)
 	var only string
+	var original uint64
 	for _, stored := range letters {
 		var letter fleet.DeadLetter
 		_ = json.Unmarshal(stored.Data, &letter) // one that cannot be read has no text, and stays
@@ -153,7 +155,8 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 				reader = GroupReader + reader
 			}
 			if j.hasReader(reader) {
-				only, revived.records = reader, append(revived.records, record)
+				only, original = reader, letter.Seq
+				revived.records = append(revived.records, record)
 				continue
 			}
 		case err == nil && revived.addAgain(record, letter.Time) == nil:
@@ -163,7 +166,7 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 	}
 	again = revived.batches(nil)
 	for _, b := range again {
-		b.For = only
+		b.For, b.Original = only, original
 	}
 	return again, kept, err
 }

@@ -66,6 +66,8 @@ type batch struct {
 	Records, Times       []byte
 	// For, if set, is the only reader that sees it. Reply names the request that waits for an answer.
 	For, Reply string
+	// Original is set if the one record is a replayed dead letter, to the number that it first had.
+	Original uint64
 	// untimed is for the writer to count, and is not stored here.
 	untimed untimed
 }
@@ -83,6 +85,7 @@ func (b *batch) Fields(c *wire.Codec) {
 	c.Bytes(&b.Times)
 	c.String(&b.For)
 	c.String(&b.Reply)
+	c.Uint(&b.Original)
 }
 
 func (b *batch) last() uint64 { return b.First + uint64(b.Count) - 1 }

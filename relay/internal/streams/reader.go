@@ -58,6 +58,8 @@ type Batch struct {
 	Missed uint64
 	// Reply is set if a request waits for the answer to the batch's one record.
 	Reply string
+	// Original is set if the one record is a replayed dead letter, to the number that it first had.
+	Original uint64
 	// Pressing is set if what this reader has not committed takes half of the quota, so that it should commit soon.
 	Pressing bool
 }
@@ -167,6 +169,19 @@ func (r *Reader) CountAfter(seq uint64) uint64 {
 // Seek makes Next go on with the record after this one. A reader starts after what it has committed.
 func (r *Reader) Seek(after uint64) { r.cursor = cursor{journal: r.journal, after: after} }
 
+// Branch returns a reader for looking at the records after this one, as this reader sees them. It holds none, and commits nothing.
+func (r *Reader) Branch(after uint64) *Reader {
+	branch := &Reader{Stream: r.Stream, Name: r.Name, journal: r.journal, deleted: true}
+	branch.Seek(after)
+	return branch
+}
+
+// Removed returns the number through which the stream has let go of its records.
+func (r *Reader) Removed() uint64 {
+	held, _ := r.journal.now()
+	return held.before.Records
+}
+
 // Next returns the next batch, and waits for one until ctx ends. After an error it can be called again.
 func (r *Reader) Next(ctx context.Context) (*Batch, error) {
 	for {
@@ -189,7 +204,7 @@ func (r *Reader) Next(ctx context.Context) (*Batch, error) {
 func (r *Reader) take(b *batch, held span) (taken *Batch, err error) {
 	gaps := r.journal.gaps()
 	unread := float64(gaps.records(r.committed.Load(), held.after.Records)) / float64(max(gaps.records(held.before.Records, held.after.Records), 1))
-	taken = &Batch{Collected: b.Time, Last: b.last(), Reply: b.Reply, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
+	taken = &Batch{Collected: b.Time, Last: b.last(), Reply: b.Reply, Original: b.Original, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
 	if b.For == "" || b.For == r.Name {
 		if taken.Records, err = b.records(r.cursor.after); err != nil {
 			return nil, fmt.Errorf("read the stream %s: %w", r.Stream, err)
