@@ -1,6 +1,8 @@
 package collect_test
 
 import (
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -54,4 +56,32 @@ func TestACollectorThatStartsAtTheEndKeepsThatPlaceWhenItStops(t *testing.T) {
 	if first := s.f.AwaitRecords("app", 100)[0]; !strings.HasPrefix(string(first.Data), `{"n":5,`) {
 		t.Errorf("the first record is %s", first.Data)
 	}
+}
+
+func TestASenderIsNotToldThatRecordsOnTrialAreStored(t *testing.T) {
+	t.Parallel()
+	f, address := tf.Start(t, connectors()), tf.FreeAddress(t)
+	f.MustApply(fmt.Sprintf(`collectors: {door: {stream: in, http: {listen: %q}, where: "n > 0"}}`, address))
+	post := func(body string) int {
+		response, err := http.Post("http://"+address, "application/json", strings.NewReader(body))
+		if err != nil {
+			return 0
+		}
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	if status := post(strings.Repeat(`{"n":"1"}`, 100)); status != http.StatusServiceUnavailable {
+		t.Errorf("100 records that fail were answered with %d", status)
+	}
+	f.AwaitCollector("", "door", "to fail", func(c *fleet.Collector) bool { return c.State == fleet.CollectorFailing })
+
+	// One bad record is let go by the good one that follows it.
+	f.AwaitCollector("", "door", "to listen again", func(c *fleet.Collector) bool { return c.State == fleet.CollectorRunning })
+	answer := make(chan int, 1)
+	go func() { answer <- post(`{"n":"1"}`) }()
+	f.AwaitCollector("", "door", "to hold a record", func(c *fleet.Collector) bool { return strings.Contains(c.Error, "(1) wait") })
+	if good, bad := post(`{"n":1}`), <-answer; good != http.StatusOK || bad != http.StatusOK {
+		t.Errorf("the answers are %d and %d", good, bad)
+	}
+	f.AwaitRecords("in", 1)
 }
