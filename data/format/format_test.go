@@ -97,6 +97,7 @@ func samples() []sample {
 		is(asHeaderless, "Berg, Anna;1,50\nx;2\ny\n", `{"a":"Berg, Anna","b":"1,50"}`, `{"a":"x","b":"2"}`, "!3 the row has 1 fields, but columns names 2"),
 		is(asHeaderless, "Anna;1,50\ntitle\n\"x\ny\"\t2\n", "!1 the row could be divided", "!2 no delimiter", `{"a":"x\ny","b":"2"}`),
 		is(asHeaderless, "sep=;\r\nAnna;1,50", `{"a":"Anna","b":"1,50"}`),
+		is(asHeaderless.Exact(), ";\n1;2\n", `{"a":null,"b":null}`, `{"a":"1","b":"2"}`),
 		is(asHeaderless, "a,b\n1,2\n", `{"a":"1","b":"2"}`),
 		is(format.Options{Format: format.CSV, Columns: []string{"n"}, Decimal: ",", Skip: 1, Types: map[string]format.Type{"n": format.Number}}, "old\n2\n1,5\n", `{"n":2}`, `{"n":1.5}`),
 		is(encoded(asCSV, "Latin-1"), "Stra\xdfe\nM\xfcller \x80\n", `{"Straße":"Müller €"}`),

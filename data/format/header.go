@@ -161,7 +161,8 @@ type division struct {
 // leaves it open is bad, and the next is tried.
 func (d *Decoder) divide(data []byte, final bool) (int, []byte, error) {
 	line, lineSize := cutLine(data, final)
-	if lineSize == 0 || len(bytes.Trim(line, delimiters+" ")) == 0 {
+	isBlank := len(line) == 0 || !d.options.exact && len(bytes.Trim(line, delimiters+" ")) == 0
+	if lineSize == 0 || isBlank {
 		return lineSize, nil, nil
 	}
 	var fitting []division
