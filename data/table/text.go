@@ -65,6 +65,13 @@ func (t Type) AppendJSON(dst []byte, v Value) []byte {
 	return append(t.AppendText(append(dst, '"'), v), '"')
 }
 
+// FromFloat32 returns the double that is spelled as a float is: 0.1, and not 0.10000000149.
+func FromFloat32(f float32) float64 {
+	var room [32]byte
+	wide, _ := strconv.ParseFloat(string(strconv.AppendFloat(room[:0], float64(f), 'e', -1, 32)), 64) // it was just printed
+	return wide
+}
+
 // MaxExact is the size up to which a Float holds every integer.
 const MaxExact = 1 << 53
 

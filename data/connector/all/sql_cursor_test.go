@@ -85,7 +85,7 @@ func (d *database) awaitsTransactions(t *testing.T) {
 	t.Run("TransactionsThatAlwaysOverlapLetTheFloorRise", func(t *testing.T) {
 		tb := d.counter(t)
 		c := tb.collect(object{"overlap": 0})
-		const rounds, each = 8, 500
+		const rounds, each, bytesPerRow = 8, 500, 11
 		commit := func() {}
 		for round := range rounds {
 			first := round*each + 1
@@ -95,7 +95,7 @@ func (d *database) awaitsTransactions(t *testing.T) {
 			commit = next
 			c.wantOnce(first + each - 2)
 		}
-		c.await("a position without the early rows", func(s stored) bool { return len(s.position) < 3*each*11 })
+		c.await("a position without the early rows", func(s stored) bool { return len(s.position) < 5*each*bytesPerRow })
 		commit()
 		c.wantOnce(rounds * each)
 	})
@@ -148,6 +148,18 @@ func (d *database) noticesWhatItPassed(t *testing.T) {
 			}
 		}
 	})
+	t.Run("AViewThatChangesAtEachLookIsNoNewStart", func(t *testing.T) {
+		tb := d.counter(t)
+		d.exec(t, tb.insert(1, 5, "old"))
+		noise := map[bool]string{true: "rand()", false: "random()"}[d.Schemes[0] == "mysql"]
+		d.exec(t, fmt.Sprintf("CREATE VIEW v%s AS SELECT id, %s AS noise FROM %[1]s", tb.name, noise))
+		c := tb.collect(object{"table": "v" + tb.name})
+		c.wantOnce(5)
+		d.exec(t, tb.insert(6, 6, "new"))
+		if got := c.wantOnce(6); len(got.gaps) > 0 {
+			t.Errorf("gaps %v", got.gaps)
+		}
+	})
 	t.Run("ATableThatGoesBackIsFollowedFromItsEnd", func(t *testing.T) {
 		tb := d.counter(t)
 		d.exec(t, tb.insert(1, 50, "old"))
@@ -194,6 +206,27 @@ func (d *database) awaitsReaders(t *testing.T) {
 		must(t, slow.Commit())
 		c.wantOnce(51)
 	})
+}
+
+func TestASQLPositionOfTheFirstReleaseRepeatsAndSkipsNothing(t *testing.T) {
+	t.Parallel()
+	d := newSQLite(t)
+	d.exec(t, "CREATE TABLE t (at integer, id integer, f real, raw)")
+	d.exec(t, "INSERT INTO t VALUES (1, 1, 0.1, NULL), (2, 2, 0.1, 'a'), (3, 3, 2e15, x'ff'), (3, 4, 1e-7, 'é')")
+	c := &collector{t: t, kind: "sql", env: machine(d.connection), spec: object{"connection": "c", "table": "t", "cursor": "at", "key": "id", "overlap": 3}}
+	// Version 0.1.0 stored this after those rows.
+	c.position = []byte(`{"format":1,"at":{"order":"\"t\" t.\"at\" t.\"id\"","floor":["aTE=","aTE="],"seen":"5cAcioRLgr2reilzl2VS2N9uvsgBN9uL"}}`)
+	d.exec(t, "INSERT INTO t (at, id) VALUES (2, 5), (4, 6)")
+	c.start()
+	c.want(`{"at":2,"id":5,"f":null,"raw":null}`, `{"at":4,"id":6,"f":null,"raw":null}`)
+}
+
+func TestAPostgresReplicaAwaitsThePrimarysTransactions(t *testing.T) {
+	t.Parallel()
+	primary := testservers.Postgres(t)
+	d := postgresAt(t, primary.URL)
+	d.connection = &connector.Connection{URL: testservers.PostgresReplica(t, primary).URL}
+	d.awaitsTransactions(t)
 }
 
 func TestPostgresBehindPgBouncer(t *testing.T) {

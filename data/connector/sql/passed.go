@@ -68,8 +68,12 @@ func (s *source) checkCounter(ctx context.Context, b *pipe.Batch) error {
 		return nil
 	}
 	now, err := s.table.opening(ctx, "IS NOT NULL")
-	if err != nil || slices.Equal(now.Rows, s.opening.Rows) {
+	if err != nil {
 		return err
+	}
+	emptied := len(now.Rows) == 0 && (s.floor != nil || len(s.seen) > 0)
+	if !emptied && slices.Equal(now.Rows, s.opening.Rows) {
+		return nil
 	}
 	replaced, err := s.replaced(ctx, now)
 	if err != nil {
@@ -79,7 +83,7 @@ func (s *source) checkCounter(ctx context.Context, b *pipe.Batch) error {
 		b.Gaps = append(b.Gaps, fmt.Sprintf("the table %s has other rows under its first values of %s, so it is read again from the beginning; "+
 			"any that came and went since the last poll are lost", fleet.PrintableLine(s.Table), fleet.PrintableLine(s.Cursor)))
 	}
-	if replaced || len(now.Rows) == 0 {
+	if replaced || emptied {
 		s.floor, s.horizon = nil, horizon{}
 		clear(s.seen)
 	}
@@ -98,13 +102,18 @@ func (s *source) replaced(ctx context.Context, now opening) (bool, error) {
 	if err != nil || before.sharesRowWith(further) {
 		return false, err
 	}
+	// The rows of a view may differ at every look, as with now() in it.
+	again, err := s.table.opening(ctx, "IS NOT NULL")
+	if err != nil || !again.sharesRowWith(now) {
+		return false, err
+	}
 	successor, err := s.table.last(ctx, "<=", before.Last[0])
 	return successor != nil, err
 }
 
-// checkFloor lowers the floor to the table's last row if that is below it, as after a restore. New rows would else be passed over.
+// checkFloor lowers the floor to the table's last row if that is below it, as after a restore. It follows each poll that met no row.
 func (s *source) checkFloor(ctx context.Context, b *pipe.Batch) error {
-	if s.floor == nil {
+	if s.floor == nil || len(s.met) > 0 {
 		return nil
 	}
 	above, err := s.table.last(ctx, ">=", s.floor[0])

@@ -113,6 +113,12 @@ func (q *query) argument(param json.RawMessage) any {
 // querier runs a statement that returns rows.
 type querier func(ctx context.Context, text string, arguments ...any) (*reader, error)
 
+func (q *query) unprepared(run func(context.Context, string, ...any) (*sql.Rows, error)) querier {
+	return func(ctx context.Context, text string, arguments ...any) (*reader, error) {
+		return q.reader(run(ctx, text, arguments...))
+	}
+}
+
 // run uses a session of its own, so that nothing that a statement sets outlives it.
 func (q *query) run(ctx context.Context, env connector.Env) (json.RawMessage, error) {
 	db, err := q.open(ctx, env, q.connection, !q.connection.Write)
@@ -131,9 +137,7 @@ func (q *query) run(ctx context.Context, env connector.Env) (json.RawMessage, er
 		q.arguments = slices.Insert(q.arguments, 0, q.SingleExchange)
 	}
 	if returnsRows {
-		return q.rows(ctx, func(ctx context.Context, text string, arguments ...any) (*reader, error) {
-			return q.reader(db.QueryContext(ctx, text, arguments...))
-		})
+		return q.rows(ctx, q.unprepared(db.QueryContext))
 	}
 	result, err := db.ExecContext(ctx, q.text, q.arguments...)
 	if err != nil {
@@ -149,7 +153,11 @@ func (q *query) inTransaction(ctx context.Context, db *sql.DB, options sql.TxOpt
 		return nil, err
 	}
 	defer t.rollback()
-	result, err := q.rows(ctx, t.query)
+	run := q.unprepared(t.tx.QueryContext)
+	if q.verb == "select" || q.verb == "with" { // not every SHOW can be prepared
+		run = t.query
+	}
+	result, err := q.rows(ctx, run)
 	if !q.connection.Write {
 		return result, err
 	}

@@ -45,11 +45,16 @@ func (d *database) fill(t *testing.T, table string, columns []kind) {
 // same has the database compare two tables, value by value.
 func (d *database) same(t *testing.T, original, copied string, columns []kind) {
 	t.Helper()
+	d.compare(t, original, copied, columns, func(kind) string { return differs[d.scheme] })
+}
+
+func (d *database) compare(t *testing.T, original, copied string, columns []kind, differ func(kind) string) {
+	t.Helper()
 	d.holds(t, "SELECT count(*) FROM "+copied, fmt.Sprint(valueRows))
 	for i, k := range columns {
 		name := fmt.Sprint("c", i)
 		query := fmt.Sprintf("SELECT a.%[1]s, b.%[1]s FROM %s a JOIN %s b ON a.id = b.id WHERE ", name, original, copied)
-		if changed := d.rows(t, query+fmt.Sprintf(differs[d.scheme], name)); changed != "" {
+		if changed := d.rows(t, query+fmt.Sprintf(differ(k), name)); changed != "" {
 			t.Errorf("values of %s changed: %q", k.declared, changed)
 		}
 	}
@@ -83,6 +88,20 @@ func (d *database) roundTrips(t *testing.T) {
 		}
 		r.mustRun("a: {stream: every}, b: {connection: db, table: loaded}", "x: {from: a, to: b}")
 		d.same(t, "every", "loaded", every)
+	})
+	t.Run("CollectorToLakeToDuckDB", func(t *testing.T) {
+		r := d.relay(t)
+		r.apply("collectors: {in: {stream: typed, sql: {connection: db, table: typed, cursor: id}}}")
+		r.AwaitRecords("typed", valueRows)
+		d.create(t, "queried", typed)
+		d.copyFromLake(t, r, "typed", "queried", typed)
+		d.compare(t, "typed", "queried", typed, func(k kind) string {
+			// The lake keeps a number, but not its trailing zeros or the sign of a zero.
+			if as := map[string]string{"real": "real", "numeric": "numeric", "json": "jsonb"}[k.declared]; as != "" && d.scheme == "postgres" {
+				return "a.%[1]s::" + as + " IS DISTINCT FROM b.%[1]s::" + as
+			}
+			return differs[d.scheme]
+		})
 	})
 	t.Run("JobToParquetToTable", func(t *testing.T) {
 		r := d.relay(t)

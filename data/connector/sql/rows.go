@@ -20,12 +20,6 @@ const (
 	TimeOfDay = "15:04:05.999999999"
 )
 
-// Widen returns the double that is spelled as a float is: 0.1, and not 0.10000000149.
-func Widen(f float32) float64 {
-	wide, _ := strconv.ParseFloat(strconv.FormatFloat(float64(f), 'g', -1, 32), 64) // it was just printed
-	return wide
-}
-
 // reader gives the values of a query's rows their types, for collectors, jobs and sql.query alike.
 type reader struct {
 	*sql.Rows
@@ -101,7 +95,7 @@ func (r *reader) value(i int) (rows.Type, rows.Value) {
 	case int64:
 		return rows.Int, numberValue(v)
 	case float32:
-		return rows.Float, numberValue(int64(math.Float64bits(Widen(v))))
+		return rows.Float, numberValue(int64(math.Float64bits(rows.FromFloat32(v))))
 	case float64:
 		return rows.Float, numberValue(int64(math.Float64bits(v)))
 	case []byte:
@@ -130,7 +124,7 @@ func (r *reader) appendObject(dst []byte) (object, types []byte) {
 	dst = append(dst, '{')
 	for i := range r.values {
 		t, v := r.value(i)
-		dst = t.AppendJSON(append(format.Separate(dst), r.keys[i]...), v)
+		dst = appendField(append(format.Separate(dst), r.keys[i]...), t, v)
 		if !mistakable(t, v, r.holds[i]) {
 			continue
 		}
@@ -143,4 +137,12 @@ func (r *reader) appendObject(dst []byte) (object, types []byte) {
 		types = append(types, '}')
 	}
 	return append(dst, '}'), types
+}
+
+// appendField gives a float an exponent from 1e15 on, where a job's file has none yet. Stored positions know rows by that spelling.
+func appendField(dst []byte, t rows.Type, v rows.Value) []byte {
+	if size := math.Abs(v.Float()); t == rows.Float && size >= 1e15 && size <= rows.MaxExact {
+		return strconv.AppendFloat(dst, v.Float(), 'e', -1, 64)
+	}
+	return t.AppendJSON(dst, v)
 }

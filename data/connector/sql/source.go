@@ -160,9 +160,6 @@ func (s *source) begin(ctx context.Context, b *pipe.Batch) (err error) {
 	if err := s.checkCounter(ctx, b); err != nil {
 		return err
 	}
-	if err := s.checkFloor(ctx, b); err != nil {
-		return err
-	}
 	s.warn()
 	// A poll that was cut short keeps its top, so that it can end on a table that is always being written.
 	if s.cuts == 0 || len(s.seen) == 0 {
@@ -195,8 +192,12 @@ func (s *source) step(ctx context.Context, b *pipe.Batch) error {
 	if err != nil {
 		return err
 	}
-	defer r.Close()
-	return s.rows(r, &foreseen, b)
+	err = s.rows(r, &foreseen, b)
+	_ = r.Close() // rows has seen any error of it
+	if err != nil || s.polling {
+		return err
+	}
+	return s.checkFloor(ctx, b)
 }
 
 func (s *source) rows(r *reader, foreseen *forecast, b *pipe.Batch) error {

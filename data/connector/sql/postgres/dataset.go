@@ -110,7 +110,7 @@ func addRow(b *table.Batch, values [][]byte) error {
 		case v.Type >= table.String:
 			v.AddBytes(raw)
 		case v.Type == table.Float && len(raw) == 4:
-			v.AddFloat(sql.Widen(math.Float32frombits(binary.BigEndian.Uint32(raw))))
+			v.AddFloat(table.FromFloat32(math.Float32frombits(binary.BigEndian.Uint32(raw))))
 		default:
 			v.AddNumber(number(v.Type, raw))
 		}
