@@ -29,10 +29,10 @@ func TestARequestSaysHowItsTextIsRead(t *testing.T) {
 		}
 	}
 	options := client.PublishOptions{Key: "k", Encoding: "windows-1252", Decimal: ",", Columns: []string{"patient", "kg, net"}, Types: map[string]string{"kg, net": "number"}}
-	_, err := d.Client.PublishText(t.Context(), "vitals", []byte("\xc5s;1.080,5"), options)
+	_, err := d.PublishText(t.Context(), "vitals", []byte("\xc5s;1.080,5"), options)
 	tf.Check(t, err)
 	options.Encoding = "windows-1251"
-	if _, err := d.Client.PublishText(t.Context(), "vitals", []byte("\xc5s;1.080,5"), options); err == nil || !strings.Contains(err.Error(), "other records") {
+	if _, err := d.PublishText(t.Context(), "vitals", []byte("\xc5s;1.080,5"), options); err == nil || !strings.Contains(err.Error(), "other records") {
 		t.Errorf("the same key with another encoding gave %v", err)
 	}
 	holds(t, read(t, d.Client, "vitals", client.ReadOptions{}),
@@ -50,7 +50,7 @@ func TestADeadLetterKeepsBytesThatAreNotUTF8AndIsNotReplayed(t *testing.T) {
 	if letter.Text != `{"patient":"M\xfcller"}` || letter.Base64 != base64.StdEncoding.EncodeToString([]byte(latin1)) {
 		t.Errorf("the dead letter is %+v", letter)
 	}
-	if result, err := u.Client.ReplayDead(t.Context(), "vitals"); err != nil || result.Kept != 1 {
+	if result, err := u.ReplayDead(t.Context(), "vitals"); err != nil || result.Kept != 1 {
 		t.Errorf("the replay gave %+v, %v", result, err)
 	}
 }
@@ -94,7 +94,7 @@ func TestZoneBotReadsEachBotsTimesInItsOwnZone(t *testing.T) {
 	}
 	u.send(0, numbered(4, `{"at":"`+late.Format(time.DateTime)+`"}`))
 	u.MustApply("streams: {vitals: {time: at, zone: bot}}" + collector)
-	_, err := u.Client.ReplayDead(t.Context(), "vitals")
+	_, err := u.ReplayDead(t.Context(), "vitals")
 	tf.Check(t, err)
 	want = append(want, late)
 
