@@ -6,20 +6,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"math"
 	"slices"
 
-	pq "github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 
 	"github.com/edgectl/edgectl/data/table"
+	"github.com/edgectl/edgectl/fleet"
 )
 
 const (
 	// A batch that is read has up to batchRows, or about batchSize bytes.
 	batchRows, batchSize = 4096, 4 << 20
+	// nestedEntrySize is a guess at what a nested scalar adds to its JSON, beyond its size in the file.
+	nestedEntrySize = 8
 	// maxFetch is the size of a row group that is fetched at one go, since each read may be a request.
 	maxFetch = 32 << 20
 )
@@ -33,10 +36,12 @@ type File struct {
 	Groups  []Group
 
 	source io.ReaderAt
-	file   *pq.File
+	size   int64
+	meta   *footer
 	index  map[string]int
-	adders []adder
-	// own is set if OpenOwn opened it. footer is then the checksum of its footer.
+	// fields has a node for each of Columns, and leaves one for each chunk of a row group.
+	fields, leaves []*node
+	// own is set if OpenOwn opened it. footer is the checksum of its footer.
 	own    bool
 	footer uint32
 }
@@ -68,41 +73,51 @@ func (w *watched) ReadAt(p []byte, offset int64) (int, error) {
 // Open reads a file's footer.
 func Open(source io.ReaderAt, size int64) (f *File, err error) {
 	defer survive(&err)
-	f = &File{source: source, index: map[string]int{}}
-	w := &watched{ReaderAt: source}
-	f.file, err = pq.OpenFile(w, size, pq.SkipMagicBytes(true), pq.SkipPageIndex(true), pq.SkipBloomFilters(true), pq.OptimisticRead(true))
+	meta, raw, err := readFooter(source, size)
 	if err != nil {
-		return nil, cmp.Or(w.err, ErrDamaged)
+		return nil, err
 	}
-	meta := f.file.Metadata()
+	f = &File{source: source, size: size, meta: meta, index: map[string]int{}, footer: crc32.Checksum(raw, castagnoli)}
+	f.fields, f.leaves, err = parseSchema(meta.Schema)
+	if err != nil {
+		return nil, err
+	}
 	var digits []string
-	list, _ := f.file.Lookup(digitsKey)
-	_ = json.Unmarshal([]byte(list), &digits) // without it they are strings
-	for i := range meta.Schema[1:] {
-		column, add, err := describe(&meta.Schema[i+1])
-		if err != nil {
-			return nil, err
+	_ = json.Unmarshal([]byte(meta.note(digitsKey)), &digits) // without it they are strings
+	for i, field := range f.fields {
+		column := field.column
+		if field.nested() {
+			column = table.Column{Name: field.name, Type: table.JSON}
 		} else if column.Type == table.String && slices.Contains(digits, column.Name) {
 			column.Type = table.Decimal
 		}
-		f.Columns, f.adders, f.index[column.Name] = append(f.Columns, column), append(f.adders, add), i
+		if _, taken := f.index[column.Name]; taken {
+			return nil, fleet.Invalid("it has two columns named %q", fleet.Clip(column.Name, 80)).WithHint("rename one")
+		}
+		f.Columns, f.index[column.Name] = append(f.Columns, column), i
 	}
 	for _, group := range meta.RowGroups {
-		if len(group.Columns) != len(f.Columns) || group.NumRows < 0 {
-			return nil, ErrDamaged
+		if err := group.check(len(f.leaves), size); err != nil {
+			return nil, err
 		}
-		for _, chunk := range group.Columns {
-			if chunk.MetaData.TotalCompressedSize < 0 || chunk.MetaData.TotalCompressedSize > size {
-				return nil, ErrDamaged
-			}
-		}
-		f.Groups = append(f.Groups, Group{group.NumRows, group.TotalByteSize})
+		f.Groups = append(f.Groups, Group{group.Rows, group.Size})
 	}
 	return f, nil
 }
 
+// chunks returns those that hold a column in a row group. One that is not nested has one.
+func (f *File) chunks(group, column int) []columnChunk {
+	field := f.fields[column]
+	return f.meta.RowGroups[group].Columns[field.firstLeaf:field.endLeaf]
+}
+
+// chunk describes a column that is not nested, as a footer is written.
 func (f *File) chunk(group, column int) format.ColumnMetaData {
-	return f.file.Metadata().RowGroups[group].Columns[column].MetaData
+	c := &f.chunks(group, column)[0].Meta
+	return format.ColumnMetaData{
+		Type: c.Type, Encoding: c.Encodings, PathInSchema: c.Path, Codec: c.Codec, NumValues: c.Values, Statistics: c.Statistics,
+		TotalUncompressedSize: c.Size, TotalCompressedSize: c.PackedSize, DataPageOffset: c.DataOffset, DictionaryPageOffset: c.DictionaryOffset,
+	}
 }
 
 // Bounds returns the least and greatest values of a row group in a column of 64-bit integers or
@@ -135,9 +150,10 @@ func (f *File) fetch(group int, columns []table.Column) io.ReaderAt {
 	start, end, wanted := int64(math.MaxInt64), int64(0), int64(0)
 	for _, c := range columns {
 		if at, ok := f.index[c.Name]; ok {
-			chunk := f.chunk(group, at)
-			offset := cmp.Or(chunk.DictionaryPageOffset, chunk.DataPageOffset)
-			start, end, wanted = min(start, offset), max(end, offset+chunk.TotalCompressedSize), wanted+chunk.TotalCompressedSize
+			for _, chunk := range f.chunks(group, at) {
+				offset, size := chunk.Meta.start(), chunk.Meta.PackedSize
+				start, end, wanted = min(start, offset), max(end, offset+size), wanted+size
+			}
 		}
 	}
 	if start < 0 || end <= start || end-start > min(maxFetch, 2*wanted+64<<10) {
@@ -153,6 +169,7 @@ func (f *File) fetch(group int, columns []table.Column) io.ReaderAt {
 func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, error] {
 	return func(yield func(*table.Batch, error) bool) {
 		g, source := f.Groups[group], &watched{ReaderAt: f.fetch(group, columns)}
+		size := g.Size
 		readers := make([]*columnReader, len(columns))
 		for i, c := range columns {
 			at, ok := f.index[c.Name]
@@ -169,19 +186,27 @@ func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, e
 				yield(nil, cmp.Or(source.err, columnError(c, err)))
 				return
 			}
-			chunk := f.file.RowGroups()[group].ColumnChunks()[at].(*pq.FileColumnChunk)
-			readers[i] = &columnReader{pages: chunk.PagesFrom(source), add: f.adders[at], widen: widen}
+			readers[i] = &columnReader{field: f.fields[at], widen: widen}
+			for j, chunk := range f.chunks(group, at) {
+				readers[i].leaves = append(readers[i].leaves, newLeafReader(f.leaves[f.fields[at].firstLeaf+j], &chunk.Meta, source, f.size))
+				if f.fields[at].nested() {
+					size += nestedEntrySize * chunk.Meta.Values
+				}
+			}
 			defer readers[i].close()
 		}
-		b, scratch := table.NewBatch(columns), make([]pq.Value, 256)
-		step := min(batchRows, max(1, batchSize/max(1, g.Size/max(1, g.Rows))))
+		b := table.NewBatch(columns)
+		step := min(batchRows, max(1, batchSize/max(1, size/max(1, g.Rows))))
 		for left := g.Rows; left > 0; left -= step {
 			b.Reset()
 			b.Rows = int(min(left, step))
 			for i, r := range readers {
 				if r == nil {
 					b.Vectors[i].Pad(b.Rows)
-				} else if err := r.fill(&b.Vectors[i], b.Rows, scratch); err != nil {
+				} else if err := r.fill(&b.Vectors[i], b.Rows); err != nil {
+					if f.own {
+						err = ErrDamaged // Writer writes nothing that cannot be read
+					}
 					yield(nil, cmp.Or(source.err, columnError(columns[i], err)))
 					return
 				}
@@ -191,48 +216,4 @@ func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, e
 			}
 		}
 	}
-}
-
-// columnReader holds one page of a column at a time.
-type columnReader struct {
-	pages  pq.Pages
-	page   pq.Page
-	values pq.ValueReader
-	add    adder
-	widen  bool
-}
-
-func (r *columnReader) close() {
-	pq.Release(r.page)
-	_ = r.pages.Close()
-}
-
-func (r *columnReader) fill(v *table.Vector, rows int, scratch []pq.Value) (err error) {
-	defer survive(&err)
-	for len(v.Valid) < rows {
-		if r.page == nil {
-			if r.page, err = r.pages.ReadPage(); err != nil {
-				return ErrDamaged
-			}
-			r.values = valuesOf(r.page)
-		}
-		n, ended := r.values.ReadValues(scratch[:min(len(scratch), rows-len(v.Valid))])
-		for i := range n {
-			if scratch[i].IsNull() {
-				v.AddNull()
-			} else if err := r.add(v, &scratch[i]); err != nil {
-				return err
-			}
-		}
-		if errors.Is(ended, io.EOF) {
-			pq.Release(r.page)
-			r.page = nil
-		} else if ended != nil || n == 0 {
-			return ErrDamaged
-		}
-	}
-	if r.widen {
-		v.Widen()
-	}
-	return nil
 }

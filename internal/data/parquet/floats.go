@@ -2,52 +2,66 @@ package parquet
 
 import (
 	"encoding/binary"
-	"io"
 	"math"
+	"strconv"
 
 	pq "github.com/parquet-go/parquet-go"
+
+	"github.com/edgectl/edgectl/data/table"
 )
 
-// valuesOf returns the reader of a page's values.
-//
-// Floats that follow a page's list of nulls can start at any byte. The library loads them from
-// there as floats, which on 32-bit ARM ends the process with SIGBUS, so they are read here instead.
-func valuesOf(page pq.Page) pq.ValueReader {
-	kind := page.Type().Kind()
-	isFloat := kind == pq.Float || kind == pq.Double
-	if !isFloat || page.Dictionary() != nil || len(page.DefinitionLevels()) == 0 {
-		return page.Values()
+// A narrow float is read as the number with the fewest digits that it stands for, which is the one
+// that was stored in it and that databases print: 1.1, and not the double 1.100000023841858.
+
+func addDouble(v *table.Vector, value *pq.Value) error {
+	v.AddFloat(value.Double())
+	return nil
+}
+
+func addFloat(v *table.Vector, value *pq.Value) error {
+	var room [32]byte
+	f, err := strconv.ParseFloat(string(strconv.AppendFloat(room[:0], float64(value.Float()), 'e', -1, 32)), 64)
+	v.AddFloat(f)
+	return err
+}
+
+// addHalf adds a float of 16 bits: a sign, five of exponent and ten of fraction.
+func addHalf(v *table.Vector, value *pq.Value) error {
+	const fractionBits, bias, special = 10, 15, 31
+	half := binary.LittleEndian.Uint16(value.ByteArray())
+	exponent, fraction := int(half>>fractionBits&special), float64(half&(1<<fractionBits-1))
+	var f float64
+	switch {
+	case exponent == special && fraction != 0:
+		f = math.NaN()
+	case exponent == special:
+		f = math.Inf(1)
+	default:
+		step := math.Ldexp(1, max(exponent, 1)-bias-fractionBits)
+		f = fraction * step
+		if exponent > 0 {
+			f += step * (1 << fractionBits)
+		}
+		// Below a power of two, the next half is only half as far.
+		if fraction == 0 {
+			step /= 2
+		}
+		f = fewestDigits(f, min(step, 1)/2)
 	}
-	values := page.Data()
-	data, _ := values.Data()
-	return &optionalFloats{kind: kind, present: page.DefinitionLevels(), data: data}
+	if half>>15 == 1 {
+		f = -f
+	}
+	v.AddFloat(f)
+	return nil
 }
 
-// optionalFloats reads a page of floats, some of which may be null.
-type optionalFloats struct {
-	kind pq.Kind
-	// present has a byte for each row that is left, which is 0 for a null. data has the values of the others.
-	present, data []byte
-}
-
-// ReadValues implements pq.ValueReader.
-func (r *optionalFloats) ReadValues(values []pq.Value) (int, error) {
-	n := min(len(values), len(r.present))
-	for i, present := range r.present[:n] {
-		switch {
-		case present == 0:
-			values[i] = pq.NullValue()
-		case r.kind == pq.Float:
-			values[i] = pq.FloatValue(math.Float32frombits(binary.LittleEndian.Uint32(r.data)))
-			r.data = r.data[4:]
-		default:
-			values[i] = pq.DoubleValue(math.Float64frombits(binary.LittleEndian.Uint64(r.data)))
-			r.data = r.data[8:]
+// fewestDigits returns f rounded to as few digits as leave it nearer than tolerance.
+func fewestDigits(f, tolerance float64) float64 {
+	var room [32]byte
+	for decimals := 0; ; decimals++ {
+		rounded, _ := strconv.ParseFloat(string(strconv.AppendFloat(room[:0], f, 'e', decimals, 64)), 64) // it was just printed
+		if math.Abs(rounded-f) < tolerance {
+			return rounded
 		}
 	}
-	r.present = r.present[n:]
-	if len(r.present) == 0 {
-		return n, io.EOF
-	}
-	return n, nil
 }

@@ -101,15 +101,15 @@ func TestEveryTypePassesFromDuckDBAndBackUnchanged(t *testing.T) {
 }
 
 func TestOtherWritersTypesAreReadOrRefusedByName(t *testing.T) {
-	_, data := byDuckDB(t, `SELECT 18446744073709551615::UBIGINT, 4294967295::UINTEGER, (-3)::TINYINT, 1.5::FLOAT, TIME '01:02:03.5',
+	_, data := byDuckDB(t, `SELECT 18446744073709551615::UBIGINT, 4294967295::UINTEGER, (-3)::TINYINT, 1.1::FLOAT, INTERVAL '1 month 2 days 3.5 seconds', TIME '01:02:03.5',
 		'00112233-4455-6677-8899-aabbccddeeff'::UUID, TIMESTAMP_NS '2026-01-01 00:00:00.000001', TIMESTAMP_MS '2026-01-01 00:00:00.25'`)
 	_, rows, err := read(data)
 	check(t, err)
-	want := `18446744073709551615 4294967295 -3 1.5 "01:02:03.5" "00112233-4455-6677-8899-aabbccddeeff" "2026-01-01T00:00:00.000001" "2026-01-01T00:00:00.25"`
+	want := `18446744073709551615 4294967295 -3 1.1 "P1M2DT3.500S" "01:02:03.5" "00112233-4455-6677-8899-aabbccddeeff" "2026-01-01T00:00:00.000001" "2026-01-01T00:00:00.25"`
 	if got := lines(rows)[0]; got != want {
 		t.Errorf("got %s", got)
 	}
-	for _, query := range []string{"SELECT [1] AS odd", "SELECT TIMESTAMP_NS '2026-01-01 00:00:00.000000001' AS odd"} {
+	for _, query := range []string{"SELECT [TIMESTAMP_NS '2026-01-01 00:00:00.000000001'] AS odd", "SELECT TIMESTAMP_NS '2026-01-01 00:00:00.000000001' AS odd"} {
 		_, data := byDuckDB(t, query)
 		if _, _, err := read(data); err == nil || !strings.Contains(err.Error(), `"odd"`) {
 			t.Errorf("%s: %v", query, err)
@@ -181,6 +181,25 @@ func TestFloatsAreReadWhereverTheyStartInAPage(t *testing.T) {
 		}
 		if got := lines(rows); !slices.Equal(got, want) {
 			t.Errorf("of %d rows, %d were read, which begin %q", count, len(got), got[:min(len(got), 6)])
+		}
+	}
+}
+
+func BenchmarkReadAGroup(b *testing.B) {
+	columns := []table.Column{{Name: "i", Type: table.Int}, {Name: "f", Type: table.Float}, {Name: "s", Type: table.String}}
+	rows := table.NewBatch(columns)
+	for ; rows.Rows < 100_000; rows.Rows++ {
+		rows.Vectors[0].AddNumber(int64(rows.Rows))
+		rows.Vectors[1].AddFloat(float64(rows.Rows) / 8)
+		rows.Vectors[2].AddBytes(fmt.Appendf(nil, "shop-%d", rows.Rows))
+	}
+	data := write(b, columns, rows)
+	f, err := parquet.Open(bytes.NewReader(data), int64(len(data)))
+	check(b, err)
+	b.ReportAllocs()
+	for b.Loop() {
+		for _, err := range f.Read(0, columns) {
+			check(b, err)
 		}
 	}
 }

@@ -1,5 +1,5 @@
-// Package parquet owns Parquet files of flat, typed columns. It reads those of any writer,
-// and writes its own straight from column vectors, so that a row costs no more than its bytes.
+// Package parquet owns Parquet files. It reads those of any writer as flat, typed columns, with what is
+// nested as JSON, and writes its own straight from column vectors, so that a row costs no more than its bytes.
 package parquet
 
 import (
@@ -78,30 +78,34 @@ func logical(e *format.SchemaElement) format.LogicalTypeValue {
 		return &format.TimestampType{IsAdjustedToUTC: true, Unit: format.TimeUnit{Value: &format.MilliSeconds{}}}
 	case deprecated.TimestampMicros:
 		return &format.TimestampType{IsAdjustedToUTC: true, Unit: format.TimeUnit{Value: &format.MicroSeconds{}}}
+	case deprecated.TimeMillis:
+		return &format.TimeType{Unit: format.TimeUnit{Value: &format.MilliSeconds{}}}
+	case deprecated.TimeMicros:
+		return &format.TimeType{Unit: format.TimeUnit{Value: &format.MicroSeconds{}}}
 	case deprecated.Uint8, deprecated.Uint16, deprecated.Uint32, deprecated.Uint64:
 		return &format.IntType{}
-	case deprecated.Int8, deprecated.Int16, deprecated.Int32, deprecated.Int64:
-		return nil
 	}
-	return &format.BsonType{} // as any other that is not read
+	return nil
 }
 
 func unreadable(e *format.SchemaElement, what string) error {
 	return fleet.Invalid("the column %q is %s, which cannot be read", fleet.Clip(e.Name, 80), what).WithHint("write it as a string or as JSON")
 }
 
-// describe returns the column that an element is read as, and how to add one of its values.
+// describe returns the column that a scalar is read as, and how to add one of its values.
 func describe(e *format.SchemaElement) (c table.Column, add adder, err error) {
-	physical, leaf := e.Type.Get()
-	if !leaf || e.NumChildren.V > 0 || e.RepetitionType.V == format.Repeated {
-		return c, nil, unreadable(e, "a list, a map or a struct")
-	}
+	physical := e.Type.V
 	as := func(t table.Type, add adder) (table.Column, adder, error) {
 		c.Name, c.Type = e.Name, t
 		return c, add, nil
 	}
+	if e.ConvertedType.Valid && e.ConvertedType.V == deprecated.Interval {
+		return as(table.String, addInterval)
+	}
 	switch l := logical(e).(type) {
-	case nil, *format.NullType:
+	case nil, *format.NullType, *format.BsonType, *format.GeometryType, *format.GeographyType:
+	case *format.Float16Type:
+		return as(table.Float, addHalf)
 	case *format.StringType, *format.EnumType:
 		return as(table.String, addBytes)
 	case *format.JsonType:
@@ -132,7 +136,7 @@ func describe(e *format.SchemaElement) (c table.Column, add adder, err error) {
 			return as(table.Int, addUint32)
 		}
 	default:
-		return c, nil, unreadable(e, "of an unusual type")
+		return c, nil, unreadable(e, "of the type "+l.String())
 	}
 	switch physical {
 	case format.Boolean:
@@ -141,8 +145,10 @@ func describe(e *format.SchemaElement) (c table.Column, add adder, err error) {
 		return as(table.Int, addInteger)
 	case format.Int96:
 		return as(table.Timestamp, addInt96)
-	case format.Float, format.Double:
+	case format.Float:
 		return as(table.Float, addFloat)
+	case format.Double:
+		return as(table.Float, addDouble)
 	}
 	return as(table.Bytes, addBytes)
 }

@@ -45,15 +45,6 @@ func addUint64(v *table.Vector, value *pq.Value) error {
 	return nil
 }
 
-func addFloat(v *table.Vector, value *pq.Value) error {
-	if value.Kind() == pq.Float {
-		v.AddFloat(float64(value.Float()))
-	} else {
-		v.AddFloat(value.Double())
-	}
-	return nil
-}
-
 func addJSON(v *table.Vector, value *pq.Value) error {
 	data := bytes.NewBuffer(v.Data)
 	if json.Compact(data, value.ByteArray()) != nil {
@@ -93,7 +84,7 @@ func addInt96(v *table.Vector, value *pq.Value) error {
 	if nanos%1000 != 0 {
 		return errTooFine
 	}
-	v.AddNumber((int64(words[2])-julian1970)*(24*time.Hour).Microseconds() + nanos/1000)
+	v.AddNumber((int64(int32(words[2]))-julian1970)*(24*time.Hour).Microseconds() + nanos/1000)
 	return nil
 }
 
@@ -102,6 +93,14 @@ func addTimeOfDay(unit time.Duration) adder {
 		v.AddAppended(time.Time{}.Add(time.Duration(integer(value))*unit).AppendFormat(v.Data, "15:04:05.999999999"))
 		return nil
 	}
+}
+
+// addInterval adds months, days and milliseconds as ISO 8601 writes them.
+func addInterval(v *table.Vector, value *pq.Value) error {
+	b := value.ByteArray()
+	months, days, milliseconds := binary.LittleEndian.Uint32(b), binary.LittleEndian.Uint32(b[4:]), binary.LittleEndian.Uint32(b[8:])
+	v.AddAppended(fmt.Appendf(v.Data, "P%dM%dDT%d.%03dS", months, days, milliseconds/1000, milliseconds%1000))
+	return nil
 }
 
 func addDecimal(scale int) adder {

@@ -3,7 +3,6 @@ package parquet
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"hash/crc32"
 	"io"
@@ -42,26 +41,12 @@ func Checksum(source io.ReaderAt, size int64) (uint32, error) {
 // OpenOwn is Open for a file that Writer wrote. To read a page that has changed since is then ErrDamaged.
 // The footer is to be believed only if FooterChecksum is as it was, or after VerifyFooter.
 func OpenOwn(source io.ReaderAt, size int64) (*File, error) {
-	tail, err := readTail(source, size, min(size, tailSize))
-	if err != nil {
-		return nil, err
-	}
-	length := trailerSize + int64(binary.LittleEndian.Uint32(tail[len(tail)-trailerSize:]))
-	if !bytes.HasSuffix(tail, []byte(magic)) {
-		return nil, ErrDamaged
-	}
-	if length > int64(len(tail)) {
-		if tail, err = readTail(source, size, length); err != nil {
-			return nil, err
-		}
-	}
-	w := &watched{ReaderAt: window{source, size - int64(len(tail)), tail}}
+	w := &watched{ReaderAt: source}
 	f, err := Open(w, size)
 	if err != nil {
 		return nil, cmp.Or(w.err, ErrDamaged) // Writer writes no column that cannot be read
 	}
-	f.own = true
-	f.footer = crc32.Checksum(tail[int64(len(tail))-length:], castagnoli)
+	f.source, f.own = source, true
 	return f, nil
 }
 
@@ -100,7 +85,7 @@ func (f *File) VerifyFooter() error {
 			return err
 		}
 	}
-	if w.Close() != nil || w.size != f.file.Size() || w.sums.Footer != f.footer {
+	if w.Close() != nil || w.size != f.size || w.sums.Footer != f.footer {
 		return ErrDamaged
 	}
 	return nil
