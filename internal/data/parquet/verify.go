@@ -71,7 +71,7 @@ func (f *File) FooterChecksum() uint32 { return f.footer }
 // VerifyFooter returns ErrDamaged unless the footer is one that Writer writes. It does not judge Bounds or notes.
 func (f *File) VerifyFooter() error {
 	w := NewWriter(io.Discard, f.Columns)
-	for _, note := range f.file.Metadata().KeyValueMetadata {
+	for _, note := range f.meta.Notes {
 		w.SetNote(note.Key, note.Value)
 	}
 	for group, g := range f.Groups {

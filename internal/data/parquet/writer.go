@@ -54,8 +54,7 @@ func (w *Writer) SetNote(key, value string) { w.notes[key] = value }
 
 // Note returns the value of a key in the file's footer, or "".
 func (f *File) Note(key string) string {
-	value, _ := f.file.Lookup(key)
-	return value
+	return f.meta.note(key)
 }
 
 // Size returns the bytes written so far.
