@@ -25,7 +25,7 @@ func encodingOf(head []byte, given textformat.Encoding) (encoding, int) {
 // lineEnd returns the index after the first newline, or -1.
 func (e encoding) lineEnd(data []byte) int {
 	if len(e.newline) == 1 {
-		if i := bytes.IndexByte(data, '\n'); i >= 0 {
+		if i := bytes.IndexByte(data, e.newline[0]); i >= 0 {
 			return i + 1
 		}
 		return -1
@@ -39,6 +39,14 @@ func (e encoding) lineEnd(data []byte) int {
 }
 
 func (e encoding) endsLine(data []byte) bool { return bytes.HasSuffix(data, []byte(e.newline)) }
+
+// withCR returns the encoding of a file whose lines end with a CR alone.
+func (e encoding) withCR() encoding {
+	e.newline = e.crlf[:len(e.newline)]
+	return e
+}
+
+func (e encoding) endsCR(data []byte) bool { return e.withCR().endsLine(data) }
 
 // endsCRLF reports whether a line's newline has a CR before it.
 func (e encoding) endsCRLF(line []byte) bool {

@@ -16,14 +16,28 @@ type file struct {
 	Cursor
 	log     string      // the path that it is, or is a rotation of
 	info    fs.FileInfo // nil while the cursor has no file
+	archive *archive    // nil unless the file is compressed
 	handle  *os.File    // nil while it is idle
+	content io.ReaderAt // handle, unpacked if need be
 	head    []byte      // what Head sums, while it is open
 	matched bool        // a pattern matches its present name
 	missed  int         // how many scans in a row have not found it
 	doubted bool        // it has no file, and one listing has been searched in vain
 	stuck   bool        // it waits for the next scan
+	edited  bool        // the file at Path differs in what was read
+	// awaitsLF says that it has CRs, and that it is too early to take them for its newlines.
+	awaitsLF bool
+	// continues says that its log is one file that is rotated, and not just files with like names.
+	continues bool
+	// packedAway says that a compressed file that cannot be read is taken to be this one.
+	packedAway bool
+	// seen is the last listing before its first bytes were seen. It is read only after
+	// another, which shows any rotation that came before those bytes.
+	seen uint64
 
-	changed time.Time // when it last grew
+	began     time.Time // when its first bytes were read
+	changed   time.Time // when it last grew
+	auditedAt time.Time
 	// searched is how far a newline was looked for in vain.
 	searched int64
 	// checked says that nothing has changed since it was last read to its end.
@@ -31,25 +45,27 @@ type file struct {
 }
 
 func (t *file) close() {
+	if u, packed := t.content.(*unpacker); packed {
+		u.close()
+	}
 	if t.handle != nil {
 		_ = t.handle.Close()
 	}
-	t.handle, t.head = nil, nil
+	t.handle, t.content, t.head = nil, nil, nil
 }
 
 // orphan parts the cursor from a file that no longer holds what was read.
 func (t *file) orphan() {
-	if t.handle != nil {
-		_ = t.handle.Close()
-	}
-	t.handle, t.info, t.searched, t.checked = nil, nil, 0, false
+	head := t.head
+	t.close()
+	t.head, t.info, t.archive, t.missed, t.searched, t.checked = head, nil, nil, 0, 0, false
 }
 
-func (t *file) open(in FS) error {
+func (t *file) open(o *Options) error {
 	if t.handle != nil {
 		return nil
 	}
-	handle, err := in.Open(t.Path)
+	handle, err := o.FS.Open(t.Path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errChanged
 	} else if err != nil {
@@ -59,8 +75,37 @@ func (t *file) open(in FS) error {
 		_ = handle.Close()
 		return errChanged
 	}
-	t.handle = handle
+	t.handle, t.content = handle, handle
+	if t.archive != nil {
+		t.content = &unpacker{file: handle, stop: o.Stop}
+	}
 	return nil
+}
+
+// length returns the size of the content.
+func (t *file) length() int64 {
+	switch {
+	case t.archive == nil:
+		return t.info.Size()
+	case t.archive.end == nil || t.Copy:
+		return 0
+	}
+	return t.archive.end.Offset
+}
+
+// beginsLike reports whether r begins as the open file does, and neither is empty.
+func (t *file) beginsLike(r io.ReaderAt) bool {
+	own, _ := readAt(t.content, make([]byte, headSize), 0)
+	other, _ := readAt(r, make([]byte, headSize), 0)
+	return len(other) > 0 && bytes.HasPrefix(own, other)
+}
+
+// identityIn returns the identity of content that is a plain file, or else zero.
+func identityIn(content io.ReaderAt) uint32 {
+	if handle, plain := content.(*os.File); plain {
+		return identityOf(handle)
+	}
+	return 0
 }
 
 // observe notes the file's present size and time.

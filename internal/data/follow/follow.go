@@ -1,9 +1,13 @@
 // Package follow owns the reading of files that grow: each line once, across
 // rotations and restarts.
 //
-// A file is known by its content, so a position stays good when the file is renamed
-// or copied. The rotations of a followed file (app.log.1, app.log-20260102) are
-// followed with it, which is how lines that reached only a rotated file are found.
+// A file is known by its content, so a position stays good when the file is renamed,
+// copied or compressed. The rotations of a followed file (app.log.1, app.1.log,
+// old/app.log-20260102.gz) are followed with it, which is how lines that reached only
+// a rotated file are found. A file and its rotations are a log.
+//
+// A scan lists the folders (list.go, names.go), finds each cursor's file (scan.go, rehome.go,
+// search.go), gives cursors to new files (adopt.go), and lets go of what is done (history.go, retire.go).
 package follow
 
 import (
@@ -50,11 +54,13 @@ type Options struct {
 	MaxLine int
 	// MaxFiles is how many files are followed, rotations included. More are reported.
 	MaxFiles int
-	// Quiet is how long a last line waits for its newline: 5 s by default.
+	// Quiet is how long a last line waits for its newline once no writer has the file open: 5 s by default.
 	Quiet time.Duration
 	// Poll is the longest pause between looks at open files: 250 ms by default.
 	// Folders are listed a quarter as often, and large ones less often still.
 	Poll time.Duration
+	// Stop, once it is closed, cuts short the unpacking of a large file. It may be nil.
+	Stop <-chan struct{}
 }
 
 // Follower reads the files that match its patterns. It is for one goroutine, and starts none.
@@ -65,10 +71,20 @@ type Follower struct {
 	started bool
 	unseen  []string
 
-	scanAt    time.Time
-	rescanned bool            // in this call of Poll
-	problems  map[string]bool // those that stand, so that each is told once
-	news      []Batch
+	histories map[string]*History // by log
+	archives  map[archiveKey]*archive
+	unpacking []*file         // the compressed files that are open
+	waiting   map[string]bool // the logs whose next lines are in a file that is being compressed
+	// firstVersion says that the position is from a version that saw fewer kinds of rotation.
+	firstVersion bool
+
+	listings uint64    // how many there have been
+	scanAt   time.Time // when the next scan is due
+	hurryAt  time.Time // when it may come at the earliest, for a file that waits for it
+	auditAt  time.Time
+	rescans  int             // in this call of Poll
+	problems map[string]bool // those that stand, so that each is told once
+	news     []Batch
 
 	turn   int             // the next file of this round
 	served map[string]bool // the logs that have had a batch in this round
@@ -89,7 +105,7 @@ func New(o Options) (*Follower, error) {
 	}
 	o.MaxLine, o.MaxFiles = cmp.Or(o.MaxLine, DefaultMaxLine), cmp.Or(o.MaxFiles, MaxFiles)
 	o.Quiet, o.Poll = cmp.Or(o.Quiet, 5*time.Second), cmp.Or(o.Poll, 250*time.Millisecond)
-	f := &Follower{o: o, served: map[string]bool{}}
+	f := &Follower{o: o, served: map[string]bool{}, waiting: map[string]bool{}, histories: map[string]*History{}, archives: map[archiveKey]*archive{}}
 	if o.From != nil {
 		if o.From.Format != format {
 			return nil, fmt.Errorf("the saved position has format %d, and this version reads %d", o.From.Format, format)
@@ -97,16 +113,39 @@ func New(o Options) (*Follower, error) {
 		if slices.ContainsFunc(o.From.Files, func(c Cursor) bool { return !c.valid() }) {
 			return nil, errors.New("the saved position is damaged")
 		}
-		f.started, f.lastID, f.unseen = true, o.From.LastID, o.From.Unseen
-		for _, c := range o.From.Files {
-			f.files = append(f.files, &file{Cursor: c})
-		}
+		f.resume(o.From)
 	}
 	f.scan()
 	if !f.started {
 		f.started, f.unseen = true, slices.Sorted(maps.Keys(f.problems))
 	}
 	return f, nil
+}
+
+func (f *Follower) resume(from *Position) {
+	f.started, f.lastID, f.unseen, f.firstVersion = true, from.LastID, from.Unseen, from.Histories == nil
+	for log, h := range from.Histories {
+		f.histories[log] = &h
+	}
+	for _, c := range from.Files {
+		t := &file{Cursor: c, log: cmp.Or(c.Log, c.name())}
+		f.files = append(f.files, t)
+		if f.firstVersion {
+			t.log = f.logOf(c.name())
+			f.historyOf(t.log).Unsure = true
+		}
+	}
+}
+
+// logOf returns the log that a path belongs to by its name.
+func (f *Follower) logOf(path string) string {
+	dir, name := filepath.Split(path)
+	for _, pattern := range f.o.Patterns {
+		if o, ok := originOf(filepath.Base(pattern), name, func(string) bool { return false }); ok {
+			return dir + o.name
+		}
+	}
+	return path
 }
 
 // Close closes the files.
@@ -152,7 +191,7 @@ func (f *Follower) Poll() *Batch {
 	if !f.o.Once && !time.Now().Before(f.scanAt) {
 		f.scan()
 	}
-	f.rescanned = false
+	f.rescans = 0
 	for whole := false; ; {
 		if len(f.news) > 0 {
 			f.batch, f.news = f.news[0], f.news[1:]
@@ -180,7 +219,7 @@ func (f *Follower) round() *Batch {
 	for f.turn < len(f.files) {
 		t := f.files[f.turn]
 		f.turn++
-		if f.served[t.log] {
+		if f.served[t.log] || f.waiting[t.log] {
 			continue
 		}
 		b, err := f.read(t)
@@ -189,14 +228,19 @@ func (f *Follower) round() *Batch {
 			f.served[t.log] = true
 			return b
 		case errors.Is(err, errChanged) && !f.o.Once:
-			t.orphan()
-			if f.rescanned {
-				f.served[t.log] = true // a file that never holds still waits for the next call
-				continue
+			if t.archive != nil {
+				clear(f.archives)
 			}
-			f.scan()
-			f.turn, f.rescanned = 0, true
-			return nil
+			t.orphan()
+			if f.rescan(t) {
+				return nil
+			}
+		case errors.Is(err, errUnlisted) && !time.Now().Before(f.hurryAt):
+			if f.rescan(t) {
+				return nil
+			}
+		case errors.Is(err, errUnlisted) || errors.Is(err, errCrowded) || errors.Is(err, errStopped):
+			f.served[t.log] = true
 		case err != nil:
 			t.close()
 			t.stuck, f.served[t.log] = true, true
@@ -207,6 +251,19 @@ func (f *Follower) round() *Batch {
 		}
 	}
 	return nil
+}
+
+// rescan scans now for the sake of t, and starts the round again. A log that never holds still waits for the next call of Poll.
+func (f *Follower) rescan(t *file) bool {
+	const maxRescans = 3
+	if f.rescans == maxRescans {
+		f.served[t.log], f.scanAt = true, f.hurryAt
+		return false
+	}
+	f.scan()
+	f.turn = 0
+	f.rescans++
+	return true
 }
 
 // report tells of a problem, unless it already stands.
@@ -223,9 +280,12 @@ func (f *Follower) report(path string, err error) {
 // Position returns the place after all the batches so far. Each held cursor puts
 // its file back to there, for lines that the caller has not finished with.
 func (f *Follower) Position(held ...Cursor) *Position {
-	p := &Position{Format: format, LastID: f.lastID, Unseen: f.unseen, Files: make([]Cursor, len(f.files))}
+	p := &Position{Format: format, LastID: f.lastID, Unseen: f.unseen, Files: make([]Cursor, len(f.files)), Histories: map[string]History{}}
 	for i, t := range f.files {
 		p.Files[i] = t.Cursor
+	}
+	for log, h := range f.histories {
+		p.Histories[log] = *h
 	}
 	// A gap that is yet to be told is found again after a restart.
 	for _, b := range f.news {
@@ -239,10 +299,15 @@ func (f *Follower) Position(held ...Cursor) *Position {
 	return p
 }
 
+// index returns where the file with an ID is in f.files.
+func (f *Follower) index(id uint64) (int, bool) {
+	return slices.BinarySearchFunc(f.files, id, func(t *file, id uint64) int { return cmp.Compare(t.ID, id) })
+}
+
 // Head returns the first n whole lines of the file that the latest batch came from,
 // or as many as lie within its first MaxLine bytes. They are the caller's to keep.
 func (f *Follower) Head(id uint64, n int) ([][]byte, error) {
-	i, found := slices.BinarySearchFunc(f.files, id, func(t *file, id uint64) int { return cmp.Compare(t.ID, id) })
+	i, found := f.index(id)
 	if !found {
 		return nil, errors.New("the file is no longer followed")
 	}
@@ -250,10 +315,10 @@ func (f *Follower) Head(id uint64, n int) ([][]byte, error) {
 	if t.handle == nil {
 		defer t.close()
 	}
-	if err := t.open(f.o.FS); err != nil {
+	if err := t.open(&f.o); err != nil {
 		return nil, err
 	}
-	data, err := readAt(t.handle, make([]byte, min(int64(f.o.MaxLine), t.Size)), 0)
+	data, err := readAt(t.content, make([]byte, min(int64(f.o.MaxLine), t.Size)), 0)
 	if err != nil {
 		return nil, err
 	}

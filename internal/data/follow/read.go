@@ -2,6 +2,7 @@ package follow
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"time"
 )
@@ -11,8 +12,30 @@ const batchSize = 256 << 10
 
 const timeGrain = 20 * time.Millisecond
 
+// unknownPatience is how many times Quiet a last line waits if it cannot be told whether a writer has the file open.
+const unknownPatience = 12
+
+var (
+	errUnlisted = errors.New("its folder has not been listed since it was first written")
+	errCrowded  = errors.New("too many compressed files are being read")
+)
+
+// writer says whether a process has a file open for writing.
+type writer int
+
+const (
+	unknownWriter writer = iota
+	noWriter
+	hasWriter
+)
+
 // read returns the file's next lines, or nil if it has none yet.
 func (f *Follower) read(t *file) (*Batch, error) {
+	if t.Missing != "" {
+		f.batch = Batch{File: t.ID, Path: t.name(), Lines: f.batch.Lines[:0], Gap: &Gap{Reason: t.Missing}}
+		t.Missing = ""
+		return &f.batch, nil
+	}
 	if t.info == nil || t.stuck || t.Copy {
 		return nil, nil
 	}
@@ -23,41 +46,93 @@ func (f *Follower) read(t *file) (*Batch, error) {
 		}
 		t.observe(info)
 	}
-	for !t.checked || t.Offset < t.info.Size() && f.finished(t) {
-		resting := t.handle == nil
-		if err := t.open(f.o.FS); err != nil {
-			return nil, err
-		}
+	for !t.checked || t.Offset < t.length() && (f.finished(t) || t.awaitsLF && time.Since(t.began) >= f.o.Quiet) {
 		from := t.Offset
-		b, err := f.lines(t)
-		if resting {
-			t.close()
-		}
+		b, err := f.openedLines(t)
 		if err != nil || b != nil {
 			return b, err
 		}
 		if t.Offset == from {
 			// Within one tick of the clock it could be written again, with the same size and time.
-			t.checked = f.o.Once || time.Since(t.changed) > timeGrain
+			t.checked = f.o.Once || t.archive != nil || time.Since(t.changed) > timeGrain
 			break
 		}
 	}
 	return nil, nil
 }
 
+// openedLines is lines for a file that may be closed. A compressed one stays open until its end, to keep its place.
+func (f *Follower) openedLines(t *file) (*Batch, error) {
+	resting := t.handle == nil
+	if resting && t.archive != nil {
+		f.unpacking = slices.DeleteFunc(f.unpacking, func(open *file) bool { return open.archive == nil || open.handle == nil })
+		if len(f.unpacking) >= maxUnpacking {
+			return nil, errCrowded
+		}
+		f.unpacking = append(f.unpacking, t)
+	}
+	if err := t.open(&f.o); err != nil {
+		return nil, err
+	}
+	b, err := f.lines(t)
+	if t.archive != nil && (b == nil || t.drained()) {
+		t.checked = t.drained()
+		resting = t.checked
+	} else if t.archive != nil {
+		resting = false
+	}
+	if resting {
+		t.close()
+	}
+	return b, err
+}
+
 // finished reports whether a last line should wait no longer for its newline.
 func (f *Follower) finished(t *file) bool {
-	return f.o.Once || t.missed > 1 || time.Since(t.changed) >= f.o.Quiet || slices.ContainsFunc(f.files, func(next *file) bool {
-		return next.ID > t.ID && next.log == t.log && next.info != nil && next.info.Size() > 0 && !next.Copy
+	if f.o.Once || t.archive != nil || t.Copied {
+		return true
+	}
+	still := time.Since(t.changed)
+	replaced := t.missed > 1 || f.hasSuccessor(t)
+	if !replaced && still < f.o.Quiet {
+		return false
+	}
+	switch f.writerOf(t) {
+	case hasWriter:
+		return false
+	case unknownWriter:
+		return replaced || max(still, time.Since(t.info.ModTime())) >= unknownPatience*f.o.Quiet
+	}
+	return true
+}
+
+func (f *Follower) hasSuccessor(t *file) bool {
+	return slices.ContainsFunc(f.files, func(next *file) bool {
+		return next.ID > t.ID && next.log == t.log && next.info != nil && next.length() > 0 && !next.Copy
 	})
+}
+
+// writerOf says that a file has a writer also if it has just been added to, since that writer may have closed it after the last read.
+func (f *Follower) writerOf(t *file) writer {
+	if t.handle == nil {
+		defer t.close()
+	}
+	if t.open(&f.o) != nil {
+		return unknownWriter
+	}
+	w := writerOf(t.handle)
+	if info, err := t.handle.Stat(); err == nil && info.Size() != t.info.Size() {
+		return hasWriter
+	}
+	return w
 }
 
 // load reads up to n bytes at the cursor, with the bytes before them. They are
 // checked against the cursor, so nothing is ever taken from a file that began again.
 func (f *Follower) load(t *file, n int64) ([]byte, error) {
-	n = t.Tail.Len + max(min(n, t.info.Size()-t.Offset), 0)
+	n = t.Tail.Len + max(min(n, t.length()-t.Offset), 0)
 	f.buf = slices.Grow(f.buf[:0], int(n))
-	raw, err := readAt(t.handle, f.buf[:n], t.Offset-t.Tail.Len)
+	raw, err := readAt(t.content, f.buf[:n], t.Offset-t.Tail.Len)
 	if err != nil {
 		return nil, err
 	}
@@ -65,14 +140,23 @@ func (f *Follower) load(t *file, n int64) ([]byte, error) {
 		t.head = make([]byte, 0, headSize)
 	}
 	var buf [headSize]byte
-	head, err := readAt(t.handle, buf[:], 0)
+	head, err := readAt(t.content, buf[:], 0)
 	if err != nil {
 		return nil, err
 	}
 	if int64(len(raw)) < n || !t.Tail.begins(raw) || !t.Head.begins(head) || t.Offset == 0 && !bytes.HasPrefix(head, raw[:min(len(raw), headSize)]) {
 		return nil, errChanged
 	}
-	t.head, t.Head, t.Size = append(t.head[:0], head...), sumOf(head), max(t.Size, t.info.Size())
+	if t.Head.Len == 0 && len(head) > 0 {
+		t.seen = f.listings
+	}
+	if t.Body.Len > maxAudited && (t.length() > t.Size || t.Offset < t.Size) {
+		t.Audited = t.info.ModTime().UnixNano()
+	}
+	t.head, t.Head, t.Size = append(t.head[:0], head...), sumOf(head), max(t.Size, t.length())
+	if t.seen == f.listings && len(head) > 0 && !f.o.Once {
+		return nil, errUnlisted
+	}
 	return raw, nil
 }
 
@@ -84,13 +168,17 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	}
 	code, bomSize := encodingOf(t.head, f.o.Encoding)
 	at := int(t.Tail.Len)
+	code = f.newlineOf(t, code, raw)
 	if len(raw)-at == batchSize && code.lineEnd(raw[at:]) < 0 {
 		if raw, err = f.load(t, max(batchSize, int64(f.o.MaxLine)+8)); err != nil {
 			return nil, err
 		}
 	}
 	b := &f.batch
-	*b = Batch{File: t.ID, Path: t.name(), Lines: b.Lines[:0], start: t.Cursor, raw: raw, rawAt: t.Offset - t.Tail.Len}
+	*b = Batch{File: t.ID, Path: t.name(), Log: t.name(), Lines: b.Lines[:0], start: t.Cursor, raw: raw, rawAt: t.Offset - t.Tail.Len}
+	if t.continues {
+		b.Log = t.log
+	}
 	f.text = f.text[:0]
 
 	// The line before was given without its newline, which must not make an empty line now.
@@ -104,20 +192,22 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 		return nil, nil
 	}
 	for at < len(raw) {
-		n := code.lineEnd(raw[at:])
+		n, split := code.lineEnd(raw[at:]), false
 		if n < 0 {
 			if len(b.Lines) > 0 {
 				break
 			}
 			n = len(raw) - at
-			if b.rawAt+int64(len(raw)) < t.info.Size() {
+			if b.rawAt+int64(len(raw)) < t.length() {
 				return f.longLine(t, b, code, at)
 			}
 			if !f.finished(t) {
 				break
 			}
+			split = t.Copied
 		}
 		line := Line{Text: code.text(raw[at:at+n], &f.text), Offset: b.rawAt + int64(at), End: b.rawAt + int64(at+n), CRLF: code.endsCRLF(raw[at : at+n])}
+		line.Split, line.Late = split, owed && !code.endsCR(raw[:at]) && !bytes.HasSuffix(raw[:at], []byte("\x00\x00"))
 		if len(line.Text) > f.o.MaxLine {
 			line.Text, line.Cut = line.Text[:f.o.MaxLine], true
 		}
@@ -133,7 +223,22 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	return b, nil
 }
 
-func (t *file) advance(b *Batch, at int) { t.Offset, t.Tail = b.rawAt+int64(at), tailOf(b.raw[:at]) }
+// newlineOf returns code with CR for its newline if the file ends its lines with that alone. A file
+// that is still short and new is given the time to show an LF, since a progress bar also writes CRs.
+func (f *Follower) newlineOf(t *file, code encoding, raw []byte) encoding {
+	if t.began.IsZero() && len(raw) > 0 {
+		t.began = time.Now()
+	}
+	t.awaitsLF = false
+	if code.lineEnd(t.head) >= 0 || code.lineEnd(raw) >= 0 || code.withCR().lineEnd(raw) < 0 {
+		return code
+	}
+	if t.Offset > 0 && code.endsCR(raw[:t.Tail.Len]) || len(raw) >= batchSize || time.Since(t.began) >= f.o.Quiet || f.finished(t) {
+		return code.withCR()
+	}
+	t.awaitsLF = true
+	return code
+}
 
 // longLine passes over a line that outgrew the buffer, and gives its start once its end is known.
 func (f *Follower) longLine(t *file, b *Batch, code encoding, at int) (*Batch, error) {
@@ -141,7 +246,7 @@ func (f *Follower) longLine(t *file, b *Batch, code encoding, at int) (*Batch, e
 	line := Line{Text: text[:min(len(text), f.o.MaxLine)], Offset: b.rawAt + int64(at), Cut: true}
 	buf := make([]byte, batchSize)
 	for t.searched = max(t.searched, line.Offset); line.End == 0; {
-		block, err := readAt(t.handle, buf, t.searched)
+		block, err := readAt(t.content, buf, t.searched)
 		if err != nil {
 			return nil, err
 		}
@@ -156,11 +261,11 @@ func (f *Follower) longLine(t *file, b *Batch, code encoding, at int) (*Batch, e
 			return nil, nil
 		}
 	}
-	tail, err := readAt(t.handle, buf[:tailSize], line.End-tailSize)
+	tail, err := readAt(t.content, buf[:tailSize], line.End-tailSize)
 	if err != nil {
 		return nil, err
 	}
-	if len(tail) < tailSize || !t.heldBy(t.handle) {
+	if len(tail) < tailSize || t.archive == nil && !t.heldBy(t.content) {
 		return nil, errChanged
 	}
 	b.Lines, b.raw, b.rawAt = append(b.Lines, line), tail, line.End-tailSize

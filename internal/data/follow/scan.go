@@ -1,15 +1,11 @@
 package follow
 
 import (
-	"bytes"
-	"cmp"
 	"errors"
-	"fmt"
+	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -19,14 +15,17 @@ func (f *Follower) scan() {
 	for path := range f.problems {
 		f.problems[path] = false
 	}
-	const attempts = 5
-	names, known := 0, len(f.files)
+	const attempts = 8
+	names, count, lastID, before := 0, len(f.files), f.lastID, f.listings
+	sought := map[string]bool{}
 	for range attempts {
-		s := &scan{Follower: f, listing: f.list(), logs: map[string][]*entry{}}
-		s.recognise()
+		s := &scan{Follower: f, listing: f.list(), floors: map[string]*entry{}, sought: sought, searched: map[searchKey][]*entry{}}
 		names = s.names
-		if s.rehome() && s.adopt() {
+		if s.pair() {
+			s.checkContinuity(before)
+			s.raiseFloors()
 			s.retire()
+			s.forget()
 			break
 		}
 	}
@@ -34,30 +33,72 @@ func (f *Follower) scan() {
 		return !stands && !slices.ContainsFunc(f.files, func(t *file) bool { return t.Path == path && !t.checked })
 	})
 	f.unseen = slices.DeleteFunc(slices.Clone(f.unseen), func(path string) bool { return !f.problems[path] })
-	if len(f.files) != known {
+	if f.lastID != lastID || len(f.files) != count {
 		f.turn = 0
 	}
-	f.scanAt = time.Now().Add(4*f.o.Poll + f.o.Poll*time.Duration(min(names/100, 120)))
+	pause := f.o.Poll * time.Duration(min(names/100, 120))
+	f.scanAt, f.hurryAt = time.Now().Add(4*f.o.Poll+pause), time.Now().Add(pause/10*time.Duration(min(names/1000, 1)))
 }
 
+// scan is one listing, and what has been made of it.
 type scan struct {
 	*Follower
 	*listing
-	free []*entry
-	logs map[string][]*entry // free, by log
+	floors map[string]*entry // by log
+	free   []*entry          // those that no cursor had after recognise
+
+	sought        map[string]bool // the logs whose subfolders have been searched
+	searched      map[searchKey][]*entry
+	searchedNames int
 }
 
-func (t *file) own(e *entry) {
+// pair reports whether every cursor and file has been accounted for. If not, another listing is needed.
+func (s *scan) pair() (settled bool) {
+	clear(s.waiting)
+	maps.DeleteFunc(s.archives, func(key archiveKey, _ *archive) bool {
+		e := s.entries[key.path]
+		return e == nil || keyOf(e) != key
+	})
+	if s.firstVersion {
+		for log := range s.logs {
+			s.historyOf(log).Unsure = true
+		}
+	}
+	if !s.o.Once && s.searchByName() {
+		return false
+	}
+	s.recall()
+	s.recognise()
+	s.audit()
+	if !s.rehome() || s.searchByContent() {
+		return false
+	}
+	s.placeUnsure()
+	settled = s.adopt()
+	s.firstVersion = s.firstVersion && !settled
+	return settled
+}
+
+func (s *scan) own(t *file, e *entry) {
 	if name := t.name(); e.path != t.Path {
 		t.Path, t.Name = e.path, name
 		if name == e.path {
 			t.Name = ""
 		}
 	}
-	if t.log == "" || e.wanted {
+	// A file that a pattern matches by a name like a rotation's stays with its log until that is learned.
+	if t.log == "" || e.rotated || e.wanted && (t.Name == "" || !resembles(e.path, t.log)) {
 		t.log = e.log
 	}
-	t.matched, t.missed, t.doubted, e.owner = e.matched, 0, false, t
+	t.Log = ""
+	if t.log != t.name() {
+		t.Log = t.log
+	}
+	if e.packed && t.archive == nil {
+		t.archive = s.archiveOf(e)
+	}
+	t.continues = t.continues || !e.matched || s.entries[e.log] != nil
+	t.matched, t.missed, t.doubted, t.Old, e.owner = e.matched && !e.packed, 0, false, e.old, t
 }
 
 // recognise finds the files that are known already, under whatever name.
@@ -65,7 +106,7 @@ func (s *scan) recognise() {
 	var moved []*file
 	for _, t := range s.files {
 		t.stuck = false
-		if e := s.entries[t.Path]; t.info != nil && e != nil && e.owner == nil && os.SameFile(e.info, t.info) {
+		if e := s.entries[t.Path]; t.info != nil && e != nil && e.owner == nil && t.is(e) {
 			s.confirm(t, e)
 		} else if t.info != nil {
 			moved = append(moved, t)
@@ -76,7 +117,7 @@ func (s *scan) recognise() {
 	}
 	free := s.unowned()
 	for _, t := range moved {
-		i := slices.IndexFunc(free, func(e *entry) bool { return e.owner == nil && os.SameFile(e.info, t.info) })
+		i := slices.IndexFunc(free, func(e *entry) bool { return e.owner == nil && t.is(e) })
 		switch {
 		case i >= 0:
 			s.confirm(t, free[i])
@@ -88,17 +129,25 @@ func (s *scan) recognise() {
 	}
 }
 
+// is reports whether e is the file of t. A compressed file that has changed is another, which may have been given its inode.
+func (t *file) is(e *entry) bool {
+	if e.packed != (t.archive != nil) || !os.SameFile(e.info, t.info) {
+		return false
+	}
+	return !e.packed || e.info.Size() == t.info.Size() && (t.handle != nil || e.info.ModTime().Equal(t.info.ModTime()))
+}
+
 // confirm gives t its entry, unless the content has changed under the same inode.
 func (s *scan) confirm(t *file, e *entry) {
 	was := t.Cursor
-	t.own(e)
+	s.own(t, e)
 	t.observe(e.info)
-	if t.checked {
+	if t.checked || e.packed {
 		return
 	}
 	idle := t.handle == nil
-	err := t.open(s.o.FS)
-	if t.Copy || errors.Is(err, errChanged) || err == nil && !t.heldBy(t.handle) {
+	err := t.open(&s.o)
+	if t.Copy || errors.Is(err, errChanged) || err == nil && !t.heldBy(t.content) {
 		t.Cursor, e.owner = was, nil
 		t.orphan()
 	} else if idle {
@@ -107,251 +156,72 @@ func (s *scan) confirm(t *file, e *entry) {
 }
 
 // look opens an entry for use. It returns errChanged if another file has taken the name.
-func (s *scan) look(e *entry, use func(*os.File) error) error {
+func (s *scan) look(e *entry, use func(io.ReaderAt) error) error {
 	t := file{Cursor: Cursor{Path: e.path}, info: e.info}
-	err := t.open(s.o.FS)
+	if e.packed {
+		t.archive = s.archiveOf(e)
+	}
+	err := t.open(&s.o)
 	if err == nil {
 		defer t.close()
-		err = use(t.handle)
+		if u, packed := t.content.(*unpacker); packed && !t.archive.peeked {
+			t.archive.peek(u)
+		}
+		err = use(t.content)
 	}
-	if err != nil && !errors.Is(err, errChanged) && !errors.Is(err, errUndecided) && e.wanted {
+	passing := slices.ContainsFunc([]error{errChanged, errUndecided, errUnfinished, errStopped}, func(e error) bool { return errors.Is(err, e) })
+	if err != nil && !passing && e.wanted {
 		s.report(e.path, err)
 	}
 	return err
 }
 
-// rehome finds by their content the files of cursors that have none.
-func (s *scan) rehome() (settled bool) {
-	var orphans []*file
-	for _, t := range s.files {
-		if t.info == nil || t.missed > 0 {
-			orphans = append(orphans, t)
-		}
-	}
-	if len(orphans) == 0 {
-		return true
-	}
-	s.free = s.unowned()
-	for _, e := range s.free {
-		s.logs[e.log] = append(s.logs[e.log], e)
-	}
-	// The cursor that says most about its file chooses first, and copies last.
-	weight := func(t *file) int64 {
-		if t.Copy {
-			return -1
-		}
-		return max(t.Offset, t.Head.Len)
-	}
-	slices.SortStableFunc(orphans, func(a, b *file) int { return cmp.Compare(weight(b), weight(a)) })
-	for _, near := range []bool{true, false} {
-		for _, t := range orphans {
-			if t.info != nil && (t.missed == 0 || !near) || t.stuck {
-				continue
-			}
-			e, err := s.find(t, s.candidates(t, near))
-			if errors.Is(err, errChanged) {
-				return false
-			}
-			t.stuck = err != nil && t.info == nil
-			if e != nil {
-				if e.owner != nil {
-					e.owner.orphan()
-				}
-				t.orphan()
-				t.own(e)
-				t.observe(e.info)
-				t.checked = t.Copy
-			}
-		}
-	}
-	// The listing may be older than the truncation, or have missed a file that was being renamed.
-	settled = true
-	for _, t := range orphans {
-		if t.info == nil && !t.doubted {
-			t.doubted, settled = true, false
-		}
-	}
-	return settled
+func keyOf(e *entry) archiveKey {
+	return archiveKey{e.path, e.info.Size(), e.info.ModTime().UnixNano()}
 }
 
-// candidates are the rotations of t's log or, if not near, any file that it may have been renamed to.
-func (s *scan) candidates(t *file, near bool) (entries []*entry) {
-	dir, name := filepath.Split(t.name())
-	switch e := s.entries[t.Path]; {
-	case t.info != nil && e != nil:
-		entries = []*entry{e} // a new file in place of a deleted one, as editors and rsync leave
-	case t.info != nil:
-	case near && e != nil:
-		entries = s.logs[e.log]
-	case near:
-		entries = slices.Concat(s.logs[dir+original(name)], s.logs[t.name()])
-	case t.Head.Len > 0:
-		stem, _, _ := strings.Cut(name, ".")
-		for _, e := range s.free {
-			if e.wanted || strings.HasPrefix(e.path, dir+stem) {
-				entries = append(entries, e)
-			}
-		}
+func (s *scan) archiveOf(e *entry) *archive {
+	a := s.archives[keyOf(e)]
+	if a == nil {
+		a = &archive{found: time.Now()}
+		s.archives[keyOf(e)] = a
 	}
-	return slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.owner != nil && (t.Copy || !e.owner.Copy) })
+	return a
 }
 
-// find returns the entry that continues t, or nil. An error means that one could not be ruled out.
-func (s *scan) find(t *file, entries []*entry) (found *entry, doubt error) {
-	for _, e := range entries {
-		if e.info.Size() < t.Offset || found != nil && e.path != t.Path {
-			continue
-		}
-		err := s.look(e, func(r *os.File) error {
-			switch {
-			case !t.heldBy(r):
-			case t.handle != nil:
-				if info, err := t.handle.Stat(); err == nil && info.Size() > 0 && repeats(t.handle, info.Size(), r) {
-					found = e
-				}
-			case found == nil:
-				found = e
-			case !t.Copy:
-				// The older match may be only a backup of this one, which goes on.
-				return s.look(found, func(older *os.File) error {
-					if repeats(older, found.info.Size(), r) {
-						found = e
-					}
-					return nil
-				})
-			}
-			return nil
-		})
-		if errors.Is(err, errChanged) {
-			return nil, err
-		} else if err != nil && e.wanted {
-			doubt = err
-		}
+// peek returns what is known of a compressed file, with its head, or nil if it cannot be opened.
+func (s *scan) peek(e *entry) *archive {
+	a := s.archiveOf(e)
+	if !a.peeked && s.look(e, func(io.ReaderAt) error { return nil }) != nil {
+		return nil
 	}
-	if found != nil {
-		return found, nil
-	}
-	return nil, doubt
+	return a
 }
 
-// adopt gives a cursor to each new file.
-func (s *scan) adopt() (settled bool) {
-	var fresh []*entry
-	for _, e := range s.entries {
-		if e.wanted && e.owner == nil {
-			fresh = slices.DeleteFunc(s.unowned(), func(e *entry) bool { return !e.wanted || e.owner != nil })
-			break
-		}
+// measure learns the length of a compressed file's content, which r is.
+func (s *scan) measure(e *entry, r io.ReaderAt) error {
+	u, packed := r.(*unpacker)
+	if !packed {
+		return nil
 	}
-	for _, e := range fresh {
-		if len(s.files) >= s.o.MaxFiles {
-			s.report(filepath.Dir(e.path), fmt.Errorf("more than %d files match, and the rest are not read; narrow the pattern, or remove old files", s.o.MaxFiles))
-			break
-		}
-		if e.path != e.log && e.info.Size() == 0 || s.isLinked(e) {
-			continue // an empty rotation may be a copy that has only begun
-		}
-		t := &file{Cursor: Cursor{Path: e.path, Size: e.info.Size()}}
-		err := s.look(e, func(r *os.File) error { return s.begin(t, e, r) })
-		if errors.Is(err, errChanged) {
-			return false
-		} else if err != nil {
-			continue
-		}
-		s.lastID++
-		t.ID = s.lastID
-		if !e.matched {
-			t.Name = e.log
-		}
-		t.own(e)
-		t.observe(e.info)
-		t.checked = t.Copy || t.Offset == t.Size
-		s.files = append(s.files, t)
-		if e.path != e.log && s.started {
-			s.reorder(e)
-		}
-	}
-	return true
-}
-
-// reorder makes the newer files of a log, if nothing has been read of them, wait for a rotation that was found late.
-func (s *scan) reorder(rotation *entry) {
-	var newer []*entry
-	s.files = slices.DeleteFunc(s.files, func(t *file) bool {
-		e := s.entries[t.Path]
-		if t.Offset > 0 || t.log != rotation.log || e == nil || e.owner != t || byAge(e, rotation) <= 0 {
-			return false
-		}
-		newer = append(newer, e)
-		return true
-	})
-	slices.SortFunc(newer, byAge)
-	for _, e := range newer {
-		s.lastID++
-		e.owner.ID, s.files = s.lastID, append(s.files, e.owner)
-	}
-}
-
-// isLinked reports whether e is another name for a file that is followed.
-func (s *scan) isLinked(e *entry) bool {
-	return slices.ContainsFunc(s.files, func(t *file) bool {
-		return t.missed == 0 && t.info != nil && t.info.Size() == e.info.Size() && os.SameFile(t.info, e.info)
-	})
-}
-
-// begin decides where a new file is read from.
-func (s *scan) begin(t *file, e *entry, r *os.File) (err error) {
-	var from int64
-	isNew := s.started && !slices.ContainsFunc(s.unseen, func(path string) bool {
-		return path == e.path || strings.HasPrefix(e.path, path+string(filepath.Separator))
-	})
-	switch {
-	case isNew && e.path != e.log:
-		t.Copy, err = s.isCopy(e, r)
-		if t.Copy {
-			from = t.Size
-		}
-	case isNew:
-	case !e.matched:
-		from = t.Size
-	case s.o.Last != Beginning:
-		from, err = s.lastLines(r, t.Size, s.o.Last)
-	}
-	if err != nil {
+	a := s.archiveOf(e)
+	if err := a.measure(u); err != nil {
 		return err
 	}
-	return t.seek(r, from)
+	if a.unfinished(e.info.ModTime()) {
+		return errUnfinished
+	}
+	return nil
 }
 
-// errUndecided leaves a file for a later scan.
-var errUndecided = errors.New("it repeats lines that are yet to be read from the log")
-
-// isCopy reports whether a rotation holds only what has been read from the log itself.
-func (s *scan) isCopy(e *entry, r *os.File) (bool, error) {
-	head, err := readAt(r, make([]byte, headSize), 0)
-	if err != nil {
-		return false, err
+// endOf returns a cursor at the end of an entry's content, which r is.
+func (s *scan) endOf(e *entry, r io.ReaderAt) (end Cursor, err error) {
+	if !e.packed {
+		err = end.seek(io.NewSectionReader(r, 0, e.info.Size()), e.info.Size())
+		return end, err
 	}
-	// If lines came between the copy and the truncation, and were read, the copy ends before the cursor.
-	if slices.ContainsFunc(s.files, func(t *file) bool {
-		return t.info == nil && t.Path == e.log && e.info.Size() < t.Offset && (t.Head.begins(head) || bytes.HasPrefix(t.head, head))
-	}) {
-		return true, nil
+	if err := s.measure(e, r); err != nil {
+		return end, err
 	}
-	log, same := s.entries[e.log], false
-	if log == nil {
-		return false, nil
-	}
-	err = s.look(log, func(whole *os.File) error {
-		same = repeats(r, e.info.Size(), whole)
-		if t := log.owner; t != nil && !t.heldBy(whole) {
-			t.orphan()
-			return errChanged
-		}
-		if same && (log.owner == nil || log.owner.Offset < e.info.Size()) {
-			return errUndecided
-		}
-		return nil
-	})
-	return same, err
+	return *s.archiveOf(e).end, nil
 }
