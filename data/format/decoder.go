@@ -38,6 +38,8 @@ type State struct {
 // Decoder cuts records from input that arrives in pieces.
 type Decoder struct {
 	State
+	// Newline is the byte that ends a line of text or logfmt. While it is zero, the decoder finds that out.
+	Newline byte
 	options Options
 	first   *regexp.Regexp
 	// arena holds the records that were built. It is never written over.
@@ -68,9 +70,12 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 	if len(data) > Window {
 		data, final = data[:Window], false
 	}
+	if !d.findNewline(data, final) {
+		return 0, nil, nil
+	}
 	if d.Skipping {
-		_, n = cutLine(data, true)
-		d.Skipping = !isEnd(data[n-1])
+		_, n = d.cutLine(data, true)
+		d.Skipping = !d.isEnd(data[n-1])
 		return n, nil, nil
 	}
 	if bytes.HasPrefix(data, []byte(bom)) { // also where files were joined
@@ -92,7 +97,7 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 	case n > 0:
 		return n, record, err
 	case len(data) == Window:
-		d.Skipping = !isEnd(data[Window-1])
+		d.Skipping = !d.isEnd(data[Window-1])
 		return Window, nil, ErrLarge
 	}
 	return 0, nil, nil

@@ -118,11 +118,13 @@ func samples() []sample {
 			`{"a":"1","a_2":"2"}`, `{"a":"3","a_2":"4"}`, `{"a":"5"}`),
 		is(asLogfmt, "msg=disk is full\na=\"open\n", "!1 this is not a line", "!2 a quoted"),
 		is(asText, "a\t\"b\"\r\n\n\x00\x00caf\xe9 \x1b", `{"message":"a\t\"b\""}`, `{"message":"caf\\xe9 \u001b"}`),
-		is(asText, "a\rb\r\r\nc\r\rd\r", `{"message":"a"}`, `{"message":"b"}`, `{"message":"c"}`, `{"message":"d"}`),
+		is(asText, "a\rb\r\rc\r", `{"message":"a"}`, `{"message":"b"}`, `{"message":"c"}`),
+		is(asText, "5%\r100%\r\r\nc\rd\r", `{"message":"5%\u000d100%"}`, `{"message":"c\u000dd"}`),
 		is(asLogfmt, "a=1 b=2\roops\ra=3\r", `{"a":"1","b":"2"}`, "!2 this is not a line", `{"a":"3"}`),
 		is(asJSON, "{\"a\":1}\r{\"a\":oops}\r{\"a\":3}\r", `{"a":1}`, "!2 this is not valid", `{"a":3}`),
 		is(format.Options{Format: format.CSV, Skip: 1}, "Sales\ra,b\r1\r\n2\r3,4\r", "!3 the row has 1", "!4 the row has 1", `{"a":"3","b":"4"}`),
-		is(asMultiline, "1 a\r b\r\r\n c\r2 d\r", `{"message":"1 a\n b\n c"}`, `{"message":"2 d"}`),
+		is(asMultiline, "1 a\r b\r c\r2 d\r", `{"message":"1 a\n b\n c"}`, `{"message":"2 d"}`),
+		is(asMultiline, "1 a\r2 b\r\r\n c\n", `{"message":"1 a\u000d2 b\n c"}`),
 		is(asMultiline, "1 a\r\n b\r\n2 c", `{"message":"1 a\n b"}`, `{"message":"2 c"}`),
 	}
 }

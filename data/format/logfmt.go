@@ -13,7 +13,7 @@ var (
 )
 
 func (d *Decoder) logfmt(data []byte, final bool) (int, []byte, error) {
-	line, n := cutLine(data, final)
+	line, n := d.cutLine(data, final)
 	line = bytes.Trim(line, " \t\x00")
 	if len(line) == 0 {
 		return n, nil, nil

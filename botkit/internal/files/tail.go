@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,6 +36,14 @@ type tail struct {
 	room             chan struct{}
 	told             time.Time // when the caller last got a position
 	text, zip, frame []byte
+	// begun has, by log, the lines that a rotation came in the middle of.
+	begun map[string]begunLine
+}
+
+// begunLine is the start of a line, and the cursors from which it is read again.
+type begunLine struct {
+	text []byte
+	held []follow.Cursor
 }
 
 func (s *service) tail(ctx context.Context, stream transport.Stream, path string) error {
@@ -44,14 +53,15 @@ func (s *service) tail(ctx context.Context, stream transport.Stream, path string
 	if !ok {
 		return errNoStart
 	}
-	t := &tail{stream: stream, asked: asked, path: path, room: make(chan struct{}, 1)}
-	if err := t.open(s.Host); err != nil {
+	t := &tail{stream: stream, asked: asked, path: path, room: make(chan struct{}, 1), begun: map[string]begunLine{}}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if err := t.open(ctx, s.Host); err != nil {
 		host.Refuse(stream, err)
 		return err
 	}
 	defer t.follower.Close()
 
-	ctx, cancel := context.WithCancel(ctx)
 	gone := make(chan struct{})
 	go func() {
 		defer close(gone)
@@ -74,10 +84,10 @@ func (s *service) tail(ctx context.Context, stream transport.Stream, path string
 	return nil
 }
 
-func (t *tail) open(h *host.Host) (err error) {
+func (t *tail) open(ctx context.Context, h *host.Host) (err error) {
 	o := follow.Options{
 		FS: Allowed{h.Policy}, Patterns: []string{t.path}, Last: t.asked.Last, Once: t.asked.NoFollow,
-		MaxFiles: fleet.MaxTailFiles, Quiet: 2 * time.Second, Poll: 100 * time.Millisecond,
+		MaxFiles: fleet.MaxTailFiles, Quiet: 2 * time.Second, Poll: 100 * time.Millisecond, Stop: ctx.Done(),
 	}
 	if t.asked.All {
 		o.Last = follow.Beginning
@@ -140,6 +150,29 @@ func (t *tail) run(ctx context.Context) error {
 	}
 }
 
+// join returns the whole lines of b. A line that a rotation has split is kept until its rest comes.
+func (t *tail) join(b *follow.Batch) []follow.Line {
+	begun, last := t.begun[b.Log], len(b.Lines)-1
+	if last < 0 {
+		if b.Gap != nil {
+			delete(t.begun, b.Log)
+		}
+		return nil
+	}
+	if b.First && begun.held != nil {
+		b.Lines[0].Text = append(begun.text, b.Lines[0].Text...)
+		delete(t.begun, b.Log)
+	}
+	if !b.Lines[last].Split || len(b.Lines[last].Text) >= follow.DefaultMaxLine {
+		return b.Lines
+	}
+	if last > 0 {
+		begun.held = nil
+	}
+	t.begun[b.Log] = begunLine{bytes.Clone(b.Lines[last].Text), append(begun.held, b.Before(last))}
+	return b.Lines[:last]
+}
+
 // frameOf returns nil if there is nothing to tell.
 func (t *tail) frameOf(b *follow.Batch) *wire.Lines {
 	f := &wire.Lines{}
@@ -147,8 +180,9 @@ func (t *tail) frameOf(b *follow.Batch) *wire.Lines {
 		f.Path = b.Path
 	}
 	t.text = t.text[:0]
-	for i := range b.Lines {
-		line := &b.Lines[i]
+	lines := t.join(b)
+	for i := range lines {
+		line := &lines[i]
 		if t.grep != nil && !t.grep.Match(line.Text) {
 			continue
 		}
@@ -176,7 +210,11 @@ func (t *tail) frameOf(b *follow.Batch) *wire.Lines {
 
 // send then waits until the caller has room for more.
 func (t *tail) send(ctx context.Context, f *wire.Lines) (err error) {
-	if f.Position, err = json.Marshal(t.follower.Position()); err != nil {
+	var held []follow.Cursor
+	for _, begun := range t.begun {
+		held = append(held, begun.held...)
+	}
+	if f.Position, err = json.Marshal(t.follower.Position(held...)); err != nil {
 		return err
 	}
 	t.frame, t.told = wire.Append(t.frame[:0], f), time.Now()

@@ -18,11 +18,14 @@ import (
 type file struct {
 	id      uint64
 	path    string
+	log     string
 	decoder format.Decoder
 	// pending is text that is not yet records. It starts done bytes after hold.
 	pending []byte
 	hold    *follow.Cursor
 	done    int
+	// parts are the ends of earlier files with which pending begins, while done is negative.
+	parts []part
 	// skip is how much text that is still to come was decoded before a restart.
 	skip int
 	// doneLacksCRs is set while skip is a count that leaves out the CR of each CRLF.
@@ -32,15 +35,37 @@ type file struct {
 
 	// midLine is set if the last line had no newline, and end is where it stopped.
 	midLine bool
-	end     int64
-	grew    time.Time
+	// split says that the rest of that line begins the log's next file.
+	split bool
+	end   int64
+	grew  time.Time
 	// final says that no more text is awaited for what is pending, and ended that none will come.
 	final, ended bool
+	// closing says that the file has ended, but that what is pending may go on in the next.
+	closing bool
 }
 
 func (s *source) newFile(id uint64) *file {
 	s.files[id] = &file{id: id, decoder: s.blank}
 	return s.files[id]
+}
+
+// remove lets go of a file that has ended. The next file of its log may need its header.
+func (s *source) remove(f *file) {
+	delete(s.files, f.id)
+	if s.latest[f.log] != f {
+		return
+	}
+	delete(s.latest, f.log)
+	if f.closing && f.decoder.Header != nil {
+		s.headers[f.log] = f.decoder.State
+	}
+}
+
+// flush waits no longer for the rest of what is pending.
+func (s *source) flush(f *file) {
+	f.final, f.ended = true, f.ended || f.closing
+	s.decode(f, nil)
 }
 
 // headerKeys stands for the keys that bear on how a header is read. It is zero if none is set.
@@ -54,7 +79,7 @@ func (s *source) headerKeys() uint32 {
 func (s *source) progressOf(f *file) progress {
 	p := progress{State: f.decoder.State, Done: f.done}
 	if s.Format == format.CSV {
-		p.CRs, p.Reading = f.done > 0 && !f.doneLacksCRs, f.reading
+		p.CRs, p.Reading, p.Log = f.done > 0 && !f.doneLacksCRs, f.reading, f.log
 	}
 	return p
 }
@@ -113,7 +138,7 @@ func (s *source) decode(f *file, b *follow.Batch) {
 		if err := f.decoder.End(); err != nil {
 			s.batch.Bury(err.Error(), "")
 		}
-		delete(s.files, f.id)
+		s.remove(f)
 	}
 }
 
@@ -129,7 +154,11 @@ func (s *source) appendLine(f *file, line *follow.Line, decoded int) {
 		s.text = append(s.text, line.Text...)
 	}
 	// Only JSON can tell whether a line that has gone quiet is whole.
-	f.midLine, f.end = s.Format == format.JSON && !line.Cut && line.End-line.Offset == int64(len(line.Text)), line.End
+	f.midLine = !line.Cut && (line.Split || s.Format == format.JSON && line.End-line.Offset == int64(len(line.Text)))
+	f.split, f.end = line.Split, line.End
+	if line.Late && s.Format != format.JSON {
+		s.batch.Gaps = append(s.batch.Gaps, fmt.Sprintf("%s: the line that stopped at byte %d was taken as whole, and its rest came later; raise quiet", fleet.PrintableLine(f.path), line.Offset))
+	}
 	// The line may end inside quotes, where a CRLF is part of the value.
 	if s.Format == format.CSV && line.CRLF && (!f.doneLacksCRs || len(s.text) >= decoded) {
 		s.text = append(s.text, '\r')

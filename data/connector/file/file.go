@@ -4,6 +4,7 @@ package file
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -62,7 +63,7 @@ func (s *spec) Check() ([]string, error) {
 	return nil, s.CheckFormat()
 }
 
-func (s *spec) Open(_ context.Context, env connector.Env, saved []byte) (pipe.Source, error) {
+func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.Source, error) {
 	at, err := connector.Resume[position](saved)
 	if err != nil {
 		return nil, err
@@ -76,6 +77,7 @@ func (s *spec) Open(_ context.Context, env connector.Env, saved []byte) (pipe.So
 	}
 	quiet := time.Duration(s.Quiet)
 	options := follow.Options{FS: env, Patterns: s.Path, From: at.Files, Last: follow.Beginning, Encoding: s.Encoding, MaxLine: maxLine, Quiet: quiet, Poll: min(quiet, maxPause)}
+	options.Stop = ctx.Done()
 	if s.Start == connector.End {
 		options.Last = 0
 	}
@@ -83,15 +85,21 @@ func (s *spec) Open(_ context.Context, env connector.Env, saved []byte) (pipe.So
 	if err != nil {
 		return nil, err
 	}
+	decoder.Newline = '\n' // the follower has found the ends of lines
 	follower, err := follow.New(options)
 	if err != nil {
 		return nil, fmt.Errorf("follow the files: %w", err)
 	}
 	src := &source{spec: s, env: env, follower: follower, blank: *decoder, files: map[uint64]*file{}, problems: map[string]error{}, moved: true}
+	src.latest, src.headers = map[string]*file{}, map[string]format.State{}
+	maps.Copy(src.headers, at.Headers)
 	for id, p := range at.Progress {
 		f := src.newFile(id)
 		f.decoder.State, f.done, f.skip = p.State, p.Done, p.Done
 		f.doneLacksCRs, f.reading = p.Done > 0 && !p.CRs, p.Reading
+		if latest := src.latest[p.Log]; p.Log != "" && (latest == nil || latest.id < id) {
+			src.setLatest(f, p.Log)
+		}
 	}
 	return src, nil
 }

@@ -30,6 +30,8 @@ const (
 type position struct {
 	Files    *follow.Position    `json:"files"`
 	Progress map[uint64]progress `json:"progress,omitempty"`
+	// Headers are those of CSV logs whose last file has ended, by log.
+	Headers map[string]format.State `json:"headers,omitempty"`
 }
 
 // progress is where the decoder of a file is: Done bytes of text beyond the file's cursor.
@@ -40,6 +42,8 @@ type progress struct {
 	CRs bool `json:"crs,omitempty"`
 	// Reading is the headerKeys under which the header of CSV was read.
 	Reading uint32 `json:"reading,omitempty"`
+	// Log is set for CSV, whose header the log's next file may need.
+	Log string `json:"log,omitempty"`
 }
 
 type source struct {
@@ -48,6 +52,9 @@ type source struct {
 	follower *follow.Follower
 	blank    format.Decoder
 	files    map[uint64]*file
+	// latest is the newest file of each log that has had lines.
+	latest  map[string]*file
+	headers map[string]format.State
 	// busy has text left that did not fit in the last batch.
 	busy *file
 	// text holds what the records of the batch point into.
@@ -101,14 +108,13 @@ func (s *source) fill() error {
 		switch b := s.follower.Poll(); {
 		case b == nil:
 			if f := s.overdue(before); f != nil {
-				f.final = true
-				s.decode(f, nil)
+				s.flush(f)
 				continue
 			}
 			return nil
 		case b.Problem != nil:
 			s.problems[b.Path], s.lookAt = b.Problem, time.Time{}
-		case b.Ended:
+		case b.Ended || b.Gap != nil:
 			s.end(b)
 		default:
 			if err := s.take(b); err != nil {
@@ -140,9 +146,19 @@ func (s *source) end(b *follow.Batch) {
 	if b.Gap != nil {
 		s.batch.Gaps = append(s.batch.Gaps, fleet.PrintableLine(b.Path)+": "+b.Gap.String())
 	}
-	if f := s.files[b.File]; f != nil {
-		f.final, f.ended = true, true
-		s.decode(f, nil)
+	f := s.files[b.File]
+	if !b.Ended {
+		f = s.latest[b.Log] // no record goes on across a gap
+	}
+	if f == nil {
+		return
+	}
+	if b.Ended {
+		f.closing = b.Log != ""
+		f.ended = !f.closing
+	}
+	if f.ended || b.Gap != nil || len(f.pending) == 0 || s.latest[f.log] != f {
+		s.flush(f)
 	}
 }
 
@@ -152,6 +168,16 @@ func (s *source) take(b *follow.Batch) error {
 	isNew := f == nil
 	if isNew {
 		f = s.newFile(b.File)
+	}
+	latest := s.latest[b.Log]
+	if latest != nil && latest != f && latest.done < 0 && slices.ContainsFunc(latest.parts, func(p part) bool { return p.id == f.id }) {
+		s.flush(latest) // its cursor in this file could not stay behind these lines
+	}
+	if latest == nil || latest.id < f.id {
+		if isNew && b.First && s.succeed(f, b) {
+			isNew = false
+		}
+		s.setLatest(f, b.Log)
 	}
 	if s.Format == format.CSV && (isNew || f.reading != s.headerKeys()) {
 		if err := s.readHeader(f, b); err != nil {
@@ -163,15 +189,32 @@ func (s *source) take(b *follow.Batch) error {
 	return nil
 }
 
+func (s *source) setLatest(f *file, log string) {
+	if s.latest[f.log] == f {
+		delete(s.latest, f.log)
+	}
+	f.log, s.latest[log] = log, f
+}
+
 func (s *source) position() []byte {
 	var held []follow.Cursor
-	at := position{Progress: map[uint64]progress{}}
+	at := position{Progress: map[uint64]progress{}, Headers: s.headers}
 	for id, f := range s.files {
 		if f.hold != nil {
 			held = append(held, *f.hold)
 		}
-		if state := f.decoder.State; s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0 {
+		if state := f.decoder.State; f.done >= 0 && (s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0) {
 			at.Progress[id] = s.progressOf(f)
+		}
+	}
+	// After a restart, a record that spans files is read again from the first of them.
+	for _, f := range s.files {
+		for i, p := range f.earlierParts() {
+			held = append(held, p.hold)
+			delete(at.Progress, p.id)
+			if i == 0 {
+				at.Progress[p.id] = s.progressOf(&file{log: f.log, decoder: f.decoder, reading: f.reading, done: p.done})
+			}
 		}
 	}
 	at.Files = s.follower.Position(held...)

@@ -60,7 +60,10 @@ func (s *scan) add(t *file, e *entry) {
 	if !e.matched || e.packed {
 		t.Name = e.log
 	}
-	t.Copied = e.rotated && s.isTruncatedInPlace(e.log)
+	if e.rotated {
+		identity := s.identityAt(e.log)
+		t.Copied = identity != 0 && slices.ContainsFunc(s.files, func(t *file) bool { return t.Identity == identity })
+	}
 	s.own(t, e)
 	t.observe(e.info)
 	t.checked = t.Copy || t.Offset == t.Size
@@ -72,16 +75,15 @@ func (s *scan) add(t *file, e *entry) {
 	}
 }
 
-// isTruncatedInPlace reports whether the file at log is one that a cursor was already on, so that its rotations are copies.
-func (s *scan) isTruncatedInPlace(log string) (same bool) {
-	if e := s.entries[log]; e != nil {
+// identityAt returns the identity of the file at path, or zero. If a log keeps its identity, its rotations are copies.
+func (s *scan) identityAt(path string) (identity uint32) {
+	if e := s.entries[path]; e != nil {
 		_ = s.look(e, func(r io.ReaderAt) error {
-			identity := identityIn(r)
-			same = identity != 0 && slices.ContainsFunc(s.files, func(t *file) bool { return t.Identity == identity })
+			identity = identityIn(r)
 			return nil
 		})
 	}
-	return same
+	return identity
 }
 
 // reorder makes the newer files of a log, if nothing has been read of them, wait for a rotation that was found late.
@@ -135,6 +137,9 @@ func (s *scan) begin(t *file, e *entry, r io.ReaderAt) (err error) {
 		return err
 	}
 	t.Identity = identityIn(r)
+	if !e.rotated {
+		t.Audited = e.info.ModTime().UnixNano() - 1 // it may yet be written within the same tick of the clock
+	}
 	return t.seek(r, from)
 }
 

@@ -18,8 +18,10 @@ type Batch struct {
 	File uint64
 	// Path is the name under which the file was found, even if it has been rotated since.
 	Path string
-	// Log is the same for a file and the one that takes its place at a rotation.
-	Log   string
+	// Log is the same for a file and the one that takes its place at a rotation. With Ended, it is empty if the log has ended too.
+	Log string
+	// First says that the lines are the first of File.
+	First bool
 	Lines []Line
 	// Gap is set if lines may have been lost.
 	Gap *Gap

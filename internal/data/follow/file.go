@@ -23,6 +23,7 @@ type file struct {
 	matched bool        // a pattern matches its present name
 	missed  int         // how many scans in a row have not found it
 	doubted bool        // it has no file, and one listing has been searched in vain
+	sought  bool        // it is missed, and other folders have been searched for it
 	stuck   bool        // it waits for the next scan
 	edited  bool        // the file at Path differs in what was read
 	// awaitsLF says that it has CRs, and that it is too early to take them for its newlines.

@@ -78,13 +78,14 @@ type Follower struct {
 	// firstVersion says that the position is from a version that saw fewer kinds of rotation.
 	firstVersion bool
 
-	listings uint64    // how many there have been
-	scanAt   time.Time // when the next scan is due
-	hurryAt  time.Time // when it may come at the earliest, for a file that waits for it
-	auditAt  time.Time
-	rescans  int             // in this call of Poll
-	problems map[string]bool // those that stand, so that each is told once
-	news     []Batch
+	listings   uint64    // how many there have been
+	scanAt     time.Time // when the next scan is due
+	hurryAt    time.Time // when it may come at the earliest, for a file that waits for it
+	auditAt    time.Time
+	searchedAt time.Time
+	rescans    int             // in this call of Poll
+	problems   map[string]bool // those that stand, so that each is told once
+	news       []Batch
 
 	turn   int             // the next file of this round
 	served map[string]bool // the logs that have had a batch in this round

@@ -19,6 +19,8 @@ type History struct {
 	Places []Place `json:"places,omitempty"`
 	// Unsure says that the log may have rotations that could not be seen before, and yet are not new.
 	Unsure bool `json:"unsure,omitempty"`
+	// Since, unless it is zero, is the time after which those are new.
+	Since int64 `json:"since,omitempty,string"`
 
 	absent int // how many scans in a row have found no trace of the log
 }
@@ -118,8 +120,11 @@ func (s *scan) isUnsure(e *entry) bool {
 	if !e.rotated || e.matched && !e.packed {
 		return false
 	}
+	if !s.started || s.wasUnseen(e) {
+		return true
+	}
 	h := s.histories[e.log]
-	return !s.started || s.wasUnseen(e) || h != nil && h.Unsure && (e.packed || !e.plainlyNamed)
+	return h != nil && h.Unsure && (e.packed || !e.plainlyNamed) && (h.Since == 0 || e.info.ModTime().UnixNano() <= h.Since)
 }
 
 // placeUnsure decides which of the rotations that may have been there before are new: those after the last file that was being read.
@@ -182,6 +187,9 @@ func (s *scan) forget() {
 	}
 	for log, h := range s.histories {
 		h.Unsure = h.Unsure && (s.waiting[log] || len(s.logs[log]) == 0)
+		if !h.Unsure {
+			h.Since = 0
+		}
 		h.absent++
 		if followed[log] || len(s.logs[log]) > 0 || s.hides(log) || s.unmounted(log) {
 			h.absent = 0

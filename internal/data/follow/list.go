@@ -343,14 +343,15 @@ func targetOf(path string) (target string) {
 
 // place adds the rotations of log that are in a place that was learned.
 func (l *listing) place(log string, place Place) {
+	home := homeOf(log)
 	for _, dir := range l.folders(place.Dir, func(string, error) {}) {
 		for _, info := range l.elsewhere(log, dir) {
 			path := filepath.Join(dir, info.Name())
 			plain, packed := unpackedName(info.Name())
-			if path == log || shapeOf(plain) != place.Shape || !packed && plain == filepath.Base(log) {
+			if shapeOf(plain) != place.Shape || !packed && plain == filepath.Base(home) {
 				continue
 			}
-			if stamp, ok := stampOf(plain, filepath.Base(log)); ok {
+			if stamp, ok := stampOf(plain, filepath.Base(home)); ok {
 				if e := l.entry(path, info); !e.rotated {
 					e.rotationOf(log, stamp)
 				}

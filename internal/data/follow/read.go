@@ -32,7 +32,7 @@ const (
 // read returns the file's next lines, or nil if it has none yet.
 func (f *Follower) read(t *file) (*Batch, error) {
 	if t.Missing != "" {
-		f.batch = Batch{File: t.ID, Path: t.name(), Lines: f.batch.Lines[:0], Gap: &Gap{Reason: t.Missing}}
+		f.batch = Batch{File: t.ID, Path: t.name(), Log: t.log, Lines: f.batch.Lines[:0], Gap: &Gap{Reason: t.Missing}}
 		t.Missing = ""
 		return &f.batch, nil
 	}
@@ -181,8 +181,9 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	}
 	f.text = f.text[:0]
 
+	b.First = t.Offset <= int64(bomSize) || bytes.HasSuffix(raw[:at], []byte("\x00\x00")) && t.head[0] == 0
 	// The line before was given without its newline, which must not make an empty line now.
-	owed := t.Offset > int64(bomSize) && !code.endsLine(raw[:at])
+	owed := !b.First && !code.endsLine(raw[:at])
 	switch {
 	case t.Offset == 0 && bomSize > 0:
 		at = min(bomSize, len(raw))

@@ -67,7 +67,7 @@ func (s *scan) move(t *file, e *entry) {
 	s.own(t, e)
 	t.observe(e.info)
 	t.edited, t.checked = false, t.Copy || e.packed && t.Offset >= t.length()
-	t.Copied = t.Copied || e.rotated && t.Identity != 0 && s.isTruncatedInPlace(e.log)
+	t.Copied = t.Copied || e.rotated && t.Identity != 0 && t.Identity == s.identityAt(e.log)
 	if t.Head.Len == 0 && e.rotated {
 		t.seen = s.listings // it could be on any file, so this one is as good as new
 	}
@@ -78,10 +78,7 @@ func (s *scan) move(t *file, e *entry) {
 		}
 	}
 	if !e.rotated {
-		_ = s.look(e, func(r io.ReaderAt) error {
-			t.Identity = identityIn(r)
-			return nil
-		})
+		t.Identity = s.identityAt(e.path)
 	}
 }
 

@@ -24,6 +24,9 @@ func (s *scan) retire() {
 			return false
 		}
 		t.close()
+		if len(s.logs[t.log]) > 0 && t.continues || s.entries[t.log] != nil {
+			end.Log = t.log
+		}
 		if !t.Copy {
 			s.news = append(s.news, end)
 		}
@@ -68,36 +71,48 @@ func (t *file) drained() bool {
 	return err != nil || t.Offset >= info.Size()
 }
 
-// checkContinuity finds the logs of which whole rotations may have come and gone unseen: nothing is left
-// of what was known of them before the given listing, and they have rotations that are new since.
-func (s *scan) checkContinuity(listing uint64) {
+// checkContinuity counts a gap for each log of which whole rotations may have come and gone unseen: nothing is
+// left of what was known of it, and its oldest rotation is new since the given listing. blank has
+// the cursors of the logs that were empty, as they were before the scan.
+func (s *scan) checkContinuity(listing uint64, blank map[string]Cursor) {
+	away := s.starting || s.late
 	broken := map[string]bool{}
+	for log := range blank {
+		broken[log] = away
+	}
+	for _, t := range s.files {
+		broken[t.log] = broken[t.log] || t.missed > 0 || t.info == nil && t.Head.Len > 0
+	}
 	for log, floor := range s.floors {
 		broken[log] = floor == nil
 	}
 	for _, t := range s.files {
-		if t.continues || t.Log == "" {
-			broken[t.log] = broken[t.log] || t.missed > 0 || t.info == nil && t.Head.Len > 0
-		}
-	}
-	for _, t := range s.files {
-		if t.info == nil && (t.stuck || t.gap() != nil) {
+		if t.Missing != "" || t.info == nil && (t.stuck || t.gap() != nil) {
 			broken[t.log] = false // its own gap says so
 		}
 	}
 	for log, isBroken := range broken {
-		if !isBroken || s.floors[log] != nil {
+		entries := s.logs[log]
+		i := slices.IndexFunc(entries, func(e *entry) bool { return e.owner != nil })
+		if !isBroken || i < 0 || !entries[i].owner.continues || !s.isNewSince(entries[0], listing, blank[log]) {
 			continue
 		}
-		i := slices.IndexFunc(s.logs[log], func(e *entry) bool { return e.owner != nil || e.old })
-		if i < 0 {
-			continue
-		}
-		e := s.logs[log][i]
-		if t := e.owner; e.rotated && t != nil && t.seen > listing && t.continues && !t.Copy && t.Missing == "" {
-			t.Missing = "it was rotated more often than its rotations are kept, so that some may have been removed unread"
+		// While the follower keeps watch, an empty rotation is taken to be of an idle log.
+		if away || slices.ContainsFunc(entries, func(e *entry) bool { return e.rotated && e.owner != nil && e.owner.length() > 0 }) {
+			entries[i].owner.Missing = "it was rotated unseen, and its earlier rotations are not there, so that some may have been removed unread"
 		}
 	}
+}
+
+// isNewSince reports whether e is a rotation of which nothing was known before a listing, not even as the empty file of blank.
+func (s *scan) isNewSince(e *entry, listing uint64, blank Cursor) bool {
+	if !e.rotated || e.old || e.info.ModTime().UnixNano() <= blank.Audited+1 {
+		return false
+	}
+	if t := e.owner; t == nil && e.info.Size() > 0 || t != nil && (t.seen <= listing || t.Copy) {
+		return false
+	}
+	return blank.Identity == 0 || blank.Identity != s.identityAt(e.path)
 }
 
 // rest holds open the files that are likely to grow, so that they can be drained if they are deleted.

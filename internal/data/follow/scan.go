@@ -17,12 +17,18 @@ func (f *Follower) scan() {
 	}
 	const attempts = 8
 	names, count, lastID, before := 0, len(f.files), f.lastID, f.listings
-	sought := map[string]bool{}
+	sought, late := map[string]bool{}, time.Since(f.scanAt) > 4*f.o.Poll
+	blank := map[string]Cursor{}
+	for _, t := range f.files {
+		if t.Offset == 0 && t.Name == "" && t.Audited != 0 && (t.Head.Len == 0 || t.seen == before && before > 0) {
+			blank[t.log] = t.Cursor
+		}
+	}
 	for range attempts {
-		s := &scan{Follower: f, listing: f.list(), floors: map[string]*entry{}, sought: sought, searched: map[searchKey][]*entry{}}
-		names = s.names
+		s := &scan{Follower: f, listing: f.list(), floors: map[string]*entry{}, sought: sought, searched: map[searchKey][]*entry{}, lost: map[*file]bool{}}
+		s.starting, s.late, names = before == 0, late, s.names
 		if s.pair() {
-			s.checkContinuity(before)
+			s.checkContinuity(before, blank)
 			s.raiseFloors()
 			s.retire()
 			s.forget()
@@ -47,9 +53,12 @@ type scan struct {
 	floors map[string]*entry // by log
 	free   []*entry          // those that no cursor had after recognise
 
-	sought        map[string]bool // the logs whose subfolders have been searched
-	searched      map[searchKey][]*entry
-	searchedNames int
+	// starting says that this is the first scan, and late that it is overdue.
+	starting, late bool
+	sought         map[string]bool // the logs whose subfolders have been searched
+	lost           map[*file]bool  // the cursors whose files have been searched for
+	searched       map[searchKey][]*entry
+	searchedNames  int
 }
 
 // pair reports whether every cursor and file has been accounted for. If not, another listing is needed.
@@ -70,7 +79,7 @@ func (s *scan) pair() (settled bool) {
 	s.recall()
 	s.recognise()
 	s.audit()
-	if !s.rehome() || s.searchByContent() {
+	if !s.rehome() || s.searchNearby() {
 		return false
 	}
 	s.placeUnsure()
@@ -87,7 +96,7 @@ func (s *scan) own(t *file, e *entry) {
 		}
 	}
 	// A file that a pattern matches by a name like a rotation's stays with its log until that is learned.
-	if t.log == "" || e.rotated || e.wanted && (t.Name == "" || !resembles(e.path, t.log)) {
+	if t.log == "" || e.rotated || e.wanted && (t.Name == "" || !resembles(e.path, homeOf(t.log))) {
 		t.log = e.log
 	}
 	t.Log = ""
@@ -98,7 +107,8 @@ func (s *scan) own(t *file, e *entry) {
 		t.archive = s.archiveOf(e)
 	}
 	t.continues = t.continues || !e.matched || s.entries[e.log] != nil
-	t.matched, t.missed, t.doubted, t.Old, e.owner = e.matched && !e.packed, 0, false, e.old, t
+	t.missed, t.doubted, t.sought = 0, false, false
+	t.matched, t.Old, e.owner = e.matched && !e.packed, e.old, t
 }
 
 // recognise finds the files that are known already, under whatever name.

@@ -1,11 +1,12 @@
 package follow
 
 import (
+	"cmp"
 	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
-	"strings"
+	"time"
 )
 
 // maxSearched is how many names one scan looks at in search of rotations that were moved.
@@ -17,7 +18,7 @@ func (s *scan) learn(log, path string) bool {
 	name, _ := unpackedName(filepath.Base(path))
 	place := Place{Literal(dir), shapeOf(name)}
 	// A folder that is named for a date has siblings, as with Log4j's 2026-01.
-	if base := filepath.Base(dir); dir != filepath.Dir(log) && isoDate.MatchString("-"+base) && stamp.MatchString("-"+base) {
+	if base := filepath.Base(dir); dir != filepath.Dir(homeOf(log)) && isoDate.MatchString("-"+base) && stamp.MatchString("-"+base) {
 		place.Dir = filepath.Join(Literal(filepath.Dir(dir)), numbers.ReplaceAllLiteralString(base, "[0-9]*"))
 	}
 	h := s.historyOf(log)
@@ -28,39 +29,41 @@ func (s *scan) learn(log, path string) bool {
 	return true
 }
 
-// resembles reports whether the file at path is named as a rotation of log might be, by any scheme.
-func resembles(path, log string) bool {
+// homeOf returns the path at which a log is rotated, which for a link is where it leads.
+func homeOf(log string) string { return cmp.Or(targetOf(log), log) }
+
+// resembles reports whether the file at path is named as a rotation of home might be, by any scheme.
+func resembles(path, home string) bool {
 	name, _ := unpackedName(filepath.Base(path))
-	stamp, ok := stampOf(name, filepath.Base(log))
-	return ok && stamp != "" && name != filepath.Base(log)
+	stamp, ok := stampOf(name, filepath.Base(home))
+	return ok && stamp != "" && name != filepath.Base(home)
 }
 
-// searchByName looks in the subfolders of a log that has no rotations beside it. That finds
-// logrotate's olddir even if nothing had been read of the log, by which to know its rotation.
+// isNamedFor reports whether a file in another folder has the usual name of a rotation of home, and no other log to belong to.
+func (s *scan) isNamedFor(e *entry, home string) bool {
+	name, _ := unpackedName(filepath.Base(e.path))
+	return resembles(e.path, home) && slices.ContainsFunc(origins(name), func(o origin) bool { return o.name == filepath.Base(home) }) && !s.hasOwnLog(e, home)
+}
+
+// searchByName looks in the subfolders of a log that has no rotations beside it. That finds logrotate's
+// olddir even if nothing had been read of the log, by which to know its rotation. Such a rotation can
+// have been missed only before the follower started, or while its caller was busy.
 func (s *scan) searchByName() (learned bool) {
 	known := map[string]bool{}
 	for _, t := range s.files {
-		known[t.log] = known[t.log] || t.seen+1 >= s.listings
+		known[t.log] = known[t.log] || s.starting || s.late && t.Offset == 0
 	}
 	for log, entries := range s.logs {
-		if _, followed := known[log]; !followed && len(s.files) < s.o.MaxFiles {
-			known[log] = true
-		}
-		if entries[0].rotated {
-			known[log] = false
-		}
+		known[log] = (known[log] || s.starting) && !entries[0].rotated
 	}
 	for log, due := range known {
 		if !due || s.sought[log] {
 			continue
 		}
 		s.sought[log] = true
-		for _, e := range s.below(filepath.Dir(log), 2) {
-			name, _ := unpackedName(filepath.Base(e.path))
-			if !resembles(e.path, log) || !slices.ContainsFunc(origins(name), func(o origin) bool { return o.name == filepath.Base(log) }) {
-				continue
-			}
-			if !s.hasOwnLog(e, log) && s.learn(log, e.path) {
+		home := homeOf(log)
+		for _, e := range s.below(filepath.Dir(home), 2) {
+			if s.isNamedFor(e, home) && s.learn(log, e.path) {
 				learned = true
 			}
 		}
@@ -68,12 +71,19 @@ func (s *scan) searchByName() (learned bool) {
 	return learned
 }
 
-// searchByContent looks further afield for the files of cursors that have none, and learns where their log's rotations go.
-func (s *scan) searchByContent() (learned bool) {
+// searchNearby looks further afield for the files of cursors, and learns where their log's rotations go.
+func (s *scan) searchNearby() (learned bool) {
 	for _, t := range s.files {
-		path := s.wentTo(t)
+		if t.Copy || t.stuck {
+			continue
+		}
+		path, since := s.wentTo(t), int64(0)
+		if path == "" {
+			path, since = s.laterRotation(t), t.Audited
+		}
 		if path != "" && s.learn(t.log, path) {
-			s.historyOf(t.log).Unsure, learned = true, true
+			h := s.historyOf(t.log)
+			h.Unsure, h.Since, learned = true, since, true
 		}
 	}
 	return learned
@@ -81,32 +91,35 @@ func (s *scan) searchByContent() (learned bool) {
 
 // wentTo returns where the file of t has gone, if that is no known place of its log's rotations.
 func (s *scan) wentTo(t *file) string {
-	if t.Copy || t.stuck {
-		return ""
-	}
 	if t.info != nil && t.missed == 0 {
 		// A pattern may match it under its new name, and yet not say that it is a rotation.
-		if e := s.entries[t.Path]; e.owner == t && !e.rotated && e.log != t.log && resembles(e.path, t.log) {
+		if e := s.entries[t.Path]; !e.rotated && e.log != t.log && resembles(e.path, homeOf(t.log)) {
 			return e.path
 		}
 		return ""
 	}
 	if t.handle != nil {
-		if path := pathOf(t.handle); path != "" && resembles(path, t.log) && s.allows(path) {
+		if path := pathOf(t.handle); path != "" && resembles(path, homeOf(t.log)) && s.allows(path) {
 			return path
 		}
 	}
-	// The next file of a log is there by the time that its last one is compressed, or soon after.
-	expected := t.Name != "" && t.Offset >= t.Size || t.missed > 0 && s.entries[t.log] == nil
-	if expected || t.missed > 2 || t.Head.Len == 0 && t.handle == nil || s.hasTwin(t) {
+	expected := t.Name != "" && t.Offset >= t.Size
+	if expected || t.missed > 0 && t.sought || s.hasTwin(t) {
 		return ""
 	}
-	nearby := s.nearby(t)
-	slices.SortStableFunc(nearby, func(a, b *entry) int { return b.info.ModTime().Compare(a.info.ModTime()) })
-	for _, e := range nearby {
+	t.sought = true
+	// Where files come and go all the time, few of them are logs that are not made again at once.
+	if t.missed > 0 && s.entries[t.log] == nil && len(s.searched) == 0 {
+		if time.Since(s.searchedAt) < 240*s.o.Poll {
+			return ""
+		}
+		s.searchedAt = time.Now()
+	}
+	s.lost[t] = true
+	for _, e := range s.nearby(t) {
 		holds := false
 		_ = s.look(e, func(r io.ReaderAt) error {
-			holds = t.handle == nil && t.heldBy(r) || t.handle != nil && t.beginsLike(r)
+			holds = t.handle == nil && t.Head.Len > 0 && t.heldBy(r) || t.handle != nil && t.beginsLike(r)
 			return nil
 		})
 		if holds {
@@ -116,19 +129,39 @@ func (s *scan) wentTo(t *file) string {
 	return ""
 }
 
-// nearby returns the files that could be rotations of t: in its folder, the one above, and two levels under each.
-func (s *scan) nearby(t *file) (entries []*entry) {
-	dir := filepath.Dir(t.log)
-	for _, e := range slices.Concat(s.below(dir, 0), s.below(dir, 2), s.below(filepath.Dir(dir), 0), s.below(filepath.Dir(dir), 2)) {
-		if listed := s.entries[e.path]; listed != nil && (listed.owner != nil || listed.rotated) {
-			continue
-		}
-		beside := filepath.Dir(e.path) == dir
-		packedAsIs := beside && e.packed && t.handle == nil && strings.TrimSuffix(e.path, filepath.Ext(e.path)) == t.Path
-		if packedAsIs || resembles(e.path, t.log) && (beside || !s.hasOwnLog(e, t.log)) {
-			entries = append(entries, e)
+// laterRotation returns a nearby rotation that was written after the file of t, for when that
+// has left nothing to know it by: it was empty, or has been rotated away altogether.
+func (s *scan) laterRotation(t *file) string {
+	unread := t.info != nil && t.Offset == 0 && (s.starting || s.late) && t.info.ModTime().UnixNano() > t.Audited+1
+	if entries := s.logs[t.log]; t.Audited == 0 || !s.lost[t] && !unread || len(entries) > 0 && entries[0].rotated {
+		return ""
+	}
+	home := homeOf(t.log)
+	for _, e := range s.nearby(t) {
+		if e.info.ModTime().UnixNano() > t.Audited && s.isNamedFor(e, home) {
+			return e.path
 		}
 	}
+	return ""
+}
+
+// nearby returns the files that could be rotations of t, newest first: in its folder, the one above, and two levels under each.
+func (s *scan) nearby(t *file) (entries []*entry) {
+	home := homeOf(t.log)
+	dir := filepath.Dir(home)
+	for _, files := range [][]*entry{s.below(dir, 0), s.below(dir, 2), s.below(filepath.Dir(dir), 0), s.below(filepath.Dir(dir), 2)} {
+		for _, e := range files {
+			if listed := s.entries[e.path]; listed != nil && (listed.owner != nil || listed.rotated) {
+				continue
+			}
+			plain, _ := unpackedName(e.path)
+			packedAsIs := e.packed && t.handle == nil && plain == t.Path
+			if packedAsIs || resembles(e.path, home) && (filepath.Dir(e.path) == dir && (e.packed || t.handle == nil) || !s.hasOwnLog(e, home)) {
+				entries = append(entries, e)
+			}
+		}
+	}
+	slices.SortStableFunc(entries, func(a, b *entry) int { return b.info.ModTime().Compare(a.info.ModTime()) })
 	return entries
 }
 
