@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testlogs"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
@@ -270,4 +271,39 @@ func TestRolesAndGrantsDecideWhoMayTailAndCopy(t *testing.T) {
 		}
 		return slices.Equal(got, []string{fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyTo})
 	})
+}
+
+func TestTailFindsCompressedRotationsAfterTheRelayWasAway(t *testing.T) {
+	t.Parallel()
+	log := testlogs.New(t, t, "copytruncate", "compress", "olddir ../archive", "rotate 9")
+	f := testfleet.Start(t)
+	bot := f.AddBot(testfleet.BotSpec{Name: "a", Policy: allow(log.Root)})
+	log.Write("1\n")
+	w := watch(t, f.Client, fleet.TailRequest{Target: "a", Path: log.Path, Last: 1})
+	w.expect("a: 1")
+
+	f.StopRelay()
+	for _, text := range []string{"2\nsplit ", "line\n"} {
+		log.Write(text)
+		log.Rotate()
+	}
+	log.Write("3\n")
+	f.StartRelay()
+	w.expect("a: 2", "a: split line", "a: 3")
+
+	// What is rotated to where the owner allows no reading is not read, and is told.
+	f.StopRelay()
+	bot.SetPolicy(allow(filepath.Dir(log.Path)))
+	log.Write("not allowed\n")
+	log.Rotate()
+	log.Write("4\n")
+	f.StartRelay()
+	told := false
+	item := w.until(func(item tailed) bool {
+		told = told || strings.Contains(item.Line.Line, "truncated or removed")
+		return !item.Notice
+	})
+	if item.Line.Line != "4" || !told {
+		t.Errorf("got %+v; the gap was told: %v", item, told)
+	}
 }

@@ -184,3 +184,53 @@ func TestLogrotateLosesNoLineThatIsStillOnTheDisk(t *testing.T) {
 		}
 	})
 }
+
+func TestARecordThatARotationInterruptsIsOneRecord(t *testing.T) {
+	t.Parallel()
+	for name, sample := range map[string]struct {
+		spec  object
+		mode  string
+		files []string
+		want  []string
+	}{
+		"lines":  {object{"multiline": `^\d`}, "create", []string{"1 a\n2 b\n at c\n", " at d\n", " at e\n3\n"}, []string{`{"message":"1 a"}`, `{"message":"2 b\n at c\n at d\n at e"}`}},
+		"JSON":   {object{"format": "json"}, "create", []string{"{\"a\":1} {\n \"a\":\n", " 2\n}\n"}, []string{`{"a":1}`, `{"a":2}`}},
+		"a row":  {object{"format": "csv"}, "copytruncate", []string{"a,b\n1,12", "50\n2,7\n"}, []string{`{"a":"1","b":"1250"}`, `{"a":"2","b":"7"}`}},
+		"a head": {object{"format": "csv"}, "create", []string{"a,b\n1,x\n", "2,y\n", "c,d\n3,z\n"}, []string{`{"a":"1","b":"x"}`, `{"a":"2","b":"y"}`, `{"c":"3","d":"z"}`}},
+		"no end": {object{"format": "csv"}, "copytruncate", []string{"a,b\n1,x", "a,b\n2,y\n"}, []string{`{"a":"1","b":"x"}`, `{"a":"2","b":"y"}`}},
+	} {
+		for _, compress := range []string{"compress", "nocompress"} {
+			t.Run(name+"/"+compress, func(t *testing.T) {
+				log := testlogs.New(t, t, sample.mode, compress, "rotate 9")
+				sample.spec["path"], sample.spec["quiet"] = log.Path, "1h"
+				log.Write(sample.files[0])
+				c := newStepped(t, sample.spec)
+				restart := func() {
+					c.drain()
+					c.halt()
+					c.drain()
+					c.halt()
+				}
+				for _, text := range sample.files[1:] {
+					restart()
+					log.Rotate()
+					log.Close()
+					restart()
+					log.Write(text)
+				}
+				restart()
+				if !slices.Equal(c.records, sample.want) || len(c.dead)+len(c.gaps) > 0 {
+					t.Errorf("got %v, with dead letters %v and gaps %v", c.records, c.dead, c.gaps)
+				}
+			})
+		}
+	}
+}
+
+func TestTheLateRestOfALineThatWasTakenAsWholeIsAGap(t *testing.T) {
+	t.Parallel()
+	c, path := followed(t, object{"quiet": "10ms"}, "one\r\n5%\r100%\n12")
+	c.want(`{"message":"one"}`, `{"message":"5%\u000d100%"}`, `{"message":"12"}`)
+	appendTo(t, path, "50\n")
+	c.awaitGap("its rest came later")
+}

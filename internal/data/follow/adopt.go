@@ -28,8 +28,7 @@ func (s *scan) adopt() (settled bool) {
 		}
 	}
 	slices.SortFunc(fresh, byAge)
-	// A compressed file may have been made from one of the others, which shows once that has its cursor.
-	slices.SortStableFunc(fresh, func(a, b *entry) int { return compareBools(s.siblingOf(a) != nil, s.siblingOf(b) != nil) })
+	s.siblingsFirst(fresh)
 	for _, e := range fresh {
 		if len(s.files) >= s.o.MaxFiles {
 			s.report(filepath.Dir(e.path), fmt.Errorf("more than %d files match, and the rest are not read; narrow the pattern, or remove old files", s.o.MaxFiles))
@@ -201,6 +200,12 @@ func (s *scan) siblingOf(e *entry) *entry {
 	return s.entries[path]
 }
 
+// siblingsFirst moves to the end each compressed file that may have been made from another of the
+// entries. While both are there the plain one gets the cursor, by which the other is known for its twin.
+func (s *scan) siblingsFirst(entries []*entry) {
+	slices.SortStableFunc(entries, func(a, b *entry) int { return compareBools(s.siblingOf(a) != nil, s.siblingOf(b) != nil) })
+}
+
 // twinOf returns the cursor of the file that e was compressed from, if that is still there or still open.
 func (s *scan) twinOf(e *entry) *file {
 	if !e.packed || e.old || e.owner != nil {
@@ -228,7 +233,7 @@ func (s *scan) madeFrom(t *file, a *archive) bool {
 		defer t.close()
 	}
 	if t.open(&s.o) != nil {
-		return false
+		return true // most likely it has just been removed, being compressed
 	}
 	head, _ := readAt(t.content, make([]byte, headSize), 0)
 	if a.damage != nil {

@@ -37,7 +37,7 @@ func (c *Cursor) intactIn(r io.ReaderAt) bool {
 func (s *scan) audit() {
 	var due []*file
 	for _, t := range s.files {
-		if t.info != nil && t.missed == 0 && t.matched && !t.Copy && !t.stuck && t.archive == nil &&
+		if t.info != nil && t.missed == 0 && t.matched && !t.Copy && !t.stuck && t.archive == nil && t.Body.Len > 0 &&
 			t.Audited != t.info.ModTime().UnixNano() && time.Since(t.changed) > max(4*s.o.Poll, timeGrain) {
 			due = append(due, t)
 		}

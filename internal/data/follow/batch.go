@@ -120,6 +120,7 @@ type Cursor struct {
 	Copy bool `json:"copy,omitempty"`
 
 	// Body covers all that was read of the file, and Audited is the file's time when it was last found to hold that.
+	// Before anything is read, Audited is just before the time of the file, or of the last rotation.
 	Body    Checksum `json:"body,omitzero"`
 	Audited int64    `json:"audited,omitempty,string"`
 	// Identity is that of the file in which the content was written, or zero.

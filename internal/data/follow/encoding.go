@@ -13,8 +13,6 @@ type encoding struct {
 	newline, crlf string
 }
 
-var utf8 = encoding{newline: "\n", crlf: "\r\n"}
-
 // encodingOf also returns the length of the byte order mark that head begins with, which overrules given.
 func encodingOf(head []byte, given textformat.Encoding) (encoding, int) {
 	name, bomSize := given.Of(head)
@@ -55,7 +53,7 @@ func (e encoding) endsCRLF(line []byte) bool {
 
 // text returns a line as UTF-8 without its line end. If that takes a copy, it is added to room.
 func (e encoding) text(line []byte, room *[]byte) []byte {
-	if e != utf8 {
+	if e.name != "" {
 		from := len(*room)
 		*room = e.name.AppendText(*room, line)
 		line = (*room)[from:]

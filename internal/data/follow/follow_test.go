@@ -22,7 +22,7 @@ import (
 	"github.com/edgectl/edgectl/internal/testkit/property"
 )
 
-const patience = time.Minute
+const patience = 5 * time.Second
 
 // folder is a folder of logs with a follower on it.
 type folder struct {
@@ -125,7 +125,11 @@ func (d *folder) expect(want ...string) {
 	}
 	got = append(got, d.drain()...)
 	if !slices.Equal(got, want) {
-		d.t.Fatalf("read %.200q, want %.200q", got, want)
+		same := 0
+		for same < min(len(got), len(want)) && got[same] == want[same] {
+			same++
+		}
+		d.t.Fatalf("after %d lines, read %.200q, want %.200q; gaps: %v", same, got[same:min(same+5, len(got))], want[same:min(same+5, len(want))], d.gaps)
 	}
 }
 

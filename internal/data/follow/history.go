@@ -73,22 +73,27 @@ func (s *scan) recall() {
 }
 
 func (s *scan) findFloor(floor Floor, entries []*entry) *entry {
-	var alike []*entry
+	var alike, sameTime []*entry
+	timesKept := false
 	for _, e := range entries {
-		if !e.packed || e.info.Size() != floor.Size {
-			continue
+		time := e.info.ModTime().UnixNano()
+		timesKept = timesKept || e.packed && time <= floor.Latest
+		if e.packed && e.info.Size() == floor.Size {
+			alike = append(alike, e)
+			if time == floor.Time {
+				sameTime = append(sameTime, e)
+			}
 		}
-		if e.info.ModTime().UnixNano() == floor.Time {
-			return e
-		}
-		alike = append(alike, e)
 	}
-	// If an older time is still there, times have been kept, and a file with the same bytes is another.
-	if slices.ContainsFunc(entries, func(e *entry) bool { return e.packed && e.info.ModTime().UnixNano() <= floor.Latest }) {
-		return nil
+	if len(sameTime) == 1 {
+		return sameTime[0]
 	}
-	for _, e := range alike {
-		if e.info.Size() > emptyArchive && s.packedHead(e) == floor.Head {
+	// Where times have been kept, a file with the same bytes and another time is another file.
+	if timesKept || floor.Size <= emptyArchive {
+		alike = sameTime
+	}
+	for _, e := range slices.Backward(alike) {
+		if s.packedHead(e) == floor.Head {
 			return e
 		}
 	}

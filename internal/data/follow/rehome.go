@@ -119,6 +119,7 @@ func (s *scan) candidates(t *file, within reach) (entries []*entry) {
 			}
 		}
 	}
+	s.siblingsFirst(entries)
 	return slices.DeleteFunc(entries, func(e *entry) bool {
 		if t.Copy && (e.packed != t.packed() || e.packed && e.info.Size() != t.Size) || t.edited && e.path == t.Path {
 			return true

@@ -90,6 +90,13 @@ func (s *scan) checkContinuity(listing uint64, blank map[string]Cursor) {
 		if t.Missing != "" || t.info == nil && (t.stuck || t.gap() != nil) {
 			broken[t.log] = false // its own gap says so
 		}
+		if t.info != nil && t.missed == 0 && t.Offset > 0 && !t.Copy && t.seen <= listing && t.Name == "" {
+			broken[t.log] = false
+		}
+		// While a log is empty, its cursor has only a time by which to know what came before it.
+		if entries := s.logs[t.log]; t.info != nil && t.Offset == 0 && t.Name == "" && len(entries) > 1 {
+			t.Audited = max(t.Audited, entries[len(entries)-2].age.UnixNano()-1)
+		}
 	}
 	for log, isBroken := range broken {
 		entries := s.logs[log]
