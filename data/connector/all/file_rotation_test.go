@@ -114,7 +114,7 @@ func TestLogrotateLosesNoLineThatIsStillOnTheDisk(t *testing.T) {
 		for _, step := range rapid.SliceOfN(rapid.IntRange(0, 9), 5, 25).Draw(r, "steps") {
 			switch step {
 			case 0, 1, 2:
-				write([]int{0, 3000, 300_000}[step], true)
+				write(rapid.SampledFrom([]int{0, 10, 3000, 5000, 270_000}).Draw(r, "size"), true)
 			case 3:
 				write(10, false)
 			case 4, 5:

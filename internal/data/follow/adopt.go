@@ -122,7 +122,10 @@ func (s *scan) begin(t *file, e *entry, r io.ReaderAt) (err error) {
 	isNew := s.started && !e.old && !s.wasUnseen(e)
 	switch {
 	case isNew && e.rotated:
-		t.Copy, err = s.isCopy(e, r)
+		t.Copy, err = s.isTwin(e)
+		if !t.Copy && err == nil {
+			t.Copy, err = s.isCopy(e, r)
+		}
 		if t.Copy {
 			from = t.Size
 		}
@@ -146,11 +149,9 @@ func (s *scan) begin(t *file, e *entry, r io.ReaderAt) (err error) {
 func (s *scan) beginArchive(t *file, e *entry, r io.ReaderAt) (err error) {
 	a := s.archiveOf(e)
 	t.Head = sumOf(a.head)
-	if twin := s.twinOf(e); twin != nil && twin.missed == 0 {
-		return errUndecided
-	} else if twin != nil {
-		t.Copy = true
-		return nil
+	t.Copy, err = s.isTwin(e)
+	if t.Copy || err != nil {
+		return err
 	}
 	if errors.Is(a.damage, errCompressor) {
 		return s.beginUnreadable(t, e)
@@ -175,8 +176,8 @@ func (s *scan) beginUnreadable(t *file, e *entry) error {
 		return nil
 	}
 	for _, gone := range s.files {
-		if gone.log == e.log && !gone.Copy && !gone.packedAway && (gone.info == nil || gone.missed > 0) {
-			gone.packedAway = true
+		if gone.log == e.log && !gone.Copy && !gone.twinned && (gone.info == nil || gone.missed > 0) {
+			gone.twinned = true
 			return nil
 		}
 	}
@@ -206,51 +207,63 @@ func (s *scan) siblingsFirst(entries []*entry) {
 	slices.SortStableFunc(entries, func(a, b *entry) int { return compareBools(s.siblingOf(a) != nil, s.siblingOf(b) != nil) })
 }
 
-// twinOf returns the cursor of the file that e was compressed from, if that is still there or still open.
+// isTwin reports whether a rotation was made from a deleted file that is still being read. While that file is there, it is undecided.
+func (s *scan) isTwin(e *entry) (bool, error) {
+	twin := s.twinOf(e)
+	if twin == nil {
+		return false, nil
+	}
+	if twin.missed == 0 {
+		return false, errUndecided
+	}
+	twin.twinned = true
+	return true, nil
+}
+
+// twinOf returns the cursor of the file that a rotation was compressed or copied from, if that is still there or still open.
 func (s *scan) twinOf(e *entry) *file {
-	if !e.packed || e.old || e.owner != nil {
+	if !e.rotated || e.old || e.owner != nil {
 		return nil
 	}
-	sibling := s.siblingOf(e)
 	for _, t := range s.files {
-		if t.log != e.log || t.info == nil || t.archive != nil {
+		if t.log != e.log || t.info == nil || t.archive != nil || t.twinned {
 			continue
 		}
-		// Logback compresses from a temporary name.
-		if at := s.entries[t.Path]; t.missed == 0 && at != sibling && at.wanted {
-			continue
-		}
-		if a := s.peek(e); a != nil && s.madeFrom(t, a) {
+		// Logback, and logrotate's renamecopy, work from a temporary name.
+		at := s.entries[t.Path]
+		if (t.missed > 0 || at == s.siblingOf(e) || !at.rotated && at.log != e.log) && s.madeFrom(t, e) {
 			return t
 		}
 	}
 	return nil
 }
 
-// madeFrom reports whether the content of a begins as the file of t does.
-func (s *scan) madeFrom(t *file, a *archive) bool {
+// madeFrom reports whether the content of e is, as far as it goes, that of the file of t.
+// A writer may have added to that since.
+func (s *scan) madeFrom(t *file, e *entry) (same bool) {
 	if t.handle == nil {
 		defer t.close()
 	}
 	if t.open(&s.o) != nil {
-		return true // most likely it has just been removed, being compressed
+		return true // most likely it has just been removed, having been compressed
 	}
+	if !e.packed {
+		_ = s.look(e, func(r io.ReaderAt) error {
+			same = e.info.Size() > 0 && repeats(r, e.info.Size(), t.content)
+			return nil
+		})
+		return same
+	}
+	a := s.peek(e)
 	head, _ := readAt(t.content, make([]byte, headSize), 0)
-	if a.damage != nil {
-		return t.missed == 0 && bytes.HasPrefix(head, a.head)
+	if a == nil || !bytes.HasPrefix(head, a.head) {
+		return false
 	}
-	// A writer may have added to the file after it was compressed.
-	return bytes.HasPrefix(head, a.head) && (len(a.head) > 0 || t.missed == 0 || len(head) == 0)
+	return t.missed == 0 || a.damage == nil && (len(a.head) > 0 || len(head) == 0)
 }
 
 func (s *scan) hasTwin(t *file) bool {
-	return t.handle != nil && slices.ContainsFunc(s.logs[t.log], func(e *entry) bool {
-		if !e.packed || e.old {
-			return false
-		}
-		a := s.peek(e)
-		return a != nil && s.madeFrom(t, a)
-	})
+	return t.twinned || t.handle != nil && slices.ContainsFunc(s.logs[t.log], func(e *entry) bool { return s.twinOf(e) == t })
 }
 
 // isCopy reports whether a rotation holds only what has been read from the log itself.

@@ -30,8 +30,8 @@ type file struct {
 	awaitsLF bool
 	// continues says that its log is one file that is rotated, and not just files with like names.
 	continues bool
-	// packedAway says that a compressed file that cannot be read is taken to be this one.
-	packedAway bool
+	// twinned says that the file is gone, and that a rotation has been taken for its copy.
+	twinned bool
 	// seen is the last listing before its first bytes were seen. It is read only after
 	// another, which shows any rotation that came before those bytes.
 	seen uint64

@@ -71,6 +71,9 @@ func (s *scan) move(t *file, e *entry) {
 	if t.Head.Len == 0 && e.rotated {
 		t.seen = s.listings // it could be on any file, so this one is as good as new
 	}
+	if e.packed && t.Copy {
+		t.Offset, t.Tail, t.Size = 0, Sum{}, e.info.Size()
+	}
 	if e.packed && !t.Copy {
 		t.Size = max(t.Size, t.length())
 		if !wasPacked {
@@ -121,7 +124,7 @@ func (s *scan) candidates(t *file, within reach) (entries []*entry) {
 	}
 	s.siblingsFirst(entries)
 	return slices.DeleteFunc(entries, func(e *entry) bool {
-		if t.Copy && (e.packed != t.packed() || e.packed && e.info.Size() != t.Size) || t.edited && e.path == t.Path {
+		if t.Copy && t.packed() && (!e.packed || e.info.Size() != t.Size) || t.edited && e.path == t.Path {
 			return true
 		}
 		return e.owner != nil && (t.Copy || !e.owner.Copy) || s.siblingOf(e) != nil && t.Head.Len == 0
@@ -190,7 +193,7 @@ func (s *scan) holds(e *entry, r io.ReaderAt, t *file) (bool, error) {
 func (s *scan) archiveHolds(e *entry, r io.ReaderAt, t *file) (bool, error) {
 	a := s.archiveOf(e)
 	switch {
-	case t.Copy:
+	case t.Copy && t.packed():
 		return t.Head.begins(a.head), nil
 	case len(a.head) < headSize && a.unfinished(e.info.ModTime()):
 		return false, errUnfinished

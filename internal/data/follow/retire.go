@@ -90,7 +90,7 @@ func (s *scan) checkContinuity(listing uint64, blank map[string]Cursor) {
 		if t.Missing != "" || t.info == nil && (t.stuck || t.gap() != nil) {
 			broken[t.log] = false // its own gap says so
 		}
-		if t.info != nil && t.missed == 0 && t.Offset > 0 && !t.Copy && t.seen <= listing && t.Name == "" {
+		if t.twinned || t.info != nil && t.missed == 0 && t.Offset > 0 && !t.Copy && t.seen <= listing {
 			broken[t.log] = false
 		}
 		// While a log is empty, its cursor has only a time by which to know what came before it.

@@ -353,7 +353,7 @@ func TestACREndsALineOnlyInAFileWithNoLF(t *testing.T) {
 }
 
 func TestNoLineIsLostWhileLogrotateRunsBesideTheFollower(t *testing.T) {
-	for _, options := range []string{"create,compress", "copytruncate,compress", "create,compress,delaycompress,olddir old,extension .log"} {
+	for _, options := range []string{"create,compress", "copytruncate,compress", "renamecopy,compress,delaycompress", "create,compress,delaycompress,olddir old,extension .log"} {
 		t.Run(options, func(t *testing.T) {
 			t.Parallel()
 			log := testlogs.New(t, fatalAsError{t}, append(strings.Split(options, ","), "rotate 100")...)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -95,8 +96,8 @@ func (s *scan) own(t *file, e *entry) {
 			t.Name = ""
 		}
 	}
-	// A file that a pattern matches by a name like a rotation's stays with its log until that is learned.
-	if t.log == "" || e.rotated || e.wanted && (t.Name == "" || !resembles(e.path, homeOf(t.log))) {
+	// A file that a pattern matches by a name like a rotation's, or a temporary one, stays with its log.
+	if t.log == "" || e.rotated || e.wanted && (t.Name == "" || !strings.HasPrefix(e.path, t.log) && !resembles(e.path, homeOf(t.log))) {
 		t.log = e.log
 	}
 	t.Log = ""
