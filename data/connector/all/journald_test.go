@@ -125,3 +125,21 @@ func TestTheJournalIsReadAcrossBootsAndItsVacuumIsAGap(t *testing.T) {
 		t.Errorf("got %v", got.records)
 	}
 }
+
+func TestAVacuumIsAGapAlsoUnderAnotherFilterOrFromTheEnd(t *testing.T) {
+	t.Parallel()
+	j := newJournal(t)
+	j.write(1, "MESSAGE=old\nPRIORITY=6")
+	c := collect(t, "journald", connector.Machine{}, object{"directory": j.dir, "start": "end"})
+	c.awaitPosition()
+	c.stop()
+	j.write(1, "MESSAGE=lost\nPRIORITY=3")
+	j.write(2, "MESSAGE=kept\nPRIORITY=3")
+	must(t, os.Remove(j.file(1)))
+	c.spec["priority"] = "err"
+	c.start()
+	c.awaitGap("no longer holds")
+	if got := c.awaitCount(1); !strings.Contains(got.records[0], `"message":"kept"`) {
+		t.Errorf("got %v", got.records)
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
@@ -33,10 +34,9 @@ type spec struct {
 	Start     connector.Start `json:"start"`
 }
 
-// position is the cursor of the last entry read, and the filter that it is known to pass.
+// position is the cursor of the last entry read.
 type position struct {
-	Cursor string  `json:"cursor"`
-	Filter *string `json:"filter"`
+	Cursor string `json:"cursor"`
 }
 
 func (s *spec) Check() ([]string, error) {
@@ -75,7 +75,17 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	if err := env.Journal(ctx, s.Directory, []string{"--output=json", "--output-fields=PRIORITY", "--lines=1"}, &newest, &said); err != nil {
 		return nil, said.explain(err)
 	}
-	src := &source{at: at, filter: strings.Join(s.filter(s.Units), " "), inbox: connector.NewInbox[entry](64), fresh: true, warning: said.String()}
+	src := &source{at: at, inbox: connector.NewInbox[entry](64), fresh: true, warning: said.String()}
+	src.vacuum.probe = func(ctx context.Context, args []string, out *bytes.Buffer) error {
+		var said complaints
+		if err := env.Journal(ctx, s.Directory, args, out, &said); err != nil {
+			return said.explain(err)
+		}
+		return nil
+	}
+	if err := src.vacuum.check(ctx, at.Cursor, at.Cursor); err != nil {
+		return nil, err
+	}
 	if saved == nil && s.Start == connector.End {
 		src.at.Cursor = parse(newest.Bytes()).cursor
 	}
@@ -87,7 +97,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	// Without --merge, some versions follow only the present boot.
 	args := append(s.filter(named), "--output=json", "--all", "--follow", "--lines=all", "--merge")
 	if src.at.Cursor != "" {
-		// The last entry is asked for again, since that shows whether it is still there.
+		// The last entry is asked for again, so that the next is not skipped if that one is gone.
 		args, src.again = append(args, "--cursor="+src.at.Cursor), src.at.Cursor
 	}
 	ctx, src.stop = context.WithCancel(ctx)
@@ -128,7 +138,9 @@ type source struct {
 	inbox  *connector.Inbox[entry]
 	stop   func()
 	done   sync.WaitGroup
-	filter string
+	vacuum vacuum
+	// written is the time of the entry at the position.
+	written time.Time
 	// patterns, if there are any, pick the units here.
 	patterns []string
 	// again is the cursor of an entry that was read before.
@@ -163,9 +175,13 @@ func (s *source) picks(e *entry) bool {
 }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
+	defer func() { s.vacuum.returned = time.Now() }()
 	if s.fresh {
 		s.fresh = false
 		return &pipe.Batch{Position: connector.Position(&s.at), Warning: s.warning}, nil
+	}
+	if err := s.vacuum.watch(ctx, s.at.Cursor, s.written); err != nil {
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	b, err := s.inbox.Gather(ctx, s.add)
 	if err == nil {
@@ -179,11 +195,13 @@ func (s *source) add(b *pipe.Batch, e entry) {
 	s.again = ""
 	if again != "" && e.cursor == again {
 		return
-	} else if again != "" && s.at.Filter != nil && *s.at.Filter == s.filter {
+	}
+	if s.vacuum.overtook {
+		s.vacuum.overtook = false
 		b.Gaps = append(b.Gaps, "the journal no longer holds the last entry that was read, so later ones may have been removed unread")
 	}
 	if e.cursor != "" {
-		s.at = position{e.cursor, &s.filter}
+		s.at, s.written = position{e.cursor}, e.time
 	}
 	if e.record == nil {
 		b.Bury(e.dead.Reason, e.dead.Text)

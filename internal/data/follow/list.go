@@ -82,6 +82,7 @@ type listing struct {
 	links   []string            // matched names that are symbolic links
 	listed  map[string][]fs.FileInfo
 	present map[string]map[string]bool // the names in listed
+	known   map[string]bool            // the logs that have cursors
 	names   int
 }
 
@@ -253,10 +254,13 @@ func (l *listing) add(dir, pattern, name string, info fs.FileInfo) {
 	}
 }
 
-// holds reports whether a folder that has been listed has a file of that name.
+// holds reports whether a folder that has been listed has a file of that name, or a log that is only away between rotations.
 func (l *listing) holds(dir, name string) bool {
 	if l.present == nil {
-		l.present = map[string]map[string]bool{}
+		l.present, l.known = map[string]map[string]bool{}, map[string]bool{}
+		for _, t := range l.f.files {
+			l.known[t.log] = true
+		}
 	}
 	if l.present[dir] == nil {
 		l.present[dir] = map[string]bool{}
@@ -264,7 +268,8 @@ func (l *listing) holds(dir, name string) bool {
 			l.present[dir][info.Name()] = true
 		}
 	}
-	return l.present[dir][name]
+	path := filepath.Join(dir, name)
+	return l.present[dir][name] || l.known[path] || l.f.histories[path] != nil
 }
 
 // originOf returns the log that a file is a rotation of, as far as pattern takes an interest in it.

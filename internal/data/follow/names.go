@@ -51,11 +51,11 @@ func origins(name string) (all []origin) {
 	stem := strings.TrimSuffix(name, ext)
 	if extension.MatchString(ext) {
 		for _, o := range cutStamps(stem) {
+			if ext == ".old" || slices.Contains(addedExtensions, ext) && slices.Contains(addedExtensions, filepath.Ext(o.name)) {
+				all = append(all, o)
+			}
 			if infix.MatchString(o.stamp) {
 				all = append(all, origin{o.name + ext, o.stamp})
-			}
-			if slices.Contains(addedExtensions, ext) && (ext == ".old" || filepath.Ext(o.name) != "") {
-				all = append(all, o)
 			}
 		}
 	}
