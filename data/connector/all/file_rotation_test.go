@@ -119,7 +119,7 @@ func TestLogrotateLosesNoLineThatIsStillOnTheDisk(t *testing.T) {
 				write(10, false)
 			case 4, 5:
 				// A running collector would look far more often than these rotations leave time for.
-				if !seen && !log.Has("rotate 100") {
+				if !seen && (!begun || !log.Has("rotate 100")) {
 					c.halt()
 				}
 				log.Rotate()

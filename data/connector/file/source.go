@@ -133,7 +133,12 @@ func (s *source) overdue(now time.Time) *file {
 		if f.midLine {
 			wait *= patience
 		}
-		if len(f.pending) > 0 && now.Sub(f.grew) > wait {
+		if len(f.pending) == 0 || now.Sub(f.grew) <= wait {
+			continue
+		}
+		// Text of several lines has no mark at its end, so it waits only for a line that has begun.
+		open, midLine := s.follower.Writing(f.id)
+		if !open || s.Format == format.Text && !midLine {
 			return f
 		}
 	}

@@ -300,6 +300,17 @@ func (f *Follower) Position(held ...Cursor) *Position {
 	return p
 }
 
+// Writing reports whether a program has a file open for writing, and whether it has then stopped in the middle of a line.
+func (f *Follower) Writing(id uint64) (open, midLine bool) {
+	i, found := f.index(id)
+	if !found || f.files[i].info == nil || f.files[i].archive != nil {
+		return false, false
+	}
+	t := f.files[i]
+	open = f.writerOf(t) == hasWriter
+	return open, open && t.Offset < t.length()
+}
+
 // index returns where the file with an ID is in f.files.
 func (f *Follower) index(id uint64) (int, bool) {
 	return slices.BinarySearchFunc(f.files, id, func(t *file, id uint64) int { return cmp.Compare(t.ID, id) })

@@ -289,14 +289,19 @@ func originOf(pattern, name string, exists func(name string) bool) (found origin
 	return found, ok
 }
 
-// elsewhere returns what a folder of log's rotations holds. One that may not be listed is no
-// problem in itself, since no pattern names it. Lines that are lost in it are a gap.
-func (l *listing) elsewhere(log, dir string) []fs.FileInfo {
+// elsewhere returns the files in a folder of log's rotations whose names begin with stem. A folder that may
+// not be listed is no problem in itself, since no pattern names it. Lines that are lost in it are a gap.
+func (l *listing) elsewhere(log, dir, stem string) (files []fs.FileInfo) {
 	infos, err := l.read(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		l.partial[log] = true
 	}
-	return slices.DeleteFunc(slices.Clone(infos), func(info fs.FileInfo) bool { return !info.Mode().IsRegular() })
+	for _, info := range infos {
+		if strings.HasPrefix(info.Name(), stem) && info.Mode().IsRegular() {
+			files = append(files, info)
+		}
+	}
+	return files
 }
 
 // linked adds the rotations of the file that a link leads to.
@@ -311,7 +316,7 @@ func (l *listing) linked(link string) {
 	if all := origins(name); len(all) > 0 && !all[0].numbered() {
 		family = all[0].name
 	}
-	for _, info := range l.elsewhere(link, dir) {
+	for _, info := range l.elsewhere(link, dir, stemOf(family)) {
 		path := filepath.Join(dir, info.Name())
 		plain, _ := unpackedName(info.Name())
 		all := origins(plain)
@@ -350,7 +355,7 @@ func targetOf(path string) (target string) {
 func (l *listing) place(log string, place Place) {
 	home := homeOf(log)
 	for _, dir := range l.folders(place.Dir, func(string, error) {}) {
-		for _, info := range l.elsewhere(log, dir) {
+		for _, info := range l.elsewhere(log, dir, stemOf(home)) {
 			path := filepath.Join(dir, info.Name())
 			plain, packed := unpackedName(info.Name())
 			if shapeOf(plain) != place.Shape || !packed && plain == filepath.Base(home) {

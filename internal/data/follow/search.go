@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -62,7 +63,7 @@ func (s *scan) searchByName() (learned bool) {
 		}
 		s.sought[log] = true
 		home := homeOf(log)
-		for _, e := range s.below(filepath.Dir(home), 2) {
+		for _, e := range beginningWith(stemOf(home), s.below(filepath.Dir(home), 2)) {
 			if s.isNamedFor(e, home) && s.learn(log, e.path) {
 				learned = true
 			}
@@ -150,7 +151,7 @@ func (s *scan) nearby(t *file) (entries []*entry) {
 	home := homeOf(t.log)
 	dir := filepath.Dir(home)
 	for _, files := range [][]*entry{s.below(dir, 0), s.below(dir, 2), s.below(filepath.Dir(dir), 0), s.below(filepath.Dir(dir), 2)} {
-		for _, e := range files {
+		for _, e := range beginningWith(stemOf(home), files) {
 			if listed := s.entries[e.path]; listed != nil && (listed.owner != nil || listed.rotated) {
 				continue
 			}
@@ -182,7 +183,17 @@ type searchKey struct {
 	depth int
 }
 
-// below lists files for a search. What may not be listed is left out, and links are not followed.
+// beginningWith returns the files, of some that are sorted by name, whose names begin with stem.
+func beginningWith(stem string, files []*entry) []*entry {
+	from, _ := slices.BinarySearchFunc(files, stem, func(e *entry, stem string) int { return strings.Compare(e.info.Name(), stem) })
+	to := from
+	for to < len(files) && strings.HasPrefix(files[to].info.Name(), stem) {
+		to++
+	}
+	return files[from:to]
+}
+
+// below lists files for a search, sorted by name. What may not be listed is left out, and links are not followed.
 func (s *scan) below(dir string, depth int) (files []*entry) {
 	key := searchKey{dir, depth}
 	if files, done := s.searched[key]; done {
@@ -207,6 +218,7 @@ func (s *scan) below(dir string, depth int) (files []*entry) {
 		}
 		folders = next
 	}
+	slices.SortFunc(files, func(a, b *entry) int { return strings.Compare(a.info.Name(), b.info.Name()) })
 	s.searched[key] = files
 	return files
 }
