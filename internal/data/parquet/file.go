@@ -165,7 +165,7 @@ func (f *File) fetch(group int, columns []table.Column) io.ReaderAt {
 }
 
 // Read yields a row group as these columns, in one batch that it uses again. A column that the
-// file lacks is null, and its integers can be read as a Float. An error is the last thing yielded.
+// file lacks is null, and its integers and decimals can be read as a Float. An error is the last thing yielded.
 func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, error] {
 	return func(yield func(*table.Batch, error) bool) {
 		g, source := f.Groups[group], &watched{ReaderAt: f.fetch(group, columns)}
@@ -178,7 +178,9 @@ func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, e
 			}
 			own := f.Columns[at]
 			widen := own.Type == table.Int && c.Type == table.Float
-			if own != c && !widen {
+			asFloat := own.Type == table.Decimal && c.Type == table.Float
+			bothDecimal := own.Type == table.Decimal && c.Type == table.Decimal // digits are the same at any size
+			if own != c && !widen && !asFloat && !bothDecimal {
 				yield(nil, columnError(c, fmt.Errorf("it is %s in this file, and %s elsewhere", own.TypeName(), c.TypeName())))
 				return
 			}
@@ -186,7 +188,7 @@ func (f *File) Read(group int, columns []table.Column) iter.Seq2[*table.Batch, e
 				yield(nil, cmp.Or(source.err, columnError(c, err)))
 				return
 			}
-			readers[i] = &columnReader{field: f.fields[at], widen: widen}
+			readers[i] = &columnReader{field: f.fields[at], widen: widen, asFloat: asFloat}
 			for j, chunk := range f.chunks(group, at) {
 				readers[i].leaves = append(readers[i].leaves, newLeafReader(f.leaves[f.fields[at].firstLeaf+j], &chunk.Meta, source, f.size))
 				if f.fields[at].nested() {

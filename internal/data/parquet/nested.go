@@ -20,7 +20,8 @@ type columnReader struct {
 	field *node
 	// leaves are the readers of the field's chunks.
 	leaves []*leafReader
-	widen  bool
+	// widen is set for integers that are read as doubles, and asFloat for such decimals.
+	widen, asFloat bool
 
 	// out is the JSON so far, which must not grow past limit.
 	out   []byte
@@ -41,6 +42,9 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 		return r.fillNested(v, rows)
 	}
 	leaf, add := r.leaves[0], r.field.add
+	if r.asFloat {
+		add = decimalAsFloat(add)
+	}
 	for range rows {
 		value, err := leaf.take()
 		if err != nil {

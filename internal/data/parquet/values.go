@@ -174,3 +174,15 @@ func unscaled(text []byte, c table.Column) (high, low uint64, err error) {
 func appendWide(dst []byte, high, low uint64) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(dst, high), low)
 }
+
+// decimalAsFloat makes the adder of a decimal add a double.
+func decimalAsFloat(add adder) adder {
+	var digits table.Vector
+	return func(v *table.Vector, value *pq.Value) error {
+		digits = table.Vector{Valid: digits.Valid[:0], Sizes: digits.Sizes[:0], Data: digits.Data[:0]}
+		if err := add(&digits, value); err != nil {
+			return err
+		}
+		return v.AddDecimalAsFloat(digits.Data)
+	}
+}

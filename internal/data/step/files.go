@@ -182,12 +182,28 @@ func unite(columns, more []table.Column, f format.Format) ([]table.Column, error
 			columns[i] = table.Column{Name: c.Name, Type: table.String}
 		case f == format.JSON:
 			columns[i] = table.Column{Name: c.Name, Type: table.JSON}
-		case numeric(columns[i].Type) && numeric(c.Type):
-			columns[i].Type = table.Float
+		case columns[i].Type == table.Decimal && c.Type == table.Decimal:
+			columns[i] = widerDecimal(columns[i], c)
+		case numeric(columns[i].Type) && numeric(c.Type), isFloatAndDecimal(columns[i], c), isFloatAndDecimal(c, columns[i]):
+			columns[i] = table.Column{Name: c.Name, Type: table.Float}
 		default:
 			return nil, fleet.Invalid("the column %q is both %s and %s", fleet.Clip(c.Name, 80), columns[i].TypeName(), c.TypeName()).
 				WithHint("give it one type, or replace the dataset")
 		}
 	}
 	return columns, nil
+}
+
+func isFloatAndDecimal(a, b table.Column) bool {
+	return a.Type == table.Float && b.Type == table.Decimal
+}
+
+// widerDecimal returns the column that holds the values of both.
+func widerDecimal(a, b table.Column) table.Column {
+	scale := max(a.Scale, b.Scale)
+	precision := max(a.Precision-a.Scale, b.Precision-b.Scale) + scale
+	if a.Precision == 0 || b.Precision == 0 || precision > table.MaxPrecision {
+		return table.Column{Name: a.Name, Type: table.Decimal}
+	}
+	return table.Column{Name: a.Name, Type: table.Decimal, Precision: precision, Scale: scale}
 }

@@ -169,6 +169,10 @@ func (s *fileSink) fit(b *table.Batch, old bool) error {
 				v.AddNull()
 			case has[at].Type == v.Type:
 				v.Add(row[at])
+			case v.Type == table.Float && has[at].Type == table.Decimal:
+				if err := v.AddDecimalAsFloat(row[at].Bytes); err != nil {
+					return fmt.Errorf("the column %q: %w", fleet.Clip(v.Name, 80), err)
+				}
 			case v.Type == table.Float && max(row[at].Number, -row[at].Number) > table.MaxExact:
 				return fleet.Invalid("the column %q has fractions, and an integer too large to stand among them", fleet.Clip(v.Name, 80))
 			case v.Type == table.Float:

@@ -3,6 +3,7 @@ package jobs_test
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet/job/drivers"
@@ -90,4 +91,27 @@ func TestArithmeticOnDecimalsIsExact(t *testing.T) {
 	}
 	w.holds("out.csv", "a,b,c,d,e\n59.70,59.70,23.6810,4.975,59.699999999999996\n")
 	w.holds("sums.csv", "a\n59.7\n")
+}
+
+func TestDecimalsJoinParquetThatHasDoubles(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	connection := fmt.Sprintf("pg: {url: %q}", testservers.Postgres(t).URL)
+	for _, place := range []string{"one.parquet", "folder, format: parquet"} {
+		define := func(step string) {
+			w.define(connection, `q: {connection: pg, query: "SELECT 19.90::numeric(10,2) net, 19.90 loose"}, out: {connection: dir, path: out.csv},
+				mid: {connection: dir, path: `+place+"}", "steps: {x: {from: q, to: mid, "+step+"}, y: {from: mid, to: out, mode: replace}}")
+		}
+		for _, value := range []string{"net * 3", "net * 3.0", "loose * 3", "float(net * 3)", "net * 3"} {
+			define(fmt.Sprintf("select: {a: %q}", value))
+			w.run("ok ok")
+		}
+		w.holds("out.csv", "a\n"+strings.Repeat("59.7\n", 5))
+
+		define(`select: {a: "net + 1000000000000000000"}`)
+		outcome := map[bool]string{true: "failed skipped", false: "ok failed"}[place == "one.parquet"]
+		if run := w.run(outcome); !strings.Contains(fmt.Sprint(run.Steps), "too many digits") {
+			t.Errorf("a long decimal gave %v", run.Steps)
+		}
+	}
 }
