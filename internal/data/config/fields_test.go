@@ -30,7 +30,7 @@ func TestWhatCannotWorkOnAFormatIsRefusedWithTheWayToSayIt(t *testing.T) {
 		collector("format: logfmt", `where: "http.status == '500'"`):             `$env["http.status"]`,
 		collector(typed, `where: "status == '500'"`):                             "without quotes",
 		collector("format: csv, columns: [id, email]", "drop: emial"):            "did you mean email?",
-		collector("format: csv, columns: [id, level]", "where: lvel != 'a'"):    "did you mean level?",
+		collector("format: csv, columns: [id, level]", "where: lvel != 'a'"):     "did you mean level?",
 		rule("format: csv", "", "temp > 50"):                                     "types: {temp: number}",
 		rule("format: json", "drop: [temp]", "temp > 50"):                        "its collector drops",
 		step("", `where: "status == 500"`):                                       "types: {status: number}",
