@@ -44,6 +44,12 @@ func newPostgres(t *testing.T) (*database, *testservers.Process) {
 	return d, server
 }
 
+func newSQLite(t *testing.T) *database {
+	testnet.Slow(t)
+	path := tf.Write(t, filepath.Join(t.TempDir(), "a.db"), "")
+	return connect(t, sqlite.Dialect(), "sqlite://"+filepath.ToSlash(path))
+}
+
 func TestPostgres(t *testing.T) {
 	t.Parallel()
 	d, _ := newPostgres(t)
@@ -63,10 +69,8 @@ func TestMariaDB(t *testing.T) {
 }
 
 func TestSQLite(t *testing.T) {
-	testnet.Slow(t)
 	t.Parallel()
-	path := tf.Write(t, filepath.Join(t.TempDir(), "a.db"), "")
-	connect(t, sqlite.Dialect(), "sqlite://"+filepath.ToSlash(path)).keepsPromises(t)
+	newSQLite(t).keepsPromises(t)
 }
 
 func (d *database) keepsPromises(t *testing.T) {

@@ -93,10 +93,17 @@ func (t *tableSink) describe(ctx context.Context) (err error) {
 	return nil
 }
 
-// field is a message's value for a column, with its name in the message.
+// field is a message's value for a column, with its name in the message. The message's Row has no name, and is plain text.
 type field struct{ name, value []byte }
 
-func (f field) null() bool { return f.value == nil || f.value[0] == 'n' }
+func (f field) null() bool { return f.value == nil || f.name != nil && f.value[0] == 'n' }
+
+func (f field) argument(c *column, types map[string]rows.Type) (any, error) {
+	if f.name == nil {
+		return c.argument(rows.String, bytesValue(f.value))
+	}
+	return c.jsonArgument(f.value, string(f.name), types)
+}
 
 // fields returns a message's field for each column, and the types that it names.
 func (t *tableSink) fields(m *connector.Message) (fields []field, types map[string]rows.Type, err error) {
@@ -116,7 +123,7 @@ func (t *tableSink) fields(m *connector.Message) (fields []field, types map[stri
 		return nil, nil, errors.New("none of its fields is a column of the table")
 	}
 	if _, named := t.target.find(rowColumn); named || len(t.key) == 1 && fields[t.key[0]].null() {
-		fields[t.key[0]] = field{value: format.AppendText(nil, []byte(m.Row))}
+		fields[t.key[0]] = field{value: []byte(m.Row)}
 	}
 	for _, i := range t.key {
 		if fields[i].null() {
@@ -145,7 +152,7 @@ func (t *tableSink) insert(m *connector.Message) (sinkInsert, error) {
 		if f.value == nil || c.computed {
 			continue
 		}
-		argument, err := c.jsonArgument(f.value, string(f.name), types)
+		argument, err := f.argument(c, types)
 		if err != nil {
 			return in, err
 		}

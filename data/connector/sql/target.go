@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -28,7 +27,7 @@ type SinkDialect struct {
 type Insert struct {
 	Table        string
 	Columns, Key []string
-	// Updated are the Columns that an upsert changes in a row that is there.
+	// Updated are the Columns that an upsert changes in a row that is there. They include the key, whose case may differ.
 	Updated []string
 	// Values has the placeholders of the rows, as in (?, ?), (?, ?).
 	Values string
@@ -137,7 +136,7 @@ func (t *target) statement(columns, key []int, count int) string {
 		c := &t.columns[i]
 		in.Columns = append(in.Columns, t.Quote(c.name))
 		in.Identity = in.Identity || c.identity
-		if !c.identity && !slices.Contains(key, i) {
+		if !c.identity {
 			in.Updated = append(in.Updated, t.Quote(c.name))
 		}
 	}

@@ -3,9 +3,11 @@ package sql_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/edgectl/edgectl/fleet"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
@@ -58,6 +60,12 @@ func (d *database) writes(t *testing.T) {
 	})
 	t.Run("ARowOfOnlyItsKeyIsWrittenOnce", func(t *testing.T) {
 		d.upsertBothWays(t, "bare", "id integer PRIMARY KEY", "SELECT * FROM $T", "1", `{"id":1}`, `{"id":1}`)
+	})
+	t.Run("AKeyTakesTheCaseThatItWasLastWrittenIn", func(t *testing.T) {
+		if d.scheme == "postgres" {
+			t.Skip("its keys mind case")
+		}
+		d.upsertBothWays(t, "cased", "id varchar(9) "+d.pick("", "", "COLLATE NOCASE")+" PRIMARY KEY", "SELECT * FROM $T", "Ann", `{"id":"ann"}`, `{"id":"Ann"}`)
 	})
 	t.Run("AnUpsertNeverChangesARowWithAnotherKey", func(t *testing.T) {
 		r := d.relay(t)
@@ -126,4 +134,28 @@ func (d *database) writes(t *testing.T) {
 			t.Errorf("the error is %q", failure)
 		}
 	})
+}
+
+func TestAReplayStaysDeadIfTheStreamHasLetGoOfWhatFollowedIt(t *testing.T) {
+	t.Parallel()
+	d := newSQLite(t)
+	r := d.relay(t)
+	d.exec(t, "CREATE TABLE versions (id integer PRIMARY KEY, version integer UNIQUE)", "INSERT INTO versions VALUES (0, 1)")
+	r.apply("streams: {in: {retain: 1s}}\nsinks: {out: {from: in, connection: db, table: versions, key: id}}")
+	r.publish("in", `{"id":1,"version":1}`, `{"id":1,"version":2}`)
+	r.settled(2)
+	_, err := r.FlushLake(t.Context(), "in")
+	tf.Check(t, err)
+	tf.Await(t, "the stream to let go", func() bool {
+		streams, err := r.Streams(t.Context())
+		tf.Check(t, err)
+		return slices.ContainsFunc(streams, func(s fleet.Stream) bool { return s.Name == "in" && s.Records == 0 })
+	})
+	d.exec(t, "DELETE FROM versions WHERE id = 0")
+	_, err = r.ReplayDead(t.Context(), "in")
+	tf.Check(t, err)
+	if sink := r.settled(3); !strings.Contains(sink.LastRefusal, "no longer holds") {
+		t.Errorf("the sink is %+v", sink)
+	}
+	d.holds(t, "SELECT * FROM versions", "1|2")
 }

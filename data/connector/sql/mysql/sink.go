@@ -40,8 +40,9 @@ func statement(in sql.Insert) string {
 		return in.Plain("")
 	}
 	sameKey := sql.Each(in.Key, "%[1]s <=> VALUES(%[1]s)", " AND ")
-	guard := fmt.Sprintf("%[1]s = IF(%[2]s(NOT (%[3]s)), %[1]s, %[1]s)", in.Key[0], overflow, sameKey)
-	return in.Plain("") + " ON DUPLICATE KEY UPDATE " + guard + sql.Each(in.Updated, ", %[1]s = VALUES(%[1]s)", "")
+	guard := fmt.Sprintf("%[1]s = IF(%[2]s(NOT (%[3]s)), VALUES(%[1]s), %[1]s)", in.Key[0], overflow, sameKey)
+	others := slices.DeleteFunc(in.Updated, func(column string) bool { return column == in.Key[0] })
+	return in.Plain("") + " ON DUPLICATE KEY UPDATE " + guard + sql.Each(others, ", %[1]s = VALUES(%[1]s)", "")
 }
 
 func explain(err error) error {

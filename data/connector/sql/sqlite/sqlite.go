@@ -32,7 +32,7 @@ func Dialect() *sql.Dialect {
 }
 
 // realType matches the names of the columns that SQLite keeps floats in.
-var realType = regexp.MustCompile(`REAL|FLOA|DOUB`)
+var realType = regexp.MustCompile(`REAL|FLOAT|DOUBLE`)
 
 // argument turns an infinity, which a record has as text, back into a float.
 func argument(columnType string, given any) any {
