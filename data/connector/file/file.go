@@ -90,7 +90,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	if err != nil {
 		return nil, fmt.Errorf("follow the files: %w", err)
 	}
-	src := &source{spec: s, env: env, follower: follower, blank: *decoder, files: map[uint64]*file{}, problems: map[string]error{}, moved: true}
+	src := &source{spec: s, env: env, follower: follower, life: ctx, blank: *decoder, files: map[uint64]*file{}, problems: map[string]error{}, moved: true}
 	src.latest, src.headers = map[string]*file{}, map[string]format.State{}
 	maps.Copy(src.headers, at.Headers)
 	for id, p := range at.Progress {

@@ -1,6 +1,7 @@
 package file
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,8 +51,10 @@ type source struct {
 	*spec
 	env      connector.Env
 	follower *follow.Follower
-	blank    format.Decoder
-	files    map[uint64]*file
+	// life ends when the collector stops, which may cut the follower short.
+	life  context.Context
+	blank format.Decoder
+	files map[uint64]*file
 	// latest is the newest file of each log that has had lines.
 	latest  map[string]*file
 	headers map[string]format.State
@@ -81,7 +84,7 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 		s.text, s.batch.Records = nil, nil
 	}
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause, time.Duration(s.Quiet)) {
-		if err := s.fill(); err != nil {
+		if err := cmp.Or(s.fill(), s.life.Err()); err != nil {
 			return nil, err
 		}
 		if warned := s.warning; s.review() != warned || s.moved {

@@ -59,7 +59,8 @@ type Options struct {
 	// Poll is the longest pause between looks at open files: 250 ms by default.
 	// Folders are listed a quarter as often, and large ones less often still.
 	Poll time.Duration
-	// Stop, once it is closed, cuts short the unpacking of a large file. It may be nil.
+	// Stop, once it is closed, cuts short the unpacking of a large file. What the follower
+	// gives after that, its position included, must be thrown away. It may be nil.
 	Stop <-chan struct{}
 }
 
