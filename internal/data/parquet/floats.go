@@ -19,10 +19,8 @@ func addDouble(v *table.Vector, value *pq.Value) error {
 }
 
 func addFloat(v *table.Vector, value *pq.Value) error {
-	var room [32]byte
-	f, err := strconv.ParseFloat(string(strconv.AppendFloat(room[:0], float64(value.Float()), 'e', -1, 32)), 64)
-	v.AddFloat(f)
-	return err
+	v.AddFloat(table.FromFloat32(value.Float()))
+	return nil
 }
 
 // addHalf adds a float of 16 bits: a sign, five of exponent and ten of fraction.
