@@ -76,11 +76,11 @@ func (s *scan) findFloor(floor Floor, entries []*entry) *entry {
 	var alike, sameTime []*entry
 	timesKept := false
 	for _, e := range entries {
-		time := e.info.ModTime().UnixNano()
-		timesKept = timesKept || e.packed && time <= floor.Latest
+		written := e.info.ModTime().UnixNano()
+		timesKept = timesKept || e.packed && written <= floor.Latest
 		if e.packed && e.info.Size() == floor.Size {
 			alike = append(alike, e)
-			if time == floor.Time {
+			if written == floor.Time {
 				sameTime = append(sameTime, e)
 			}
 		}
@@ -140,7 +140,8 @@ func (s *scan) placeUnsure() {
 		}
 		last := len(entries)
 		for i, e := range entries {
-			if e.owner != nil && !e.owner.Copy && e.owner.Head.Len > 0 || s.twinOf(e) != nil {
+			// The first version read, while it ran, rotations of which it kept no cursor, so then an empty file counts too.
+			if e.owner != nil && !e.owner.Copy && (e.owner.Head.Len > 0 || s.firstVersion) || s.twinOf(e) != nil {
 				last = i
 			}
 		}

@@ -268,6 +268,8 @@ func TestAPositionOfTheFirstVersionRepeatsAndSkipsNothing(t *testing.T) {
 						d.move("app.log", fmt.Sprintf(rotated, 1))
 						d.age(fmt.Sprintf(rotated, 1), 10-count)
 					}
+					d.add("app.log-20200101", "from before it was rotated this way\n")
+					d.age("app.log-20200101", 1000)
 					for _, text := range []string{"id\nolder\n", "id\nold\n"} {
 						d.add("app.log", text)
 						rotate()

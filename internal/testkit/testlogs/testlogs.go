@@ -54,7 +54,7 @@ var compressors = map[string][]string{
 func RandomOptions(t testing.TB, r *rapid.T) []string {
 	pick := func(label string, choices ...string) string { return rapid.SampledFrom(choices).Draw(r, label) }
 	options := []string{
-		pick("mode", "create", "copytruncate", "nocreate", "renamecopy"),
+		pick("mode", "create", "copytruncate", "nocreate", "renamecopy", "copy"),
 		pick("kept", "rotate 100", "rotate 3", "rotate 1"),
 		pick("dates", "nodateext", "dateext", "start 0"),
 		pick("extension", "", "extension .log", "addextension .old"),
