@@ -60,6 +60,7 @@ func (s *scan) add(t *file, e *entry) {
 		t.Name = e.log
 	}
 	if e.rotated {
+		t.Continues = s.histories[e.log] != nil || slices.ContainsFunc(s.files, func(t *file) bool { return t.log == e.log && t.Continues })
 		identity := s.identityAt(e.log)
 		t.Copied = identity != 0 && slices.ContainsFunc(s.files, func(t *file) bool { return t.Identity == identity })
 	}

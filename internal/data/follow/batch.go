@@ -125,6 +125,8 @@ type Cursor struct {
 	Audited int64    `json:"audited,omitempty,string"`
 	// Identity is that of the file in which the content was written, or zero.
 	Identity uint32 `json:"identity,omitempty"`
+	// Continues says that its log is one file that is rotated, and not just files with like names.
+	Continues bool `json:"continues,omitempty"`
 	// Copied says that the file was rotated by copying it, so that its writer knew nothing of that.
 	Copied bool `json:"copied,omitempty"`
 	// Old says that the file may lie under the floor of its log.

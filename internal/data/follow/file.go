@@ -28,8 +28,6 @@ type file struct {
 	edited  bool        // the file at Path differs in what was read
 	// awaitsLF says that it has CRs, and that it is too early to take them for its newlines.
 	awaitsLF bool
-	// continues says that its log is one file that is rotated, and not just files with like names.
-	continues bool
 	// twinned says that the file is gone, and that a rotation has been taken for its copy.
 	twinned bool
 	// seen is the last listing before its first bytes were seen. It is read only after

@@ -176,7 +176,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 	}
 	b := &f.batch
 	*b = Batch{File: t.ID, Path: t.name(), Log: t.name(), Lines: b.Lines[:0], start: t.Cursor, raw: raw, rawAt: t.Offset - t.Tail.Len}
-	if t.continues {
+	if t.Continues {
 		b.Log = t.log
 	}
 	f.text = f.text[:0]

@@ -24,7 +24,7 @@ func (s *scan) retire() {
 			return false
 		}
 		t.close()
-		if len(s.logs[t.log]) > 0 && t.continues || s.entries[t.log] != nil {
+		if len(s.logs[t.log]) > 0 && t.Continues || s.entries[t.log] != nil {
 			end.Log = t.log
 		}
 		if !t.Copy {
@@ -101,7 +101,7 @@ func (s *scan) checkContinuity(listing uint64, blank map[string]Cursor) {
 	for log, isBroken := range broken {
 		entries := s.logs[log]
 		i := slices.IndexFunc(entries, func(e *entry) bool { return e.owner != nil })
-		if !isBroken || i < 0 || !entries[i].owner.continues || !s.isNewSince(entries[0], listing, blank[log]) {
+		if !isBroken || i < 0 || !entries[i].owner.Continues || !s.isNewSince(entries[0], listing, blank[log]) {
 			continue
 		}
 		// While the follower keeps watch, an empty rotation is taken to be of an idle log.

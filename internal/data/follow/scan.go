@@ -107,7 +107,7 @@ func (s *scan) own(t *file, e *entry) {
 	if e.packed && t.archive == nil {
 		t.archive = s.archiveOf(e)
 	}
-	t.continues = t.continues || !e.matched || s.entries[e.log] != nil
+	t.Continues = t.Continues || !e.matched || s.entries[e.log] != nil
 	t.missed, t.doubted, t.sought = 0, false, false
 	t.matched, t.Old, e.owner = e.matched && !e.packed, e.old, t
 }
