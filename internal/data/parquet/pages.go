@@ -242,7 +242,7 @@ func (r *leafReader) begin(entries int, repetitions, definitions []byte, how for
 	switch {
 	case count == 0:
 		return nil
-	case how == format.RLEDictionary || how == format.PlainDictionary:
+	case how == format.RLEDictionary || how == format.PlainDictionary: //nolint:staticcheck // older writers use it
 		return r.decodeIndexes(data, count)
 	}
 	values, err := r.decode(r.leaf.physical.NewValues(r.memory.values, r.memory.offsets), how, data, count)
