@@ -119,7 +119,9 @@ var streamsSubject = subject{
 		f.pipe(notes, "streams", "publish", "notes", "--id", "first")
 		f.pipe(numbered(3, 3), "streams", "publish", "notes")
 		f.awaitRecords("notes", "n", "1 2 3")
-		f.awaitRecords("notes", "_seq", "1 2 3")
+		if f.ending != restored { // after a restore the numbers jump, as docs/backup.md says
+			f.awaitRecords("notes", "_seq", "1 2 3")
+		}
 	},
 }
 

@@ -2,6 +2,7 @@ package testfleet
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -60,7 +61,11 @@ func (f *Fleet) BotIn(dir, name string) *Bot {
 }
 
 // SetPolicy replaces the bot's bot.yaml.
-func (b *Bot) SetPolicy(text string) { Write(b.fleet.T, filepath.Join(b.Dir, policy.File), text) }
+func (b *Bot) SetPolicy(text string) {
+	// A bot that saw the file empty, half way through a write, would forget its last good policy.
+	draft := Write(b.fleet.T, filepath.Join(b.Dir, "next-policy"), text)
+	Check(b.fleet.T, os.Rename(draft, filepath.Join(b.Dir, policy.File)))
+}
 
 // Launch starts the bot, and does not wait for it.
 func (b *Bot) Launch() {

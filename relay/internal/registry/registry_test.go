@@ -143,7 +143,9 @@ func TestPresenceOutlivesARestartInALogOfBoundedSize(t *testing.T) {
 		got = append(got, fmt.Sprint(b.State().Transport, " ", b.State().Linked))
 	}
 	o.want(got, "h3 false", "h2 true", "sse true")
+	o.stop() // the log's writer counts the lines
 	if lines := o.presence.lines; lines > 2*presenceSlack {
 		t.Errorf("the log has %d lines", lines)
 	}
+	o.start()
 }
