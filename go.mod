@@ -64,6 +64,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
+require github.com/mikelolasagasti/xz v1.0.1
+
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/andybalholm/brotli v1.3.0 // indirect

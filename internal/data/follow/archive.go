@@ -14,20 +14,21 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/mikelolasagasti/xz"
 	"github.com/pierrec/lz4/v4"
 )
 
 const (
 	// maxUnpacking is how many compressed files are read at a time, since each takes memory.
 	maxUnpacking = 4
-	// maxWindow is the most memory that a zstd file may ask for, as with the zstd program.
+	// maxWindow is the most memory that a zstd or xz file may ask for, as with the zstd program.
 	maxWindow = 128 << 20
 	// compressPatience is how long a compressed file that is not whole may stand still before it counts as damaged.
 	compressPatience = time.Minute
 )
 
 var (
-	errCompressor = errors.New("it is not compressed with gzip, zstd, bzip2, lz4 or zip")
+	errCompressor = errors.New("it is not compressed with gzip, zstd, bzip2, xz, lz4 or zip")
 	errUnfinished = errors.New("it is still being compressed")
 	errStopped    = errors.New("the follower is stopping")
 )
@@ -195,6 +196,9 @@ func decompress(file *os.File) (io.ReadCloser, error) {
 			return nil, err
 		}
 		return content.IOReadCloser(), nil
+	case string(magic) == "\xfd7zX":
+		content, err := xz.NewReader(r, maxWindow)
+		return io.NopCloser(content), err
 	case string(magic) == "PK\x03\x04":
 		folder, err := zip.NewReader(file, info.Size())
 		if err != nil {

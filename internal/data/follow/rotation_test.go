@@ -164,7 +164,8 @@ func TestARotationThatCannotBeUnpackedIsOneGap(t *testing.T) {
 		want         []string
 	}{
 		"app.log.1.gz": {cut[:len(cut)-8], "damaged after 4 bytes", []string{"two", "three"}},
-		"app.log.1.xz": {"\xfd7zXZ\x00" + strings.Repeat("?", 100), "not compressed with gzip", []string{"three"}},
+		"app.log.1.xz": {"\xfd7zXZ\x00" + strings.Repeat("?", 100), "damaged", []string{"three"}},
+		"app.log.1.7z": {"7z\xbc\xaf\x27\x1c" + strings.Repeat("?", 100), "not compressed with gzip", []string{"three"}},
 	} {
 		d := newFolder(t, "app.log")
 		d.add("app.log", "one\n")

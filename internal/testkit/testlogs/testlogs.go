@@ -47,6 +47,7 @@ var compressors = map[string][]string{
 	"gzip":  {},
 	"bzip2": {"compressext .bz2"},
 	"zstd":  {"compressext .zst", "compressoptions -q"},
+	"xz":    {"compressext .xz", "compressoptions -1"},
 	"lz4":   {"compressext .lz4", "compressoptions -q"},
 }
 
@@ -61,7 +62,7 @@ func RandomOptions(t testing.TB, r *rapid.T) []string {
 		pick("folder", "noolddir", "olddir old", "olddir ../archive"),
 		pick("empty", "ifempty", "notifempty"),
 	}
-	if compressor := pick("compressor", "gzip", "", "gzip", "zstd", "bzip2", "lz4"); compressor != "" {
+	if compressor := pick("compressor", "gzip", "", "gzip", "zstd", "bzip2", "xz", "lz4"); compressor != "" {
 		options = append(options, "compress", "compresscmd "+testnet.Need(t, compressor), pick("delay", "nodelaycompress", "delaycompress"))
 		options = append(options, compressors[compressor]...)
 	}
@@ -112,7 +113,7 @@ func (l *Log) Rotate() {
 
 // OnDisk returns the text of each file under Root, as the compressors' own programs unpack it.
 func (l *Log) OnDisk() map[string]string {
-	programs := map[string]string{".gz": "gzip", ".bz2": "bzip2", ".zst": "zstd", ".lz4": "lz4"}
+	programs := map[string]string{".gz": "gzip", ".bz2": "bzip2", ".zst": "zstd", ".xz": "xz", ".lz4": "lz4"}
 	texts := map[string]string{}
 	l.check(filepath.WalkDir(l.Root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
