@@ -13,6 +13,7 @@ var habits = []struct {
 	{regexp.MustCompile(`(^|[^\\])\\[dwsDWS.]`), `inside quotes a backslash is written twice, as in path matches "^/orders/\\d+$"`},
 	{regexp.MustCompile(`[-+<>=] *\d+(ms|[smhd])\b`), `write a duration like duration("1h")`},
 	{regexp.MustCompile(`\b\d{19,}\b`), "an integer that is written in an expression must be below 2^63; compare string(field) with its digits in quotes"},
+	{regexp.MustCompile(`\bround\(.*, *\d+ *\)`), "round gives a whole number; for two places write round(net * 100) / 100"},
 }
 
 // hintFor returns what would mend a source that is not valid, or else the example.
