@@ -60,6 +60,8 @@ type Destination struct {
 	Env Env
 	// KeyFields are what each Row was made of, as the sink's key spells them. With none, each message has its own Row.
 	KeyFields []string
+	// Selected are the fields of each message, if the sink has a select.
+	Selected []string
 }
 
 // SinkSpec is what a sink says about its target.

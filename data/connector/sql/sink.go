@@ -49,7 +49,7 @@ func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connecto
 	if err != nil {
 		return nil, err
 	}
-	t := &tableSink{dialect: d, db: db, name: s.Table, keyFields: to.KeyFields}
+	t := &tableSink{dialect: d, db: db, name: s.Table, keyFields: to.KeyFields, selected: to.Selected}
 	if err := t.describe(ctx); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("write to the table %q: %w", t.name, err)
@@ -62,6 +62,7 @@ type tableSink struct {
 	db        *sql.DB
 	name      string
 	keyFields []string
+	selected  []string
 
 	target *target
 	// key has the columns that identify a row, if any do.
@@ -78,6 +79,9 @@ func (t *tableSink) describe(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := t.checkSelected(); err != nil {
+		return err
+	}
 	t.key, t.statements = nil, map[string]string{}
 	if i, found := t.target.find(rowColumn); found {
 		t.key = []int{i}
@@ -89,6 +93,17 @@ func (t *tableSink) describe(ctx context.Context) (err error) {
 			return fleet.Invalid("it has no column for the key %s", fleet.Clip(field, 80)).WithHint("add that, or a text column %s, as its primary key", rowColumn)
 		}
 		t.key = append(t.key, i)
+	}
+	return nil
+}
+
+// checkSelected refuses to leave out a field that the sink asks for by name.
+func (t *tableSink) checkSelected() error {
+	for _, field := range t.selected {
+		_, found := t.target.find(field)
+		if !found && field != typesField {
+			return fleet.Invalid("it has no column %s, which select gives", fleet.Clip(field, 80)).WithHint("add the column, or correct select")
+		}
 	}
 	return nil
 }

@@ -42,6 +42,13 @@ func (c *Compiler) Names() (names []string) {
 	return names
 }
 
+// NamesIn is Names for one expression.
+func NamesIn(source string) []string {
+	var c Compiler
+	_, _ = c.Compile(source) // a refusal is reported where the expression is compiled for use
+	return c.Names()
+}
+
 // Paths is Names, with the fields inside them too. Of a.b it has a and a.b, in that order.
 func (c *Compiler) Paths() [][]string { return slices.Clone(c.paths) }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/expr"
+	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
 // shape applies a step's where and select.
@@ -91,6 +92,11 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column, empty 
 			return nil, err
 		} else {
 			column = columnOf(field.Value, source)
+		}
+		if at < 0 && step.From.Format == format.JSON {
+			if err := trial.CheckSpelling("select", expr.NamesIn(field.Value), has); err != nil {
+				return nil, err
+			}
 		}
 		column.Name = field.Name
 		s.columns = append(s.columns, column)

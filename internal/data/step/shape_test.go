@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet/job"
 )
@@ -22,5 +23,18 @@ func TestAStepThatIsCancelledStopsWithinABatch(t *testing.T) {
 	cancel()
 	if _, err := s.apply(b, 0); !errors.Is(err, context.Canceled) {
 		t.Errorf("it gave %v", err)
+	}
+}
+
+func TestASelectFromJSONRefusesAMisspeltNameButNotAMissingOne(t *testing.T) {
+	columns := []table.Column{{Name: "total", Type: table.Float}}
+	var from job.Dataset
+	from.Format = format.JSON
+	for value, refused := range map[string]bool{"totla": true, "Total * 3": true, "totall": true, "total": false, "note": false, `$env["totla"]`: false} {
+		step := &job.Step{From: from, Mode: job.Replace, Select: []job.Field{{Name: "total", Value: value}}}
+		_, err := newShape(t.Context(), step, columns)
+		if (err != nil) != refused {
+			t.Errorf("%s gave %v", value, err)
+		}
 	}
 }

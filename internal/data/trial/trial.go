@@ -15,6 +15,8 @@ import (
 // Records is how many in a row must fail for a pipe to stop.
 const Records = 100
 
+const optional = "if it may be missing, write $env[%q]"
+
 // Trial is that of a condition. One goroutine uses it at a time.
 type Trial struct {
 	// Failures counts the latest records, all of which failed, and Cause is why the last did. It quotes no value.
@@ -34,10 +36,11 @@ type Trial struct {
 // New begins the trial of the condition, if any, that the row has compiled so far. columns
 // is set if every record has every field, so that a name that is missing is a mistake.
 func New(row *expr.Row, columns bool) *Trial {
-	added := func(name string) bool {
-		return name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq
-	}
-	return &Trial{row: row, names: slices.DeleteFunc(row.Names(), added), columns: columns}
+	return &Trial{row: row, names: slices.DeleteFunc(row.Names(), isAdded), columns: columns}
+}
+
+func isAdded(name string) bool {
+	return name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq
 }
 
 // Failed reports whether the pipe must stop.
@@ -90,7 +93,6 @@ func (t *Trial) hasValue(name string) bool {
 }
 
 func (t *Trial) mistake(record []byte, kept bool) error {
-	const optional = "if it may be missing, write $env[%q]"
 	if err := t.row.Err(); err != nil {
 		return fmt.Errorf("where failed: %w", err)
 	}
@@ -103,8 +105,8 @@ func (t *Trial) mistake(record []byte, kept bool) error {
 		case t.columns:
 			return fleet.Invalid("where names %s, which is no column", name).WithHint(optional, name).Suggest(name, FieldNames(record))
 		case !kept && t.LooksForSlips():
-			if meant := SlipFor(name, FieldNames(record)); meant != "" {
-				return fleet.Invalid("where names %s, and the records have %s", name, meant).WithHint("correct it; "+optional, name)
+			if err := CheckSpelling("where", []string{name}, FieldNames(record)); err != nil {
+				return err
 			}
 		}
 	}
@@ -134,8 +136,21 @@ func FieldNames(record []byte) (names []string) {
 	return names
 }
 
-// SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, or by one that is
-// missing inside. Other likenesses, as of node and code or of error and errors, are too often between true names.
+// CheckSpelling refuses the first of the names that is not among the fields, and is a slip for one. user is what names them.
+func CheckSpelling(user string, names, fields []string) error {
+	for _, name := range names {
+		if isAdded(name) || slices.Contains(fields, name) {
+			continue
+		}
+		if meant := SlipFor(name, fields); meant != "" {
+			return fleet.Invalid("%s names %s, and the records have %s", user, name, meant).WithHint("correct it; "+optional, name)
+		}
+	}
+	return nil
+}
+
+// SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, by one that is
+// missing inside, or by a doubled last one. Other likenesses, as of node and code or of error and errors, are too often between true names.
 func SlipFor(name string, fields []string) string {
 	for _, field := range fields {
 		short, long := strings.ToLower(name), strings.ToLower(field)
@@ -149,7 +164,13 @@ func SlipFor(name string, fields []string) string {
 		for same < len(short) && short[same] == long[same] {
 			same++
 		}
-		if len(long) < 4 || same == len(short) || strings.ContainsAny(short[same:]+long[same:], "0123456789") {
+		if len(long) < 4 || strings.ContainsAny(short[same:]+long[same:], "0123456789") {
+			continue
+		}
+		if same == len(short) {
+			if same > 0 && long[same:] == short[same-1:] {
+				return field
+			}
 			continue
 		}
 		short, long = short[same:], long[same:]

@@ -1,6 +1,7 @@
 package sinks
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -22,6 +23,8 @@ type shaper struct {
 	row         *expr.Row
 	where       *expr.Expr
 	fields, key []*expr.Expr
+	// names has, for each of fields, the record's fields that it names.
+	names [][]string
 	// scope is room for what the expressions see of an entity.
 	scope []byte
 	// trial, if set, judges where. met is whether the last parcel met that.
@@ -42,6 +45,7 @@ func newShaper(ctx context.Context, name string, spec *config.Sink) (s *shaper, 
 	}
 	for _, field := range spec.Select {
 		s.fields = append(s.fields, compile(field.Value))
+		s.names = append(s.names, expr.NamesIn(field.Value))
 	}
 	for _, part := range spec.Key {
 		s.key = append(s.key, compile(part))
@@ -100,7 +104,7 @@ func (s *shaper) fill(p *parcel) (keep bool, err error) {
 	}
 	switch {
 	case len(s.fields) > 0:
-		p.Body, err = s.selected()
+		p.Body, err = s.selected(seen)
 	case p.uri != "" || s.spec.Stream != "":
 		p.Body = p.record.Data
 	default:
@@ -161,12 +165,18 @@ func (s *shaper) keyOf() (string, error) {
 	return string(key) + "]", nil
 }
 
-func (s *shaper) selected() ([]byte, error) {
+func (s *shaper) selected(seen []byte) ([]byte, error) {
 	body := append(make([]byte, 0, 32*len(s.fields)), '{')
 	for i, field := range s.fields {
 		body = s.row.AppendJSON(format.AppendKey(body, s.spec.Select[i].Name), field)
 		if err := s.row.Err(); err != nil {
 			return nil, fmt.Errorf("select failed for %s: %w", fleet.Clip(s.spec.Select[i].Name, 80), err)
+		}
+		// A misspelt name gives null, which would overwrite what the target has.
+		if s.trial != nil && bytes.HasSuffix(body, []byte("null")) {
+			if err := trial.CheckSpelling("select", s.names[i], trial.FieldNames(seen)); err != nil {
+				return nil, err
+			}
 		}
 		if len(body) >= fleet.MaxRecord {
 			return nil, fmt.Errorf("select gave more than the limit of %d MiB", fleet.MaxRecord>>20)

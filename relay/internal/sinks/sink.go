@@ -96,6 +96,9 @@ func (k *sink) target(plan *config.Plan) (kind connector.Kind, connect func(cont
 	}
 	outside, found := k.Kinds.Sink(c.Scheme())
 	to := connector.Destination{Connection: c, Env: k.Env(plan), KeyFields: keyFields(&k.spec)}
+	for _, field := range k.spec.Select {
+		to.Selected = append(to.Selected, field.Name)
+	}
 	return outside, func(ctx context.Context) (writer, error) {
 		if !found {
 			return nil, fleet.Invalid("this relay has no sink for %s", c.Scheme()).WithHint("upgrade it, or build it with that connector")

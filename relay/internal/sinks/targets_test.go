@@ -212,6 +212,29 @@ func TestSQLite(t *testing.T) {
 	conformSQL(t, sqlite.Dialect(), &testservers.Process{URL: "sqlite://" + filepath.ToSlash(tf.Write(t, filepath.Join(t.TempDir(), "out.db"), ""))}, "datetime")
 }
 
+func TestASelectedFieldWithNoColumnStopsTheSinkBeforeItsRecords(t *testing.T) {
+	t.Parallel()
+	r := start(t)
+	path := filepath.Join(t.TempDir(), "out.db")
+	db, err := sql.Open("sqlite", path)
+	tf.Check(t, err)
+	defer db.Close()
+	_, err = db.ExecContext(t.Context(), "create table t (id integer primary key, net text)")
+	tf.Check(t, err)
+	to, url := &target{keys: "table: t, key: id"}, "sqlite://"+filepath.ToSlash(path)
+	r.publish("src", `{"id":1,"net":"19.90"}`)
+	r.sinkTo(to, url, "select: {id: id, nett: net}")
+	if s := r.failing("out"); !strings.Contains(s.Error, "no column nett") {
+		t.Errorf("it says %q", s.Error)
+	}
+
+	r.sinkTo(to, url, "select: [id, net, _types]")
+	r.drained("out")
+	var net string
+	tf.Check(t, db.QueryRowContext(t.Context(), "select net from t").Scan(&net))
+	equal(t, []string{net}, "19.90")
+}
+
 func collection(t *testing.T, client *mongo.Client, url string) *target {
 	name, db := rand.Text(), client.Database("edge")
 	tf.Check(t, db.CreateCollection(t.Context(), name, options.CreateCollection().SetValidator(bson.M{"n": bson.M{"$type": "long"}})))

@@ -14,6 +14,8 @@ func TestASinkWhoseExpressionsFailOnEveryRecordStopsBeforeThem(t *testing.T) {
 		`where: "code == 500"`:      "takes code for a number",
 		`where: "tmep > 50"`:        "the records have temp",
 		`select: {n: "code * 2"}`:   "select failed for n",
+		`select: {temp: tmep}`:      "select names tmep, and the records have temp",
+		`select: {f: "tempp * 2"}`:  "select names tempp, and the records have temp",
 		`where: "temp > 1", key: x`: "it has no key",
 	} {
 		t.Run(mistake, func(t *testing.T) {
@@ -49,4 +51,12 @@ func TestASinkThatHasWorkedGoesOnPastBadRecords(t *testing.T) {
 	if got := string(r.AwaitRecords("out", 2)[1].Data); got != `{"n":2}` {
 		t.Errorf("the second record is %s", got)
 	}
+}
+
+func TestANewSinkSelectsNullForAFieldThatIsOnlyMissing(t *testing.T) {
+	t.Parallel()
+	r := start(t)
+	r.apply(`sinks: {s: {from: in, stream: out, select: {a: temps, b: "Temp ?? temp", c: '$env["tmep"]', d: ch11}}}`)
+	r.publish("in", `{"temp":1,"ch1":2}`)
+	equal(t, []string{string(r.AwaitRecords("out", 1)[0].Data)}, `{"a":null,"b":1,"c":null,"d":null}`)
 }
