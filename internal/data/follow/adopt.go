@@ -218,6 +218,10 @@ func (s *scan) isTwin(e *entry) (bool, error) {
 		return false, errUndecided
 	}
 	twin.twinned = true
+	// A cursor that passed for an empty file's would not be given the copy after a restart.
+	if info, err := twin.handle.Stat(); err == nil {
+		twin.Size = max(twin.Size, info.Size())
+	}
 	return true, nil
 }
 

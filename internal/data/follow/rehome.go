@@ -124,10 +124,21 @@ func (s *scan) candidates(t *file, within reach) (entries []*entry) {
 	}
 	s.siblingsFirst(entries)
 	return slices.DeleteFunc(entries, func(e *entry) bool {
-		if t.Copy && t.packed() && (!e.packed || e.info.Size() != t.Size) || t.edited && e.path == t.Path {
+		if t.Copy && t.packed() && (!e.packed || e.info.Size() != t.Size) || t.edited && e.path == t.Path || s.predates(e, t) {
 			return true
 		}
 		return e.owner != nil && (t.Copy || !e.owner.Copy) || s.siblingOf(e) != nil && t.Head.Len == 0
+	})
+}
+
+// predates reports whether e is the compressed copy of a file that was read before that of t, which was
+// empty. Any file would pass for that of t, and e would then be read a second time.
+func (s *scan) predates(e *entry, t *file) bool {
+	if t.Copy || t.Size > 0 || t.Head.Len > 0 || !e.packed || e.info.ModTime().UnixNano() > t.Audited+1 {
+		return false
+	}
+	return slices.ContainsFunc(s.files, func(other *file) bool {
+		return other.Copy && other.log == t.log && other.Head.Len > 0 && other.Size == e.info.Size()
 	})
 }
 

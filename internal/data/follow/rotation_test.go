@@ -389,3 +389,70 @@ func TestNoLineIsLostWhileLogrotateRunsBesideTheFollower(t *testing.T) {
 type fatalAsError struct{ *testing.T }
 
 func (t fatalAsError) Fatalf(format string, args ...any) { t.Errorf(format, args...) }
+
+func TestAnEmptyLogIsNotTakenForARotationThatWasRead(t *testing.T) {
+	d := newFolder(t, "app.log")
+	d.add("app.log", "one\n")
+	d.start()
+	d.expect("one")
+	d.move("app.log", "app.log-1.gz")
+	d.add("app.log", "two\n")
+	d.expect("two")
+	d.move("app.log", "app.log-2.gz")
+	d.add("app.log", "")
+	// The first file is let go while the second is still open, so its compressed copy keeps a cursor.
+	var positions []*follow.Position
+	d.settle(func() bool {
+		positions = append(positions, d.f.Position())
+		return len(d.f.Position().Files) == 1
+	})
+	d.f.Close()
+	d.add("app.log", "three\n")
+	d.move("app.log", "app.log-3.gz")
+	d.add("app.log", "four\n")
+	for _, d.options.From = range positions {
+		d.start()
+		d.expect("three", "four")
+		d.f.Close()
+	}
+	d.expectGaps()
+}
+
+func TestAnotherLogsFolderOfRotationsIsLeftAlone(t *testing.T) {
+	d := newFolder(t, "shop/app.log")
+	d.add("shop/app.log", "")
+	d.add("bank/app.log", "")
+	d.start()
+	d.expect()
+	d.stop()
+	d.add("bank/app.log", "of the bank\n")
+	d.move("bank/app.log", "bank/old/app.log.1.gz")
+	d.age("bank/old/app.log.1.gz", -1)
+	d.add("bank/app.log", "")
+	d.add("shop/app.log", "of the shop\n")
+	d.age("shop/app.log", -2)
+	d.start()
+	d.expect("of the shop")
+	d.expectGaps()
+}
+
+func TestALogThatWasLastSeenEmptyIsReadFromItsCompressedCopy(t *testing.T) {
+	d := newFolder(t, "*.log")
+	d.add("a.log", "")
+	d.age("a.log", 1)
+	d.add("b.log", "")
+	d.start()
+	d.expect()
+	d.add("a.log", "first\n")
+	d.add("b.log", "second\n")
+	d.move("b.log", "b.log.1.gz")
+	d.add("b.log", "")
+	// The other log is served first, so the copy has been found, and nothing has been read.
+	if lines := d.take(d.next()); !slices.Equal(lines, []string{"first"}) {
+		t.Fatalf("read %q", lines)
+	}
+	d.stop()
+	d.start()
+	d.expect("second")
+	d.expectGaps()
+}

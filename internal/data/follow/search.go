@@ -166,10 +166,16 @@ func (s *scan) nearby(t *file) (entries []*entry) {
 	return entries
 }
 
-// hasOwnLog reports whether e lies beside another file with the name of log, whose rotation it then is.
+// hasOwnLog reports whether e lies beside another file with the name of log, or in a folder
+// under that file's, as with an olddir. It is then a rotation of that one.
 func (s *scan) hasOwnLog(e *entry, log string) bool {
-	_, err := s.o.FS.Stat(filepath.Join(filepath.Dir(e.path), filepath.Base(log)))
-	return err == nil
+	for dir := filepath.Dir(e.path); !s.allows(filepath.Join(dir, filepath.Base(log))); {
+		dir = filepath.Dir(dir)
+		if dir == filepath.Dir(dir) || strings.HasPrefix(log, dir+string(filepath.Separator)) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *scan) allows(path string) bool {
