@@ -32,7 +32,7 @@ func JSONPayload() Payload { return Payload{format.Options{Format: format.JSON}}
 
 // CheckFormat checks the keys of the payload.
 func (p Payload) CheckFormat() error {
-	if key, err := p.Check(); err != nil {
+	if key, err := p.CheckAlone(); err != nil {
 		return BadKey(key, err)
 	}
 	return nil

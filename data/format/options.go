@@ -130,6 +130,19 @@ func (o Options) Check() (key string, err error) {
 	return "", nil
 }
 
+// CheckAlone is Check for options to which no schema adds types, as in the fleet file.
+func (o Options) CheckAlone() (key string, err error) {
+	if key, err := o.Check(); err != nil {
+		return key, err
+	}
+	types := slices.Collect(maps.Values(o.Types))
+	if o.Decimal != "" && !slices.Contains(types, Number) && !slices.Contains(types, Integer) {
+		return "decimal", fleet.Invalid("decimal would change no value, since types makes no field a number").
+			WithHint("name the fields that hold numbers, as in `types: {price: number}`; the others stay text")
+	}
+	return "", nil
+}
+
 func (o Options) checkColumns() error {
 	if len(o.Columns) == 0 {
 		return nil

@@ -96,7 +96,7 @@ func (d *Dataset) Check() error {
 	case d.Format == Parquet && d.Encoding != "":
 		return bad("encoding", "encoding is only for csv and json", "remove it")
 	case d.Format != Parquet:
-		if key, err := d.Options.Check(); err != nil {
+		if key, err := d.CheckAlone(); err != nil {
 			return connector.BadKey(key, err)
 		}
 	}

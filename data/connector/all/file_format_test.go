@@ -41,6 +41,12 @@ func TestBytesThatAreNotTextStayInTheirDeadLetter(t *testing.T) {
 	}
 }
 
+func TestATypeForNoColumnIsAWarning(t *testing.T) {
+	t.Parallel()
+	c, _ := followed(t, object{"format": "csv", "decimal": ",", "types": object{"Preis": "number"}}, "Art;Preis netto\na;1,50\n")
+	c.awaitWarning(`types names "Preis", which is no column; the columns are ["Art" "Preis netto"]`)
+}
+
 func TestAHeaderIsReadAgainOnceItsKeysAreMended(t *testing.T) {
 	t.Parallel()
 	c, path := followed(t, object{"format": "csv"}, "Stra\xdfe\n")

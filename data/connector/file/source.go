@@ -244,9 +244,31 @@ func (s *source) review() string {
 		}
 	} else if len(s.follower.Paths()) == 0 {
 		s.warning = "no file matches " + strings.Join(s.Path, ", ")
+	} else {
+		s.warning = s.unusedType()
 	}
 	s.warning = fleet.PrintableLine(fleet.Clip(s.warning, 1000))
 	return s.warning
+}
+
+// unusedType points out a name in types that no file has as a column, since the one that was meant stays text.
+func (s *source) unusedType() string {
+	for _, name := range slices.Sorted(maps.Keys(s.Types)) {
+		var columns []string
+		for _, f := range s.files {
+			if slices.Contains(f.decoder.Header, name) {
+				columns = nil
+				break
+			}
+			if f.decoder.Header != nil && f.decoder.Undivided == "" {
+				columns = f.decoder.Header
+			}
+		}
+		if columns != nil {
+			return fmt.Sprintf("types names %q, which is no column; the columns are %q", name, columns)
+		}
+	}
+	return ""
 }
 
 // mended reports whether a problem is over, which the follower does not tell.

@@ -111,7 +111,13 @@ func (p *parser) source(n *yaml.Node, what string, t reflect.Type) any {
 		return items
 	case n.Kind == yaml.MappingNode:
 		fields := map[string]any{}
-		p.Entries(n, what, func(name string, _, value *yaml.Node) { fields[name] = p.source(value, name, fieldType(t, name)) })
+		p.Entries(n, what, func(name string, key, value *yaml.Node) {
+			// Between braces, YAML takes the comma of `decimal: ,` for the end of an empty value.
+			if name == "decimal" && yamlfile.IsNull(value) {
+				p.Fail(key, fleet.Invalid("decimal is empty").WithHint(`put the mark in quotes, as in decimal: ","`))
+			}
+			fields[name] = p.source(value, name, fieldType(t, name))
+		})
 		return fields
 	case t.Kind() == reflect.Bool:
 		return p.Flag(n, what, n.Value)
