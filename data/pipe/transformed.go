@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/trial"
 )
@@ -36,7 +37,7 @@ func (t *Transform) judge(record []byte, kept bool) {
 
 // dropMistake finds a field that is meant to be dropped, and would leave the machine.
 func (t *Transform) dropMistake(record []byte) error {
-	all, left := trial.FieldNames(record), trial.FieldNames(appendWithout(nil, record, t.drop))
+	all, left := appendPaths(nil, "", record), appendPaths(nil, "", appendWithout(nil, record, t.drop))
 	for _, name := range t.drop {
 		found := slices.ContainsFunc(all, func(field string) bool { return strings.EqualFold(field, name) })
 		if meant := trial.SlipFor(name, left); meant != "" && !found {
@@ -44,6 +45,27 @@ func (t *Transform) dropMistake(record []byte) error {
 		}
 	}
 	return nil
+}
+
+// appendPaths adds the names of a value's fields, at any depth, as drop would write them.
+func appendPaths(paths []string, prefix string, value []byte) []string {
+	const maxPaths, maxPrefix = 10_000, 1000
+	switch value[0] {
+	case '[':
+		for item := range format.Items(value) {
+			paths = appendPaths(paths, prefix, item)
+		}
+	case '{':
+		for key, member := range format.Fields(value) {
+			// The names of the record itself are all kept. A path repeats those above it, so the inner ones need a bound.
+			if prefix != "" && (len(paths) >= maxPaths || len(prefix) > maxPrefix) {
+				break
+			}
+			path := prefix + string(format.Unquote(key))
+			paths = appendPaths(append(paths, path), path+".", member)
+		}
+	}
+	return paths
 }
 
 // over returns the source with the transform applied to its batches.

@@ -116,7 +116,7 @@ func TestANewWhereThatKeepsFailingLosesNothing(t *testing.T) {
 }
 
 func TestATrialFindsMistakesThatNeverFail(t *testing.T) {
-	const record = `{"temp":60,"status":"500","level":"info","code":7,"errors":0,"email":"a@b","in1":1}`
+	const record = `{"temp":60,"status":"500","level":"info","code":7,"errors":0,"email":"a@b","in1":1,"users":[{"phone":1}]}`
 	for _, c := range []struct {
 		where, drop    string
 		columns        bool
@@ -133,6 +133,9 @@ func TestATrialFindsMistakesThatNeverFail(t *testing.T) {
 		{where: "$env['tmep'] > 50", columns: true},
 		{where: "status == 500 || status == '500'"},
 		{where: "level == 5"},
+		{where: "lavel == 'info'", stops: "where names lavel, and the records have level"},
+		{drop: "users.phnoe", stops: "drop names users.phnoe, and the records have users.phone"},
+		{drop: "users.phone"},
 		{drop: "EMAIL"},
 		{drop: "phone"},
 	} {

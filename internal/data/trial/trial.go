@@ -150,7 +150,8 @@ func CheckSpelling(user string, names, fields []string) error {
 }
 
 // SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, by one that is
-// missing inside, or by a doubled last one. Other likenesses, as of node and code or of error and errors, are too often between true names.
+// missing inside, by a wrong one inside a longer name, or by a doubled last one.
+// Other likenesses, as of node and code or of error and errors, are too often between true names.
 func SlipFor(name string, fields []string) string {
 	for _, field := range fields {
 		short, long := strings.ToLower(name), strings.ToLower(field)
@@ -173,9 +174,10 @@ func SlipFor(name string, fields []string) string {
 			}
 			continue
 		}
+		wrong := len(long) >= 5 && same > 0 && same < len(short)-1 && short[same+1:] == long[same+1:]
 		short, long = short[same:], long[same:]
 		swapped := len(short) > 1 && short == long[1:2]+long[:1]+long[2:]
-		if swapped || same > 0 && short == long[1:] {
+		if swapped || wrong || same > 0 && short == long[1:] {
 			return field
 		}
 	}
