@@ -18,6 +18,7 @@ const maxTimeText = 200
 
 var (
 	errForm  = errors.New("this form is ambiguous or unknown; give the stream a time_format")
+	errEmpty = errors.New("it is empty")
 	errRange = fmt.Errorf("it is not between 1970 and %d", lastYear)
 )
 
@@ -60,6 +61,9 @@ func (c *Clock) TimeOf(record []byte) (time.Time, error) {
 func (c *Clock) read(value []byte) (time.Time, error) {
 	if value == nil || len(value) > maxTimeText {
 		return time.Time{}, errForm
+	}
+	if string(value) == `""` || string(value) == "null" {
+		return time.Time{}, errEmpty
 	}
 	if value[0] == '"' {
 		value = format.Unquote(value)

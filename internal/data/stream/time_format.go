@@ -66,6 +66,8 @@ func compileTimeFormat(text string) (*timeFormat, error) {
 		return nil, fleet.Invalid("time_format has %%I, which is an hour up to 12, but no %%p").WithHint("add %%p for AM and PM, or use %%H")
 	case back.Hour() != 0 && back.Minute() == 0 && back.Second() != 0:
 		return nil, fleet.Invalid("time_format has hours and seconds, but no minutes").WithHint("the minutes are %%M")
+	case strings.Contains(text, "%H:%m") || strings.Contains(text, "%I:%m"):
+		return nil, fleet.Invalid("time_format has the month where the minutes belong").WithHint("the minutes are %%M, and the month is %%m")
 	}
 	return f, nil
 }

@@ -68,9 +68,10 @@ func TestEveryUsualFormOfATimeIsRead(t *testing.T) {
 func TestATimeThatIsInDoubtIsExplainedWithItsValue(t *testing.T) {
 	for want, values := range map[string][]string{
 		"time_format": {
-			`"03/01/2026 10:00"`, `"13/01/2026"`, `"01-03-2026"`, `"01.03.26"`, `"Mar  1 10:00:00"`, `"10:00:00"`, `46082.5`, `12345`, `20261301`, `-5`, `1e300`, `""`, `null`, `true`, `{}`,
+			`"03/01/2026 10:00"`, `"13/01/2026"`, `"01-03-2026"`, `"01.03.26"`, `"Mar  1 10:00:00"`, `"10:00:00"`, `46082.5`, `12345`, `20261301`, `-5`, `1e300`, `true`, `{}`,
 			`"2026-02-30"`, `"2026-03-01 25:00"`, `"2026-03-01 10:00 yesterday"`, `"2026-03-01 10:00:00 +99"`, `"2026-03-01T10:00[Europe/Berlin]"`, `"2026-03-01+01:00"`, `"20260301-0500"`,
 		},
+		"is empty":     {`""`, `null`},
 		"set zone":     {`"2026-03-01 10:00:00 CST"`, `"Sun Mar  1 10:00:00 IST 2026"`},
 		"1970 and 226": {`"0001-01-01T00:00:00Z"`, `"9999-12-31"`},
 	} {
@@ -138,7 +139,7 @@ func TestAWayToReadTimesThatCannotWorkIsRefused(t *testing.T) {
 		"zone": {{Time: "at", Zone: "Berlin"}, {Time: "at", Zone: "Local"}},
 		"time_format": {
 			{Time: "at", TimeFormat: "yyyy-MM-dd"}, {Time: "at", TimeFormat: "2006-01-02"}, {Time: "at", TimeFormat: "%Y-%M-%d"}, {Time: "at", TimeFormat: "%F %I:%M"},
-			{Time: "at", TimeFormat: "%F %H:%m:%S"}, {Time: "at", TimeFormat: "%F %Q"}, {Time: "at", TimeFormat: "%T"},
+			{Time: "at", TimeFormat: "%F %H:%m:%S"}, {Time: "at", TimeFormat: "%F %Q"}, {Time: "at", TimeFormat: "%T"}, {Time: "at", TimeFormat: "%Y-%M-%d %H:%m"},
 		},
 	} {
 		for _, spec := range specs {
