@@ -100,7 +100,8 @@ func TestASoakHoldsTheNextWaveAndAnAbortSkipsIt(t *testing.T) {
 	id := f.Roll(fleet.RolloutRequest{Target: "all", Version: next, Soak: "1h"})
 	soaking := f.AwaitRollout(id, "to soak", func(r *fleet.Rollout) bool { return !r.SoakUntil.IsZero() })
 	f.RestartRelay()
-	if r := await(f, id, fleet.RolloutRunning, "1 upgraded, 1 pending"); r.Wave != 1 || !r.SoakUntil.Equal(soaking.SoakUntil) {
+	// The time that the relay was off is added to the soak.
+	if r := await(f, id, fleet.RolloutRunning, "1 upgraded, 1 pending"); r.Wave != 1 || r.SoakUntil.Before(soaking.SoakUntil) {
 		t.Fatalf("it is %+v", r)
 	}
 	_, err := f.Upgrade(t.Context(), fleet.RolloutRequest{Target: "b", Version: next})
