@@ -149,9 +149,8 @@ func CheckSpelling(user string, names, fields []string) error {
 	return nil
 }
 
-// SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, by one that is
-// missing inside, by a wrong one inside a longer name, or by a doubled last one.
-// Other likenesses, as of node and code or of error and errors, are too often between true names.
+// SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, by one more or
+// less after the first, or by a wrong one inside a longer name. Other likenesses, as of node and code, are too often between true names.
 func SlipFor(name string, fields []string) string {
 	for _, field := range fields {
 		short, long := strings.ToLower(name), strings.ToLower(field)
@@ -166,12 +165,6 @@ func SlipFor(name string, fields []string) string {
 			same++
 		}
 		if len(long) < 4 || strings.ContainsAny(short[same:]+long[same:], "0123456789") {
-			continue
-		}
-		if same == len(short) {
-			if same > 0 && long[same:] == short[same-1:] {
-				return field
-			}
 			continue
 		}
 		wrong := len(long) >= 5 && same > 0 && same < len(short)-1 && short[same+1:] == long[same+1:]
