@@ -45,7 +45,7 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 	if r.asFloat {
 		add = decimalAsFloat(add)
 	}
-	for range rows {
+	for rows > 0 {
 		value, err := leaf.take()
 		if err != nil {
 			return err
@@ -55,6 +55,13 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 		} else if err := add(v, value); err != nil {
 			return err
 		}
+		run := leaf.takeRun(rows - 1)
+		for i := range run {
+			if err := add(v, &run[i]); err != nil {
+				return err
+			}
+		}
+		rows -= 1 + len(run)
 	}
 	if r.widen {
 		v.Widen()

@@ -56,6 +56,7 @@ type leafReader struct {
 	// left counts the page's entries from the present one on. repetitions and definitions are their levels, if they have any.
 	left                     int
 	repetitions, definitions []byte
+	hasNulls                 bool
 	// ready are the next values. Those after them are in indexes, or else in values.
 	ready   []pq.Value
 	indexes []int32
@@ -113,6 +114,17 @@ func (r *leafReader) take() (*pq.Value, error) {
 	value := &r.ready[0]
 	r.ready = r.ready[1:]
 	return value, nil
+}
+
+// takeRun is take for up to most entries at once. It takes none unless the page has no nulls, and has values ready.
+func (r *leafReader) takeRun(most int) []pq.Value {
+	if r.hasNulls {
+		return nil
+	}
+	run := r.ready[:min(most, r.left, len(r.ready))]
+	r.ready = r.ready[len(run):]
+	r.left -= len(run)
+	return run
 }
 
 func (r *leafReader) decodeMore() error {
@@ -238,6 +250,7 @@ func (r *leafReader) begin(entries int, repetitions, definitions []byte, how for
 		count = bytes.Count(r.definitions, []byte{r.leaf.definition})
 	}
 	r.left, r.unread = entries, r.unread-int64(entries)
+	r.hasNulls = count < entries
 	r.ready, r.indexes, r.values = nil, nil, nil
 	switch {
 	case count == 0:

@@ -16,7 +16,9 @@ import (
 )
 
 // Failer ends a test, or one case of a property.
-type Failer interface{ Fatalf(format string, args ...any) }
+type Failer interface {
+	Fatalf(format string, args ...any)
+}
 
 // Log is a file with a writer that holds it open, as a server does.
 type Log struct {
