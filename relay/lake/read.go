@@ -198,8 +198,8 @@ func (sc *scan) fromBatch(b *table.Batch, l *layout, seqs span) error {
 	if !some {
 		return nil
 	}
-	for n, row := range b.All() {
-		if found != nil && !found[n] || !sc.times.holds(row[timeColumn].Number) || !seqs.holds(row[seqColumn].Number) {
+	for _, row := range b.Picked(found) {
+		if !sc.times.holds(row[timeColumn].Number) || !seqs.holds(row[seqColumn].Number) {
 			continue
 		}
 		if bot := row[botColumn].Bytes; string(bot) != sc.lastBot {

@@ -46,6 +46,14 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 		add = decimalAsFloat(add)
 	}
 	for rows > 0 {
+		if leaf.left == 0 || leaf.verbatim {
+			copied, err := leaf.copyInto(v, rows)
+			if err != nil {
+				return err
+			}
+			rows -= copied
+			continue
+		}
 		value, err := leaf.take()
 		if err != nil {
 			return err
@@ -55,13 +63,7 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 		} else if err := add(v, value); err != nil {
 			return err
 		}
-		run := leaf.takeRun(rows - 1)
-		for i := range run {
-			if err := add(v, &run[i]); err != nil {
-				return err
-			}
-		}
-		rows -= 1 + len(run)
+		rows--
 	}
 	if r.widen {
 		v.Widen()

@@ -17,6 +17,7 @@ import (
 	"github.com/parquet-go/parquet-go/encoding/thrift"
 	"github.com/parquet-go/parquet-go/format"
 
+	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -56,7 +57,9 @@ type leafReader struct {
 	// left counts the page's entries from the present one on. repetitions and definitions are their levels, if they have any.
 	left                     int
 	repetitions, definitions []byte
-	hasNulls                 bool
+	// entries counts all of the page's. verbatim is set if none is null, and their decoded values are as a vector holds them.
+	entries  int
+	verbatim bool
 	// ready are the next values. Those after them are in indexes, or else in values.
 	ready   []pq.Value
 	indexes []int32
@@ -116,15 +119,27 @@ func (r *leafReader) take() (*pq.Value, error) {
 	return value, nil
 }
 
-// takeRun is take for up to most entries at once. It takes none unless the page has no nulls, and has values ready.
-func (r *leafReader) takeRun(most int) []pq.Value {
-	if r.hasNulls {
-		return nil
+// copyInto adds up to most entries to v at once, and returns how many. That is none unless the present page is verbatim.
+func (r *leafReader) copyInto(v *table.Vector, most int) (int, error) {
+	if _, _, err := r.levels(); err != nil || !r.verbatim {
+		return 0, err
 	}
-	run := r.ready[:min(most, r.left, len(r.ready))]
-	r.ready = r.ready[len(run):]
-	r.left -= len(run)
-	return run
+	n := min(most, r.left)
+	first := r.entries - r.left
+	r.left -= n
+	v.Valid = append(v.Valid, bytes.Repeat([]byte{1}, n)...)
+	if v.Type < table.String {
+		for number := range slices.Chunk(r.memory.values[8*first:8*(first+n)], 8) {
+			v.Numbers = append(v.Numbers, int64(binary.LittleEndian.Uint64(number)))
+		}
+		return n, nil
+	}
+	offsets := r.memory.offsets[first : first+n+1]
+	for i := range n {
+		v.Sizes = append(v.Sizes, int32(offsets[i+1]-offsets[i]))
+	}
+	v.Data = append(v.Data, r.memory.values[offsets[0]:offsets[n]]...)
+	return n, nil
 }
 
 func (r *leafReader) decodeMore() error {
@@ -250,7 +265,7 @@ func (r *leafReader) begin(entries int, repetitions, definitions []byte, how for
 		count = bytes.Count(r.definitions, []byte{r.leaf.definition})
 	}
 	r.left, r.unread = entries, r.unread-int64(entries)
-	r.hasNulls = count < entries
+	r.entries, r.verbatim = entries, false
 	r.ready, r.indexes, r.values = nil, nil, nil
 	switch {
 	case count == 0:
@@ -263,6 +278,7 @@ func (r *leafReader) begin(entries int, repetitions, definitions []byte, how for
 		return err
 	}
 	r.memory.values, r.memory.offsets = values.Data()
+	r.verbatim = r.leaf.verbatim && count == entries
 	r.values = r.leaf.physical.NewPage(0, count, values).Values()
 	return nil
 }

@@ -4,6 +4,7 @@ package parquet
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/parquet-go/parquet-go/deprecated"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -151,6 +152,17 @@ func describe(e *format.SchemaElement) (c table.Column, add adder, err error) {
 		return as(table.Float, addDouble)
 	}
 	return as(table.Bytes, addBytes)
+}
+
+// isVerbatim reports whether a scalar that is read as c keeps its bytes: text, and numbers of 64 bits.
+func isVerbatim(e *format.SchemaElement, c table.Column) bool {
+	switch l := logical(e).(type) {
+	case *format.TimestampType:
+		return e.Type.V == format.Int64 && l.Unit.Value.Duration() == time.Microsecond
+	case *format.StringType:
+		return e.Type.V == format.ByteArray
+	}
+	return e.Type.V == format.Int64 && c.Type == table.Int || e.Type.V == format.Double && c.Type == table.Float
 }
 
 func columnError(c table.Column, err error) error {

@@ -46,6 +46,8 @@ type node struct {
 	column   table.Column
 	physical pq.Type
 	add      adder
+	// verbatim is set if add changes no value.
+	verbatim bool
 }
 
 // nested reports whether a top-level node is read as JSON.
@@ -167,5 +169,6 @@ func (n *node) describeScalar(e *format.SchemaElement) (err error) {
 		return ErrDamaged
 	}
 	n.column, n.add, err = describe(e)
+	n.verbatim = err == nil && isVerbatim(e, n.column)
 	return err
 }
