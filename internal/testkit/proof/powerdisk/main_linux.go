@@ -1,3 +1,5 @@
+//go:build amd64
+
 // Powerdisk is a disk whose power can be cut. It shows one folder at another through FUSE, and remembers what has not been synced:
 //
 //	powerdisk FOLDER MOUNT
