@@ -236,6 +236,14 @@ func (w *walker) walkNode(page, bucket []byte, keys keyRange, inline bool) {
 		w.fail("one of its pages makes no sense")
 		return
 	}
+	// The seal would be gone with the rest. A file that has never been written ends with transaction 1.
+	if bucket == nil && len(list) == 0 && w.txID > 1 {
+		w.fail("it has been written to, and lists no buckets")
+	}
+	// bbolt finds a page in its branch by the page's first key. If they differ, a write enters the page twice.
+	if keys.low != nil && len(list) > 0 && !bytes.Equal(list[0].key, keys.low) {
+		w.fail("one of its pages is filed under a wrong key")
+	}
 	for i, e := range list {
 		switch {
 		case !isLeaf:
