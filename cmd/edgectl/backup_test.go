@@ -79,9 +79,9 @@ func TestABackupTakenDuringWritesIsRestoredOntoAnEmptyDisk(t *testing.T) {
 	tf.Check(t, os.RemoveAll(data))
 	run("The relay is held", "relay", "restore", file, "--data", data)
 	spawn("relay", "serve", "--data", data, "--listen", address)
+	run("first", "lake", "adopt")
 	run("Revocations were checked against 1 bot", "relay", "resume", "--yes")
 	tf.Await(t, "the bot to answer the restored relay", answers)
-	run("first", "lake", "adopt")
 	count := func(stream string) (n int64) {
 		for record, err := range admin.Search(t.Context(), stream, client.SearchOptions{}) {
 			n++
