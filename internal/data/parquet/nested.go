@@ -46,7 +46,7 @@ func (r *columnReader) fill(v *table.Vector, rows int) (err error) {
 		add = decimalAsFloat(add)
 	}
 	for rows > 0 {
-		if leaf.left == 0 || leaf.verbatim {
+		if !r.asFloat && (leaf.left == 0 || leaf.verbatim) {
 			copied, err := leaf.copyInto(v, rows)
 			if err != nil {
 				return err
