@@ -56,7 +56,7 @@ func TestASinkThatHasWorkedGoesOnPastBadRecords(t *testing.T) {
 func TestANewSinkSelectsNullForAFieldThatIsOnlyMissing(t *testing.T) {
 	t.Parallel()
 	r := start(t)
-	r.apply(`sinks: {s: {from: in, stream: out, select: {a: temps, b: "Temp ?? temp", c: '$env["tmep"]', d: ch11}}}`)
+	r.apply(`sinks: {s: {from: in, stream: out, select: {a: heat, b: "Temp ?? temp", c: '$env["tmep"]', d: ch11}}}`)
 	r.publish("in", `{"temp":1,"ch1":2}`)
 	equal(t, []string{string(r.AwaitRecords("out", 1)[0].Data)}, `{"a":null,"b":1,"c":null,"d":null}`)
 }
