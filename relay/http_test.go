@@ -49,7 +49,7 @@ func TestTheAPIAnswersOrSaysWhyNot(t *testing.T) {
 	key, err := f.NewKey(t.Context(), fleet.Grant{Name: "ci", Role: fleet.RoleAdmin})
 	tf.Check(t, err)
 	h3 := &http3.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: f.HTTP().Transport.(*http.Transport).TLSClientConfig.RootCAs},
+		TLSClientConfig: f.TLS(),
 		QUICConfig:      &quic.Config{HandshakeIdleTimeout: tf.Patience, MaxIdleTimeout: tf.Patience},
 	}
 	defer h3.Close()

@@ -4,14 +4,12 @@ package testfleet
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"log/slog"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -31,6 +29,8 @@ type Fleet struct {
 	// Transport, if set, is the only one that its clients and bots use.
 	Transport transport.Kind
 	stop      func()
+	// starts counts those of the relay. A copy of the Fleet shares it.
+	starts *atomic.Int64
 }
 
 // Option changes a fleet before it starts.
@@ -39,7 +39,7 @@ type Option func(*Fleet)
 // Start starts a relay, which stops with the test.
 func Start(t testing.TB, options ...Option) *Fleet {
 	t.Helper()
-	f := &Fleet{T: t, Config: relay.Config{
+	f := &Fleet{T: t, starts: new(atomic.Int64), Config: relay.Config{
 		Data: t.TempDir(), Listen: FreeAddress(t), Operator: contexts.Folder(t.TempDir()), Version: "test",
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}
@@ -66,6 +66,7 @@ func OnEachTransport(t *testing.T, test func(*testing.T, *Fleet), options ...Opt
 // StartRelay starts the relay again, on the same folder and port.
 func (f *Fleet) StartRelay() {
 	f.T.Helper()
+	f.starts.Add(1)
 	var r *relay.Relay
 	var err error
 	// A child that another test forked as the last relay stopped holds that relay's sockets until it has started.
@@ -114,21 +115,6 @@ func (f *Fleet) Login(grant fleet.Grant) *client.Client {
 	Check(f.T, err)
 	f.T.Cleanup(func() { _ = c.Close() })
 	return c
-}
-
-// URL returns the address of a path on the relay.
-func (f *Fleet) URL(path string) string { return "https://" + f.Config.Listen + path }
-
-// HTTP returns an ordinary client that trusts the relay's authority, as curl would.
-func (f *Fleet) HTTP() *http.Client {
-	f.T.Helper()
-	pem, err := os.ReadFile(f.Relay.CAFile())
-	Check(f.T, err)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(pem)
-	plain := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}, ForceAttemptHTTP2: true}
-	f.T.Cleanup(plain.CloseIdleConnections)
-	return &http.Client{Transport: plain}
 }
 
 // Check ends the test if err is not nil.

@@ -165,7 +165,6 @@ func TestAnIdempotencyKeyMakesARetrySafe(t *testing.T) {
 		retries.Go(func() { answers(t, d.post("vitals", record, "Idempotency-Key", "k"), 200, `"first_seq":1,`) })
 	}
 	retries.Wait()
-	d.web.CloseIdleConnections()
 	d.RestartRelay()
 	answers(t, d.post("vitals", record, "Idempotency-Key", "k"), 200, `"first_seq":1,`, `"repeat":true`)
 	answers(t, d.post("vitals", `{"patient":"q"}`, "Idempotency-Key", "k"), 422, "already used")
