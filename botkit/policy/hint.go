@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 
@@ -56,6 +57,14 @@ func (o outline) allowing(key, item string) string {
 		return o.adding(fmt.Sprintf("%s: [%s]", key, item), "allow", "allow")
 	}
 	return fmt.Sprintf("add `%s` to the list `%s: [...]` that is already", item, key)
+}
+
+// listItem returns text as it must be written between [ and ].
+func listItem(text string) string {
+	if strings.ContainsAny(text, ",[]{}#:'\" ") {
+		return "'" + strings.ReplaceAll(text, "'", "''") + "'"
+	}
+	return text
 }
 
 func (o outline) allowingExec() string {

@@ -30,6 +30,8 @@ func parse(file string, data []byte, dir string, vars variables) (*Policy, error
 					"exec":    r.flag("allow.exec", &p.exec),
 					"read":    func(n *yaml.Node) { p.read = r.paths(n, "allow.read") },
 					"write":   func(n *yaml.Node) { p.write = r.paths(n, "allow.write") },
+					"console": func(n *yaml.Node) { p.console = r.accounts(n) },
+					"forward": func(n *yaml.Node) { p.forward = r.forwards(n) },
 					"peers":   func(n *yaml.Node) { p.peers = r.peers(n) },
 					"connect": func(n *yaml.Node) { p.connect = r.addresses(n, "allow.connect") },
 					"listen":  func(n *yaml.Node) { p.listen = r.addresses(n, "allow.listen") },

@@ -56,11 +56,7 @@ func (p *Policy) paths(a access) []yamlfile.Value {
 // outside is the same whether or not path exists, and wherever it leads.
 func (p *Policy) outside(a access, path string) error {
 	path = shown(path)
-	word := path
-	if strings.ContainsAny(path, ",[]{}#:'\" ") {
-		word = "'" + strings.ReplaceAll(path, "'", "''") + "'"
-	}
-	return p.refuse(fmt.Sprintf("the fleet to %s %s", a, path), p.outline.allowing(string(a), word))
+	return p.refuse(fmt.Sprintf("the fleet to %s %s", a, path), p.outline.allowing(string(a), listItem(path)))
 }
 
 func private(path string) error {

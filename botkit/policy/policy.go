@@ -27,6 +27,8 @@ type Policy struct {
 	window      *window
 	hold        bool
 	commands    []*Command
+	console     []yamlfile.Value
+	forward     []forward
 
 	connect, listen []string
 	spool           int64
