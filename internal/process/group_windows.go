@@ -10,28 +10,37 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// group is a job object. Windows ends it when the bot dies, so it needs no record.
-type group struct{ job windows.Handle }
+// Group is a program and all that it starts: a job object. Windows ends it when the bot dies, so it needs no record.
+type Group struct{ job windows.Handle }
 
 // Sweep has nothing to do on Windows, where no group outlives the bot.
 func Sweep(string) error { return nil }
 
-func startGroup(_ string, cmd *exec.Cmd) (*group, error) {
-	// Suspended, so that it starts no child before it is in the job.
+// StartGroup starts cmd as the leader of a new group.
+func StartGroup(_ string, cmd *exec.Cmd) (*Group, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.CREATE_SUSPENDED | windows.CREATE_NEW_PROCESS_GROUP}
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	g := new(group)
-	if err := g.adopt(cmd.Process.Pid); err != nil {
+	g, err := Adopt(cmd.Process.Pid)
+	if err != nil {
 		_, _ = cmd.Process.Kill(), cmd.Wait()
-		g.release()
+	}
+	return g, err
+}
+
+// Adopt makes a process the leader of a new group, and resumes it.
+// It must have been created suspended, so that it starts no child outside the group.
+func Adopt(pid int) (*Group, error) {
+	g := new(Group)
+	if err := g.adopt(pid); err != nil {
+		g.Release()
 		return nil, err
 	}
 	return g, nil
 }
 
-func (g *group) adopt(pid int) (err error) {
+func (g *Group) adopt(pid int) (err error) {
 	if g.job, err = windows.CreateJobObject(nil, nil); err != nil {
 		return err
 	}
@@ -49,7 +58,7 @@ func (g *group) adopt(pid int) (err error) {
 	return nil
 }
 
-func (g *group) limit(flags uint32) error {
+func (g *Group) limit(flags uint32) error {
 	var info windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION
 	info.BasicLimitInformation.LimitFlags = flags
 	_, err := windows.SetInformationJobObject(g.job, windows.JobObjectExtendedLimitInformation,
@@ -58,7 +67,7 @@ func (g *group) limit(flags uint32) error {
 }
 
 // end gives no grace, since a service has no console through which to ask.
-func (g *group) end() {
+func (g *Group) end() {
 	// JOBOBJECT_BASIC_ACCOUNTING_INFORMATION
 	var info struct {
 		_               [4]int64
@@ -75,5 +84,11 @@ func (g *group) end() {
 	}
 }
 
-// release lets a daemon that the program left live on.
-func (g *group) release() { _, _ = g.limit(0), windows.CloseHandle(g.job) }
+// HangUp ends the group, and returns once all of it is gone. It first calls disconnect, which closes the group's terminal.
+func (g *Group) HangUp(disconnect func()) {
+	disconnect()
+	g.end()
+}
+
+// Release lets a daemon that the program left live on.
+func (g *Group) Release() { _, _ = g.limit(0), windows.CloseHandle(g.job) }

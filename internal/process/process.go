@@ -77,7 +77,7 @@ func Run(ctx context.Context, dir string, c Command) error {
 		_, _ = stdout.inlet.Close(), stderr.inlet.Close()
 		return c.startError(err)
 	}
-	defer g.release()
+	defer g.Release()
 
 	exited := make(chan error, 1)
 	go func() { exited <- cmd.Wait() }()
@@ -134,9 +134,9 @@ func accountVariables() (pairs []string) {
 	return pairs
 }
 
-func (c *Command) start(dir string, cmd *exec.Cmd) (*group, error) {
+func (c *Command) start(dir string, cmd *exec.Cmd) (*Group, error) {
 	if len(c.Stdin) == 0 {
-		return startGroup(dir, cmd)
+		return StartGroup(dir, cmd)
 	}
 	// Wait closes this pipe, so a program that never reads it holds nothing up.
 	stdin, err := cmd.StdinPipe()
@@ -147,7 +147,7 @@ func (c *Command) start(dir string, cmd *exec.Cmd) (*group, error) {
 		_, _ = stdin.Write(c.Stdin)
 		_ = stdin.Close()
 	}()
-	return startGroup(dir, cmd)
+	return StartGroup(dir, cmd)
 }
 
 func (c *Command) startError(err error) error {
@@ -174,9 +174,17 @@ func exitError(err error) error {
 		return err
 	}
 	if status, ok := e.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return &ExitError{128 + int(status.Signal()), fmt.Sprintf("ended by signal %d (%s)", status.Signal(), status.Signal())}
+		return &ExitError{ExitCode(e.ProcessState), fmt.Sprintf("ended by signal %d (%s)", status.Signal(), status.Signal())}
+	}
+	return &ExitError{ExitCode(e.ProcessState), e.Error()}
+}
+
+// ExitCode returns a program's exit status, or 128 plus the number of the signal that ended it.
+func ExitCode(state *os.ProcessState) int {
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
 	}
 	// Windows ends a crashed program with a code such as 0xC0000005. Signed, as its own shells
 	// show it, the code fits the int of a 32-bit relay or client.
-	return &ExitError{int(int32(e.ExitCode())), e.Error()}
+	return int(int32(state.ExitCode()))
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/edgectl/edgectl/internal/disk"
@@ -49,11 +50,9 @@ func newRecord(dir string) *record {
 // groupVariable is the variable by which a group is known once its leader is gone.
 func (r *record) groupVariable() string { return "EDGECTL_GROUP=" + filepath.Base(r.path) }
 
-func (r *record) started(pid int) {
-	if leader, err := readProc(pid); err == nil {
-		fields := fmt.Sprint(recordFormat, pid, leader.start, " ", bootID())
-		fmt.Fprintln(r.file, fields+checksum(fields))
-	}
+func (r *record) started(leader proc) {
+	fields := fmt.Sprint(recordFormat, leader.pid, leader.start, " ", bootID())
+	fmt.Fprintln(r.file, fields+checksum(fields))
 }
 
 // checksumMark starts the last field of a record. Version 0.1.0 wrote none.
@@ -75,8 +74,7 @@ func wholeFields(text string) string {
 
 func (r *record) remove() { _, _ = r.file.Close(), os.Remove(r.path) }
 
-// find adds the record's session, if it still exists. A pid alone proves
-// nothing: the process must have the leader's start time, or carry the variable.
+// find adds the record's session, if it still exists.
 func (r *record) find(procs []proc, sessions map[int]bool) error {
 	data, err := os.ReadFile(r.path)
 	if err != nil {
@@ -89,13 +87,22 @@ func (r *record) find(procs []proc, sessions map[int]bool) error {
 	if err := disk.CheckFormat(r.path, format, recordFormat); err != nil {
 		return err
 	}
+	if boot != bootID() {
+		start = 0
+	}
+	r.addSessions(sessions, proc{pid: pid, start: start}, procs)
+	return nil
+}
+
+// addSessions adds the session of leader, whose pid and start are 0 if unknown. A pid alone
+// proves nothing: a process must have the leader's start time, or carry the variable.
+func (r *record) addSessions(sessions map[int]bool, leader proc, procs []proc) {
 	for _, p := range procs {
-		leads := p.pid == pid && p.start == start && boot == bootID()
-		if leads || (pid == 0 || p.session == pid) && bytes.Contains(environment(p.pid), []byte(r.groupVariable())) {
+		leads := p.pid == leader.pid && p.start == leader.start && leader.start != 0
+		if leads || (leader.pid == 0 || p.session == leader.pid) && bytes.Contains(environment(p.pid), []byte(r.groupVariable())) {
 			sessions[p.session] = true
 		}
 	}
-	return nil
 }
 
 // Sweep ends the groups that a crashed bot left running. The caller holds the
@@ -132,7 +139,7 @@ func sweep(folder string, entries []fs.DirEntry) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), sweepTimeout)
 	defer cancel()
-	if err := endSessions(ctx, sessions); err != nil {
+	if err := endSessions(ctx, syscall.SIGTERM, sessions); err != nil {
 		return err
 	}
 	for _, r := range read {
