@@ -12,19 +12,19 @@ import (
 	"github.com/edgectl/edgectl/internal/identity"
 )
 
-// Caller is an identity that has proved itself. One Caller serves all of its requests.
+// Caller is an identity that has proved itself. One Caller serves all the requests of one key.
 type Caller struct {
 	fleet.Grant
-	// Key is the fingerprint of its certificate's key, or the hash of its bearer key.
+	// Key is the fingerprint of its identity's first key, which a rotation leaves as it is.
 	Key identity.Fingerprint
 	// By is how it is written in runs and the audit log.
 	By string
 	// NameReused, if set, reports whether a bot of this name has ever been removed.
 	NameReused func(bot string) bool
 
-	bots   fleet.Target
-	ctx    context.Context
-	revoke context.CancelFunc
+	bots fleet.Target
+	ctx  context.Context
+	end  context.CancelCauseFunc
 
 	mu   sync.Mutex
 	open map[*openRequest]bool
@@ -42,12 +42,9 @@ func NewCaller(grant fleet.Grant, key identity.Fingerprint) (*Caller, error) {
 			return nil, err
 		}
 	}
-	c.ctx, c.revoke = context.WithCancel(context.Background())
+	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c, nil
 }
-
-// Revoked reports whether Revoke has been called.
-func (c *Caller) Revoked() bool { return c.ctx.Err() != nil }
 
 // Narrowed reports whether the caller's role is limited to some bots, actions or streams.
 func (c *Caller) Narrowed() bool { return c.Bots != "" || len(c.Actions)+len(c.Streams) > 0 }

@@ -22,6 +22,7 @@ import (
 // Directory knows the keys that have been let in.
 type Directory interface {
 	// Authenticate returns the caller that holds a key, or the problem to answer with.
+	// With the problem comes the caller whose key it was, if that is known.
 	Authenticate(kind fleet.IdentityKind, key identity.Fingerprint) (*Caller, error)
 }
 
@@ -110,7 +111,7 @@ func CallerOf(ctx context.Context) *Caller {
 // strangerTime bounds a request that has no identity.
 const strangerTime = 10 * time.Second
 
-// guard lets through only callers that meet the route's need, and only until they are revoked.
+// guard lets through only callers that meet the route's need, and only until their access ends.
 func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if route.Need&Anyone != 0 {
@@ -140,9 +141,9 @@ func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 		}
 		defer g.open.end(caller)
 		transport.Trust(r)
-		ctx, cancel := context.WithCancel(context.WithValue(r.Context(), callerKey{}, caller))
-		defer cancel()
-		defer context.AfterFunc(caller.ctx, cancel)()
+		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callerKey{}, caller))
+		defer cancel(nil)
+		defer context.AfterFunc(caller.ctx, func() { cancel(caller.Ending()) })()
 		next(w, r.WithContext(ctx))
 	}
 }

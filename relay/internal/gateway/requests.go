@@ -11,7 +11,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
-// farewellTime is how long a revoked caller has to read the end of its answers.
+// farewellTime is how long a caller whose access has ended has to read the end of its answers.
 const farewellTime = 2 * time.Second
 
 // streamRoutes are how the paths begin that a grant of only streams may call. Each shows it only what
@@ -33,7 +33,7 @@ type openRequest struct {
 	response http.ResponseWriter
 }
 
-// withinGrant keeps a grant of only streams off the other routes, and lets Revoke find the request.
+// withinGrant keeps a grant of only streams off the other routes, and lets End find the request.
 func (g *Gateway) withinGrant(route Route, next http.HandlerFunc) http.HandlerFunc {
 	_, routePath, _ := strings.Cut(route.Pattern, " ")
 	ofStreams := slices.ContainsFunc(streamRoutes, func(prefix string) bool { return strings.HasPrefix(routePath, prefix) })
@@ -66,11 +66,11 @@ func (c *Caller) track(open *openRequest) (forget func()) {
 	}
 }
 
-// Revoke ends the caller's open requests, and lists them.
-func (c *Caller) Revoke() []fleet.EndedWork {
+// End ends the caller's access and its open requests, and lists those. The first ending is the one that stays.
+func (c *Caller) End(ending *Ending) []fleet.EndedWork {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.revoke()
+	c.end(ending)
 	var ended []fleet.EndedWork
 	for open := range c.open {
 		// A handler that waits for the caller to send or to read does not look at its context.
@@ -91,13 +91,4 @@ func (o *openRequest) kind() string {
 		return "watch"
 	}
 	return "request"
-}
-
-// CheckAdmitted refuses a caller that has been revoked since its request began. A service asks
-// under the lock that its OnRevoke takes, so that nothing is set going just behind the revocation.
-func (c *Caller) CheckAdmitted() error {
-	if c.Revoked() {
-		return fleet.Problemf(http.StatusUnauthorized, "%s has been revoked", c.By)
-	}
-	return nil
 }

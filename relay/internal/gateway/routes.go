@@ -178,8 +178,8 @@ func (g *Gateway) Raw(route Route, handler func(http.ResponseWriter, *http.Reque
 
 func (g *Gateway) failed(ctx context.Context, route Route, err error) *fleet.Problem {
 	g.Refused(CallerOf(ctx), route.Pattern, err)
-	if caller := CallerOf(ctx); caller != nil && caller.Revoked() {
-		return fleet.AsProblem(caller.CheckAdmitted())
+	if ending := EndingOf(ctx); ending != nil {
+		return ending.Problem
 	}
 	if errors.Is(err, context.Canceled) {
 		return Stopping()
@@ -192,8 +192,8 @@ func Stopping() *fleet.Problem {
 	return fleet.Problemf(http.StatusServiceUnavailable, "the relay is stopping").WithHint("try again in a moment")
 }
 
-// Duplex takes over a full-duplex request. The stream is closed when the caller
-// is revoked or goes away, and release must be called before the handler returns.
+// Duplex takes over a full-duplex request. The stream is closed when the caller's
+// access ends or it goes away, and release must be called before the handler returns.
 func Duplex(w http.ResponseWriter, r *http.Request) (stream io.ReadWriteCloser, release func(), err error) {
 	if stream, err = transport.Accept(w, r); err != nil {
 		return nil, nil, fleet.Invalid("this route needs a full-duplex request: %v", err)

@@ -70,7 +70,7 @@ func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
 		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", v.name)
 	case !caller.MayUse(upgradeAction):
 		return caller.CheckUse(upgradeAction)
-	case caller.Revoked():
+	case caller.Ending() != nil:
 		return caller.CheckAdmitted()
 	case r.State == v.to:
 		return nil

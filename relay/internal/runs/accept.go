@@ -60,8 +60,8 @@ func (s *Service) startUnlessKnown(caller *gateway.Caller, p *plan, age time.Dur
 		return true, nil
 	}
 	// A revocation cancels the sender's runs under this lock, so none can slip in after that.
-	if caller.Revoked() {
-		return false, fleet.Denied("%s has been revoked", caller.By)
+	if err := caller.CheckAdmitted(); err != nil {
+		return false, err
 	}
 	if err := s.checkAdmissionLocked(p, age); err != nil {
 		return false, err

@@ -52,7 +52,7 @@ func (s *Service) serveSession(w http.ResponseWriter, r *http.Request) error {
 	reader.Cork = &s.Hub.Cork
 	for {
 		frame, err := reader.Next()
-		if err != nil || se.caller.Revoked() {
+		if err != nil || se.caller.Ending() != nil {
 			return nil
 		}
 		switch f := frame.(type) {
