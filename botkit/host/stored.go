@@ -2,12 +2,11 @@ package host
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 
@@ -29,8 +28,7 @@ func readDocument(path string) (*storedDocument, error) {
 	if err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256(s.Data)
-	if isNone := s.Revision == "" && s.Data == nil; !isNone && s.Revision != hex.EncodeToString(sum[:12]) {
+	if isNone := s.Revision == "" && s.Data == nil; !isNone && s.Revision != digest.Short(s.Data) {
 		return nil, fmt.Errorf("%s is %w: it does not match its revision", path, disk.ErrDamaged)
 	}
 	return s, nil

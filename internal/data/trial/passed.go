@@ -1,13 +1,12 @@
 package trial
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"log/slog"
 	"maps"
 	"path/filepath"
 	"sync"
 
+	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/disk"
 )
 
@@ -42,23 +41,18 @@ func OpenPasses(dir, kind string, log *slog.Logger) *Passes {
 	return p
 }
 
-func digest(entry []byte) string {
-	sum := sha256.Sum256(entry)
-	return hex.EncodeToString(sum[:12])
-}
-
 // Has reports whether an entry has passed as it now is.
 func (p *Passes) Has(name string, entry []byte) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.stored.Digests[name] == digest(entry)
+	return p.stored.Digests[name] == digest.Short(entry)
 }
 
 // Add notes that an entry has passed.
 func (p *Passes) Add(name string, entry []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.stored.Digests[name] = digest(entry)
+	p.stored.Digests[name] = digest.Short(entry)
 	if p.path == "" {
 		return
 	}

@@ -4,11 +4,10 @@
 package documents
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"slices"
 	"sync"
 
+	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/hub"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -37,8 +36,7 @@ func Revision(data []byte) string {
 	if data == nil {
 		return ""
 	}
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:12])
+	return digest.Short(data)
 }
 
 // Service keeps linked bots' documents current.

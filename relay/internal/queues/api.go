@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/streams"
@@ -71,8 +71,8 @@ func (s *Service) serveRequest(w http.ResponseWriter, r *http.Request, in *reque
 	}
 	// A repeat has the same id, and so finds the reply to the first.
 	caller := gateway.CallerOf(r.Context())
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", caller.By, in.Stream, cmp.Or(in.Key, rand.Text())))
-	id := fmt.Sprintf("%s/%x", in.Group, sum[:12])
+	asked := fmt.Appendf(nil, "%q%q%q", caller.By, in.Stream, cmp.Or(in.Key, rand.Text()))
+	id := in.Group + "/" + digest.Short(asked)
 	answer, leave := s.replies.await(id)
 	defer leave()
 	published, err := s.streams.Publish(w, r, &in.PublishInput, id)

@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/streams"
@@ -185,7 +186,8 @@ func (s *snapshots) next(ctx context.Context) (*chunk, error) {
 			s.pull, s.due = nil, s.due.Add(s.spec.Every)
 			break
 		}
-		entity.ID, entity.Time = strconv.FormatInt(s.due.UnixMilli(), 10)+":"+digest(entity.URI), s.due
+		// A URI may be long, or unfit for a header.
+		entity.ID, entity.Time = strconv.FormatInt(s.due.UnixMilli(), 10)+":"+digest.Short([]byte(entity.URI)), s.due
 		c.parcels, size = append(c.parcels, entityParcel(&entity, 0)), size+len(entity.Data)
 	}
 	return c, nil

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 
 	"github.com/edgectl/edgectl/data/connector"
@@ -59,12 +57,6 @@ func keyFields(spec *config.Sink) []string {
 		return []string{"uri"}
 	}
 	return spec.Key
-}
-
-// digest is a short name for a text that may be long, or unfit for a header.
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:12])
 }
 
 // shape makes the parcel's message, or its refusal. It returns false for one that where leaves out.
