@@ -32,6 +32,11 @@ const (
 	FieldSeq  = "_seq"
 )
 
+// IsAddedField reports whether a name is that of a field which the relay adds.
+func IsAddedField(name string) bool {
+	return name == FieldBot || name == FieldTime || name == FieldSeq
+}
+
 // EventsStream is the stream of what happens to the fleet. Only the relay writes to it.
 const EventsStream = "_events"
 

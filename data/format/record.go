@@ -46,7 +46,7 @@ func (s *scanner) record(value []byte) ([]byte, error) {
 }
 
 func checkName(name string) error {
-	if name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq {
+	if fleet.IsAddedField(name) {
 		return fmt.Errorf("the field %s is set by the relay; give it another name", name)
 	}
 	return nil

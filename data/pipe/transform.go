@@ -43,7 +43,7 @@ func NewTransform(ctx context.Context, where string, drop []string) (*Transform,
 		}
 	}
 	for _, name := range t.row.Names() {
-		if name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq {
+		if fleet.IsAddedField(name) {
 			problem := fleet.Invalid("a collector's where cannot use %s, which the relay adds only later", name).
 				WithHint("test a field of the record itself; to pick machines, use bots")
 			return nil, &expr.RefusedError{Problem: problem}

@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
@@ -34,14 +32,7 @@ type sinkSpec struct {
 	Table    string `json:"table"`
 }
 
-func (s *sinkSpec) Check(*connector.Connection) error {
-	if s.Table == "" {
-		return connector.Missing("table", "orders")
-	} else if slices.Contains(strings.Split(s.Table, "."), "") || strings.ContainsRune(s.Table, 0) {
-		return connector.BadKey("table", fleet.Invalid("%q is not the name of a table", fleet.Clip(s.Table, 80)).WithHint("write it like orders or sales.orders, without quotes"))
-	}
-	return nil
-}
+func (s *sinkSpec) Check(*connector.Connection) error { return checkTable(s.Table) }
 
 func (s *sinkSpec) Open(ctx context.Context, to connector.Destination) (connector.Writer, error) {
 	d := s.dialects[to.Scheme()]

@@ -34,13 +34,21 @@ type spec struct {
 	Start      connector.Start    `json:"start"`
 }
 
+// checkTable checks the key table of a collector or a sink.
+func checkTable(name string) error {
+	if name == "" {
+		return connector.Missing("table", "orders")
+	}
+	if slices.Contains(strings.Split(name, "."), "") || strings.ContainsRune(name, 0) {
+		return connector.BadKey("table", fleet.Invalid("%q is not the name of a table", fleet.Clip(name, 80)).WithHint("write it like orders or sales.orders, without quotes"))
+	}
+	return nil
+}
+
 func (s *spec) Check() ([]string, error) {
-	var fault error
+	fault := checkTable(s.Table)
 	switch {
-	case s.Table == "":
-		fault = connector.Missing("table", "orders")
-	case slices.Contains(strings.Split(s.Table, "."), "") || strings.ContainsRune(s.Table, 0):
-		fault = connector.BadKey("table", fleet.Invalid("%q is not the name of a table", fleet.Clip(s.Table, 80)).WithHint("write it like orders or sales.orders, without quotes"))
+	case fault != nil:
 	case s.Cursor == "":
 		fault = connector.Missing("cursor", "updated_at")
 	case len(s.Key) > maxKey:

@@ -9,6 +9,7 @@ import (
 	"github.com/expr-lang/expr/vm/runtime"
 
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
 )
 
 func (b *builder) member(n *ast.MemberNode) eval {
@@ -64,7 +65,7 @@ func (b *builder) written(node ast.Node) func(*Scope) []byte {
 	if len(path) > 0 && path[0] == wholeRecord {
 		path = path[1:]
 	}
-	if len(path) == 0 || isAdded(path[0]) || b.Resolve != nil {
+	if len(path) == 0 || fleet.IsAddedField(path[0]) || b.Resolve != nil {
 		return nil
 	}
 	i := b.place(path[0])

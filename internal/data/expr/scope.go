@@ -85,10 +85,6 @@ func (c *Compiler) place(name string) int {
 	return slices.Index(c.fields, name)
 }
 
-func isAdded(name string) bool {
-	return name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq
-}
-
 func (c *Compiler) field(name string) eval {
 	i := c.place(name)
 	if c.IsDecimal != nil && c.IsDecimal(name) {
@@ -97,7 +93,7 @@ func (c *Compiler) field(name string) eval {
 			return ofDecimalJSON(s.Used[i])
 		}
 	}
-	if !isAdded(name) {
+	if !fleet.IsAddedField(name) {
 		return func(s *Scope) Value {
 			if raw := s.Used[i]; len(raw) <= freeToRead {
 				return ofJSON(raw) // as read does, less a call

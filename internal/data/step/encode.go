@@ -33,7 +33,7 @@ func written(columns []table.Column, f format.Format) []table.Column {
 	columns = slices.Clone(columns)
 	all := names(columns)
 	for i, name := range all {
-		if f != job.Parquet && (name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq) {
+		if f != job.Parquet && fleet.IsAddedField(name) {
 			all[i] = "_" + name
 		}
 	}

@@ -36,11 +36,7 @@ type Trial struct {
 // New begins the trial of the condition, if any, that the row has compiled so far. columns
 // is set if every record has every field, so that a name that is missing is a mistake.
 func New(row *expr.Row, columns bool) *Trial {
-	return &Trial{row: row, names: slices.DeleteFunc(row.Names(), isAdded), columns: columns}
-}
-
-func isAdded(name string) bool {
-	return name == fleet.FieldBot || name == fleet.FieldTime || name == fleet.FieldSeq
+	return &Trial{row: row, names: slices.DeleteFunc(row.Names(), fleet.IsAddedField), columns: columns}
 }
 
 // Failed reports whether the pipe must stop.
@@ -139,7 +135,7 @@ func FieldNames(record []byte) (names []string) {
 // CheckSpelling refuses the first of the names that is not among the fields, and is a slip for one. user is what names them.
 func CheckSpelling(user string, names, fields []string) error {
 	for _, name := range names {
-		if isAdded(name) || slices.Contains(fields, name) {
+		if fleet.IsAddedField(name) || slices.Contains(fields, name) {
 			continue
 		}
 		if meant := SlipFor(name, fields); meant != "" {
@@ -151,6 +147,7 @@ func CheckSpelling(user string, names, fields []string) error {
 
 // SlipFor returns the field that name is a slip for: it differs by case, by two letters that are swapped, by one more or
 // less after the first, or by a wrong one inside a longer name. Other likenesses, as of node and code, are too often between true names.
+// It must be that strict, since its answer stops a pipe. fleet.Nearest only words the hint for a name that is known to be wrong.
 func SlipFor(name string, fields []string) string {
 	for _, field := range fields {
 		short, long := strings.ToLower(name), strings.ToLower(field)
