@@ -61,6 +61,17 @@ func TestARefusalComesFromTheFirstRead(t *testing.T) {
 	})
 }
 
+func TestAWriteThatARefusalCutsShortGivesItsText(t *testing.T) {
+	r := startRelay(t)
+	r.mux.HandleFunc("/no", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "revoked", http.StatusForbidden) })
+	for _, kind := range Kinds() {
+		_, err := io.Copy(open(t, r.dial(t, kind), "/no"), zeros{})
+		if status, ok := errors.AsType[*StatusError](err); !ok || status.Code != http.StatusForbidden || string(status.Body) != "revoked\n" {
+			t.Errorf("on %s the write gives %v", kind, err)
+		}
+	}
+}
+
 func TestAHandlersLastWordsArrive(t *testing.T) {
 	eachKind(t, func(t *testing.T, kind Kind) {
 		r := startRelay(t)

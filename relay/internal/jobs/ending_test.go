@@ -1,11 +1,14 @@
 package jobs_test
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/fleet"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
@@ -74,5 +77,19 @@ func TestTheHistoriesOfOnlyTheLastHundredDeletedJobsAreKept(t *testing.T) {
 		if runs, _ := w.JobRuns(ctx, name); len(runs) != want {
 			t.Errorf("%s has %d runs, want %d", name, len(runs), want)
 		}
+	}
+}
+
+// A bot that is asked again for a run that it has finished remembers only the status.
+func TestAStepThatIsOKWithNoOutputSucceedsAndIsNotTriedAgain(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	w.AddBot(tf.BotSpec{Name: "a", Actions: []botkit.Action{{
+		Action: fleet.Action{Name: fleet.StepAction, Open: true},
+		Run:    func(context.Context, *botkit.Call) (json.RawMessage, error) { return nil, nil },
+	}}})
+	w.define("", "in: {connection: dir, path: in.csv}, out: {connection: dir, path: out.csv}", "retries: 1, backoff: 1ms, steps: {s: {bot: a, from: in, to: out}}")
+	if step := w.run("ok").Steps[0]; step.Attempts != 1 || step.Error != "" {
+		t.Errorf("the step is %+v", step)
 	}
 }
