@@ -63,6 +63,7 @@ func TestARestoreDeletesNothingTakesNothingBackAndLetsNobodyInAgain(t *testing.T
 	awaitWitness(t, bot, 2)
 
 	_, admin := restoreHeld(f, saved)
+	tf.Await(t, "the bot to be heard", func() bool { return got(admin.Hold(ctx)).Witnesses == 1 })
 	report := got(admin.Hold(ctx))
 	if fmt.Sprint(report.Hold.Revoked, report.Identities, report.Witnesses, report.TakenBack) != "[leaver bot:stolen] [admin recovery] 1 [{collectors [web] 2}]" {
 		t.Errorf("the report is %+v, of %+v", report, report.Hold)

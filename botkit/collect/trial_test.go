@@ -10,6 +10,12 @@ import (
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
 
+// awaitRunning waits until a collector has opened its source under a revision. An apply waits only a few seconds for that.
+func awaitRunning(f *tf.Fleet, bot, name string, revision int) {
+	f.T.Helper()
+	f.AwaitCollector(bot, name, "to run", func(c *fleet.Collector) bool { return c.Revision == revision && c.State == fleet.CollectorRunning })
+}
+
 func TestAWhereThatFailsOnEveryRecordStopsTheCollectorBeforeThem(t *testing.T) {
 	s := openShop(t, "")
 	await := func(state fleet.CollectorState, says string) {
@@ -21,6 +27,7 @@ func TestAWhereThatFailsOnEveryRecordStopsTheCollectorBeforeThem(t *testing.T) {
 	s.write(5, 1)
 	s.f.AwaitRecords("app", 5)
 	s.f.MustApply(s.file(`, where: "name > 1"`))
+	awaitRunning(s.f, "shop", "log", 2)
 	s.write(30, 1)
 	await(fleet.CollectorRunning, "(30) wait")
 	s.write(90, 1)
@@ -50,6 +57,7 @@ func TestACollectorThatStartsAtTheEndKeepsThatPlaceWhenItStops(t *testing.T) {
 		s.f.MustApply(strings.Replace(s.file(", where: "+where), "format: json", "format: json, start: end", 1))
 	}
 	apply("name > 1")
+	awaitRunning(s.f, "shop", "log", 1)
 	s.write(100, 1)
 	s.f.AwaitCollector("shop", "log", "to stop", func(c *fleet.Collector) bool { return c.State == fleet.CollectorFailing })
 	apply("n > 1")
@@ -62,6 +70,7 @@ func TestASenderIsNotToldThatRecordsOnTrialAreStored(t *testing.T) {
 	t.Parallel()
 	f, address := tf.Start(t, connectors()), tf.FreeAddress(t)
 	f.MustApply(fmt.Sprintf(`collectors: {door: {stream: in, http: {listen: %q}, where: "n > 0"}}`, address))
+	awaitRunning(f, "", "door", 1)
 	post := func(body string) int {
 		response, err := http.Post("http://"+address, "application/json", strings.NewReader(body))
 		if err != nil {

@@ -79,6 +79,12 @@ func TestABackupTakenDuringWritesIsRestoredOntoAnEmptyDisk(t *testing.T) {
 	tf.Check(t, os.RemoveAll(data))
 	run("The relay is held", "relay", "restore", file, "--data", data)
 	spawn("relay", "serve", "--data", data, "--listen", address)
+	// The relay resumes without a bot that takes too long to come back.
+	recovery := tf.AwaitAdmin(t, config)
+	tf.Await(t, "the bot to link", func() bool {
+		bot, err := recovery.Bot(t.Context(), "shop")
+		return err == nil && bot.Status == fleet.BotOnline
+	})
 	run("first", "lake", "adopt")
 	run("Revocations were checked against 1 bot", "relay", "resume", "--yes")
 	tf.Await(t, "the bot to answer the restored relay", answers)

@@ -71,10 +71,13 @@ func TestAStreamThatOnlyTheLakeHasIsListedSearchedAndGoesOn(t *testing.T) {
 	w.flush(records[:2]...)
 
 	w.restore(saved)
+	// A search waits only a few seconds for the first survey of the lake.
+	tf.Await(t, "the stream to be listed", func() bool {
+		list, err := w.Streams(t.Context())
+		tf.Check(t, err)
+		return len(list) > 0 && list[0].Name == "app"
+	})
 	w.isWhole(records[:2]...)
-	if list, err := w.Streams(t.Context()); err != nil || list[0].Name != "app" {
-		t.Errorf("the streams are %+v, %v", list, err)
-	}
 	w.resume()
 	w.flush(records[2])
 	w.isWhole(records...)

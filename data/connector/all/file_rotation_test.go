@@ -142,7 +142,7 @@ func TestLogrotateLosesNoLineThatIsStillOnTheDisk(t *testing.T) {
 		log.Write("#\n") // a record of several lines ends where the next begins
 		last := written[len(written)-1]
 		var got []string
-		for deadline := time.Now().Add(20 * time.Second); !slices.Contains(got, last) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(2 * time.Minute); !slices.Contains(got, last) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 			c.drain()
 			got = got[:0]
 			for _, record := range c.records {

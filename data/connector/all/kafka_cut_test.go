@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -26,30 +27,43 @@ type replica struct {
 
 // newReplica starts a log with the first count records.
 func newReplica(t *testing.T, count int) *replica {
-	r := &replica{t: t, dir: t.TempDir()}
+	r := &replica{t: t, dir: t.TempDir(), address: testnet.FreeAddress(t)}
 	r.start(kfake.SeedTopics(1, "t"))
 	r.send(0, count)
 	return r
 }
 
 func (r *replica) start(options ...kfake.Opt) {
-	fake, err := kfake.NewCluster(append(options, kfake.NumBrokers(1), kfake.DataDir(r.dir))...)
+	// A child that another test forked as the last broker stopped holds that broker's socket until it has started.
+	for deadline := time.Now().Add(time.Minute); listens(r.address) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	_, text, _ := net.SplitHostPort(r.address)
+	port, _ := strconv.Atoi(text)
+	fake, err := kfake.NewCluster(append(options, kfake.Ports(port), kfake.NumBrokers(1), kfake.DataDir(r.dir))...)
 	must(r.t, err)
 	r.t.Cleanup(fake.Close)
-	r.fake, r.address = fake, fake.ListenAddrs()[0]
+	r.fake = fake
 }
 
-// restart starts it on the port of address.
+func listens(address string) bool {
+	conn, err := net.Dial("tcp", address)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err == nil
+}
+
+// restart starts it again, at address.
 func (r *replica) restart(address string) {
-	_, text, _ := net.SplitHostPort(address)
-	port, _ := strconv.Atoi(text)
 	r.fake.Close()
-	r.start(kfake.Ports(port))
+	r.address = address
+	r.start()
 }
 
 // fork returns a copy that runs on another port.
 func (r *replica) fork() *replica {
-	other := &replica{t: r.t, dir: r.t.TempDir()}
+	other := &replica{t: r.t, dir: r.t.TempDir(), address: testnet.FreeAddress(r.t)}
 	r.fake.Close()
 	must(r.t, os.CopyFS(other.dir, os.DirFS(r.dir)))
 	r.restart(r.address)

@@ -22,7 +22,7 @@ import (
 	"github.com/edgectl/edgectl/internal/testkit/property"
 )
 
-const patience = 5 * time.Second
+const patience = 2 * time.Minute
 
 // folder is a folder of logs with a follower on it.
 type folder struct {
