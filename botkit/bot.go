@@ -42,9 +42,9 @@ type Bot struct {
 	Version     string
 	// Transport is auto, h3, h2, sse or poll. Proxy is a URL, or "none" to take one back. ProxyCA is PEM.
 	Transport, Proxy, ProxyCA string
-	// AllowExec and AllowRead are written to bot.yaml.
-	AllowExec *bool
-	AllowRead []string
+	// AllowExec and these lists, of paths, accounts and addresses, are written to bot.yaml.
+	AllowExec                                         *bool
+	AllowRead, AllowWrite, AllowConsole, AllowForward []string
 	// Actions are offered beside the built-in ones, the owner's commands and plugins.
 	Actions []Action
 	// Parts are further abilities, such as collectors with the connectors that they may use.

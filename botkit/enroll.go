@@ -79,6 +79,9 @@ func (b *Bot) loadProfile() (*identity.Profile, error) {
 // prepare checks what it can before it spends the token, and saves the settings only afterwards.
 // An invalid policy stops only a first enrolment, when somebody is there to mend it.
 func (b *Bot) prepare(ctx context.Context) error {
+	if err := b.additions().Check(); err != nil {
+		return err
+	}
 	_, fault := policy.Load(b.dir())
 	if _, err := os.Stat(b.profilePath()); err != nil && fault != nil {
 		return fault
@@ -116,10 +119,14 @@ func (b *Bot) saveAllowed(fileIsInvalid bool) error {
 			return err
 		}
 	}
-	if len(b.AllowRead) > 0 && !fileIsInvalid {
-		return policy.AllowRead(b.dir(), b.AllowRead...)
+	if fileIsInvalid {
+		return nil
 	}
-	return nil
+	return b.additions().Save(b.dir())
+}
+
+func (b *Bot) additions() policy.Additions {
+	return policy.Additions{Read: b.AllowRead, Write: b.AllowWrite, Console: b.AllowConsole, Forward: b.AllowForward}
 }
 
 func (b *Bot) redeem(ctx context.Context) error {

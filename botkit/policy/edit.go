@@ -12,6 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
@@ -27,34 +28,98 @@ func AllowExec(dir string, allow bool) error {
 }
 
 // AllowRead adds paths to allow.read in dir's bot.yaml. Relative ones are made absolute.
-func AllowRead(dir string, paths ...string) error {
-	paths = slices.Clone(paths)
-	for i, path := range paths {
-		if path == "" { // from an unset variable, and not meant as the working folder
-			return invalid(filepath.Join(dir, File), 0, "an empty path cannot be allowed", "name a folder or a file")
-		}
-		var err error
-		if paths[i], err = filepath.Abs(path); err != nil {
-			return err
+func AllowRead(dir string, paths ...string) error { return Additions{Read: paths}.Save(dir) }
+
+// Additions are entries for the lists under allow, as a command line gives them.
+type Additions struct {
+	// Read and Write are paths. Relative ones are made absolute.
+	Read, Write []string
+	// Console holds accounts, and Forward addresses.
+	Console, Forward []string
+}
+
+// IsEmpty reports whether there is nothing to add.
+func (a Additions) IsEmpty() bool { return len(a.Read)+len(a.Write)+len(a.Console)+len(a.Forward) == 0 }
+
+// Check refuses an entry that bot.yaml could not hold.
+func (a Additions) Check() error {
+	// An empty one comes from an unset variable, and is not meant as the working folder.
+	if slices.Contains(a.Read, "") || slices.Contains(a.Write, "") {
+		return fleet.Invalid("an empty path cannot be allowed").WithHint("name a folder or a file")
+	}
+	for _, account := range a.Console {
+		if checkAccount(account, account) != nil {
+			return fleet.Invalid("a console cannot be allowed as %q, which is not the name of an account", fleet.Clip(account, 80)).
+				WithHint("give one name at a time, such as root")
 		}
 	}
+	for _, address := range a.Forward {
+		if _, ok := parseEndpoint(address); !ok {
+			return fleet.Invalid("a forward cannot be allowed to %q, which is not one host and one port", fleet.Clip(address, 200)).
+				WithHint("give one at a time, with no wildcard, range or leading zeros, such as 127.0.0.1:8080")
+		}
+	}
+	return nil
+}
+
+// Save adds to dir's bot.yaml the entries that it lacks: all of them, or none.
+func (a Additions) Save(dir string) error {
+	if err := a.Check(); err != nil || a.IsEmpty() {
+		return err
+	}
+	readable, readErr := absolute(a.Read)
+	writable, writeErr := absolute(a.Write)
+	if err := cmp.Or(readErr, writeErr); err != nil {
+		return err
+	}
 	return edit(dir, func(p *Policy, field func(string) *yaml.Node) {
-		for i, path := range paths {
-			if slices.Contains(paths[:i], path) || slices.ContainsFunc(p.read, func(v yamlfile.Value) bool { return filepath.Clean(v.Text()) == path }) {
-				continue
-			}
-			list := field("read")
-			if single := *list; list.Kind != yaml.SequenceNode {
-				*list = yaml.Node{Kind: yaml.SequenceNode}
-				if yamlfile.IsNull(&single) {
-					list.HeadComment = single.LineComment
-				} else {
-					list.Content = append(list.Content, &single)
+		add := func(key string, entries []string, isListed func(string) bool) {
+			for i, entry := range entries {
+				if !slices.Contains(entries[:i], entry) && !isListed(entry) {
+					appendItem(field(key), entry)
 				}
 			}
-			list.Content = append(list.Content, text(strings.ReplaceAll(path, "${", "$${")))
 		}
+		add("read", readable, func(path string) bool { return listsPath(p.read, path) })
+		add("write", writable, func(path string) bool { return listsPath(p.write, path) })
+		add("console", a.Console, func(account string) bool {
+			_, err := p.ConsoleAccount(account)
+			return err == nil
+		})
+		add("forward", a.Forward, func(address string) bool {
+			wanted, _ := parseEndpoint(address)
+			return slices.ContainsFunc(p.forward, func(listed forward) bool { return listed.endpoint == wanted })
+		})
 	})
+}
+
+func absolute(paths []string) ([]string, error) {
+	var all []string
+	for _, path := range paths {
+		path, err := filepath.Abs(path)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, path)
+	}
+	return all, nil
+}
+
+func listsPath(listed []yamlfile.Value, path string) bool {
+	return slices.ContainsFunc(listed, func(v yamlfile.Value) bool { return filepath.Clean(v.Text()) == path })
+}
+
+// appendItem adds to a list, which may so far be empty or a single value.
+func appendItem(list *yaml.Node, item string) {
+	if single := *list; list.Kind != yaml.SequenceNode {
+		*list = yaml.Node{Kind: yaml.SequenceNode}
+		if yamlfile.IsNull(&single) {
+			list.HeadComment = single.LineComment
+		} else {
+			list.Content = append(list.Content, &single)
+		}
+	}
+	list.Content = append(list.Content, text(strings.ReplaceAll(item, "${", "$${")))
 }
 
 // edit lets change alter keys under allow, and writes the file only if it did.

@@ -136,7 +136,7 @@ func TestAFaultIsNamedWithItsLine(t *testing.T) {
 	}{
 		{"\nalow:\n  exec: true", 2, "did you mean allow?"},
 		{"allow:\n  Exec: true", 2, "did you mean exec?"},
-		{"allow:\n  network: [a:1]", 2, "takes connect, exec, listen, peers, read, write"},
+		{"allow:\n  network: [a:1]", 2, "takes connect, console, exec, forward, listen, peers, read, write"},
 		{"allow:\n  exec: false\n  exec: true", 3, "already given on line 2"},
 		{"allow:\n\texec: true", 2, "indented with a tab"},
 		{"allow:\n  exec:\u00a0true\n  read: /a", 2, "no-break space"},

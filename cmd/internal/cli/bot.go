@@ -8,6 +8,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/botkit/jobs"
+	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/botkit/rules"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
@@ -53,13 +54,39 @@ func (f *botFlags) bot(ctx context.Context, a *App, dir string) (b *botkit.Bot, 
 	return b, err
 }
 
+// allowFlags add to a bot's policy.
+type allowFlags struct {
+	exec  bool
+	lists policy.Additions
+}
+
+func (f *allowFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&f.exec, "allow-exec", false, "let operators run any command here; =false takes that back")
+	flags.StringArrayVar(&f.lists.Read, "allow-read", nil, "let operators read under this `PATH` (repeatable)")
+	flags.StringArrayVar(&f.lists.Write, "allow-write", nil, "let operators write under this `PATH` (repeatable)")
+	flags.StringArrayVar(&f.lists.Console, "allow-console", nil, "let operators open a console as this `ACCOUNT` (repeatable)")
+	flags.StringArrayVar(&f.lists.Forward, "allow-forward", nil, "let operators forward a port to this `HOST:PORT` (repeatable)")
+	_ = cmd.MarkFlagFilename("allow-read")
+	_ = cmd.MarkFlagFilename("allow-write")
+	_ = cmd.RegisterFlagCompletionFunc("allow-console", cobra.NoFileCompletions)
+	_ = cmd.RegisterFlagCompletionFunc("allow-forward", cobra.NoFileCompletions)
+}
+
+func (f *allowFlags) giveTo(b *botkit.Bot, cmd *cobra.Command) {
+	b.AllowRead, b.AllowWrite = f.lists.Read, f.lists.Write
+	b.AllowConsole, b.AllowForward = f.lists.Console, f.lists.Forward
+	if cmd.Flags().Changed("allow-exec") {
+		b.AllowExec = &f.exec
+	}
+}
+
 // runsBot gives cmd the flags that set a bot up, and has it hand that bot to run.
 func (a *App) runsBot(cmd *cobra.Command, dir *string, run func(context.Context, *botkit.Bot) error) *cobra.Command {
 	var (
-		link      botFlags
-		name      string
-		allowExec bool
-		allowRead []string
+		link  botFlags
+		allow allowFlags
+		name  string
 	)
 	cmd.Args = takes(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -68,18 +95,14 @@ func (a *App) runsBot(cmd *cobra.Command, dir *string, run func(context.Context,
 			return err
 		}
 		_ = os.Unsetenv(tokenVariable) // the commands that the bot starts have no business with it
-		b.Name, b.AllowRead, b.Log = name, allowRead, a.Screen.Err
-		if cmd.Flags().Changed("allow-exec") {
-			b.AllowExec = &allowExec
-		}
+		b.Name, b.Log = name, a.Screen.Err
+		allow.giveTo(b, cmd)
 		go resident.Trim(cmd.Context())
 		return run(cmd.Context(), b)
 	}
 	link.add(cmd)
 	cmd.Flags().StringVar(&name, "name", "", "the bot's `NAME`, if the token gives none (default: the host's)")
-	cmd.Flags().BoolVar(&allowExec, "allow-exec", false, "let operators run any command here; =false takes that back")
-	cmd.Flags().StringArrayVar(&allowRead, "allow-read", nil, "let operators read under this `PATH` (repeatable)")
-	_ = cmd.MarkFlagFilename("allow-read")
+	allow.add(cmd)
 	return cmd
 }
 

@@ -94,7 +94,8 @@ func TestEveryCommandLineInTheDocsParses(t *testing.T) {
 }
 
 func TestTheFlagsThatScriptsRelyOnStay(t *testing.T) {
-	const bot = " --token T --token-file F --dir D --name N --transport poll --proxy U --proxy-ca F --allow-exec --allow-read P"
+	const bot = " --token T --token-file F --dir D --name N --transport poll --proxy U --proxy-ca F --allow-exec --allow-read P" +
+		" --allow-write P --allow-console A --allow-forward H:1"
 	const filter = " --bots B --since 7d --until 1h"
 	parse(t, "a script", `
 edgectl demo --bots 3 --no-tui

@@ -21,10 +21,10 @@ import (
 )
 
 type botInstallOptions struct {
-	link                 botFlags
-	name, policy         string
-	allowExec, firstBoot bool
-	allowRead            []string
+	link         botFlags
+	name, policy string
+	allow        allowFlags
+	firstBoot    bool
 }
 
 func (a *App) botInstallCommands(dir *string) []*cobra.Command {
@@ -39,21 +39,20 @@ func (a *App) botInstallCommands(dir *string) []*cobra.Command {
 		Long: `Enrol this machine, install a service that starts the bot at boot, and wait until it has linked.
 It can be repeated, with no token, to change settings. If it fails, the service is as it was.`,
 		Example: `  sudo edgectl bot install --token TOKEN
+  sudo edgectl bot install --allow-console root --allow-forward 127.0.0.1:8080
   sudo edgectl bot install --token-file token.txt --policy bot.yaml --on-first-boot
   edgectl bot install --token TOKEN --user`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.installBot(cmd, target, &o) },
 	}
 	o.link.add(cmd)
+	o.allow.add(cmd)
 	target.addUserFlag(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&o.name, "name", "", "the bot's `NAME`, if the token gives none (default: the host's)")
 	flags.StringVar(&o.policy, "policy", "", "make this `FILE` the bot's bot.yaml")
 	flags.BoolVar(&o.firstBoot, "on-first-boot", false, "for disk images: start nothing now, and have each copy enrol as itself")
-	flags.BoolVar(&o.allowExec, "allow-exec", false, "let operators run any command here; =false takes that back")
-	flags.StringArrayVar(&o.allowRead, "allow-read", nil, "let operators read under this `PATH` (repeatable)")
 	_ = cmd.MarkFlagFilename("policy")
-	_ = cmd.MarkFlagFilename("allow-read")
 	return []*cobra.Command{cmd, a.uninstallCommand(target)}
 }
 
@@ -139,6 +138,9 @@ func (o *botInstallOptions) check(b *botkit.Bot) (rules []byte, err error) {
 			return nil, fleet.Invalid("that token is an invite for a person").WithHint("`edgectl enroll` makes one for a bot")
 		}
 	}
+	if err := o.allow.lists.Check(); err != nil {
+		return nil, err
+	}
 	if o.policy == "" {
 		return nil, nil
 	}
@@ -153,10 +155,10 @@ func (o *botInstallOptions) savePolicy(dir string, rules []byte, execGiven bool)
 		err = disk.Write(filepath.Join(dir, policy.File), rules, 0o600)
 	}
 	if err == nil && execGiven {
-		err = policy.AllowExec(dir, o.allowExec)
+		err = policy.AllowExec(dir, o.allow.exec)
 	}
-	if err == nil && len(o.allowRead) > 0 {
-		err = policy.AllowRead(dir, o.allowRead...)
+	if err == nil {
+		err = o.allow.lists.Save(dir)
 	}
 	if err == nil {
 		_, err = policy.Load(dir)

@@ -218,6 +218,7 @@ func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
 	s := newSite(t, today)
 	s.startRelay(today)
 	const good, repeatedKey = `allow: {write: ["WORK"]}`, "allow: {exec: true}\nallow: {exec: false}\n"
+	const laterKeys = `allow: {console: [root], forward: ["127.0.0.1:8080"]}`
 	s.setPolicy("shop", good)
 	shell := s.startBot(released, "shell", "shop", "--token", s.run("enroll", "shop"))
 	s.run("release", "publish", released, "--version", Version)
@@ -249,12 +250,11 @@ func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
 	t.Log("under the released shell, today's executable speaks for itself")
 	s.setPolicy("shop", repeatedKey)
 	upgrade(TodayVersion, fleet.UpgradeRefused, objection)
-	s.setPolicy("shop", good)
+	s.setPolicy("shop", laterKeys) // the released bot keeps its last good policy, and its shell takes the bot's word
 	upgrade(TodayVersion, fleet.UpgradeDone, "")
 	s.is("the shell's version", show[fleet.Bot](s, "bots", "show", "shop").Facts["shell"], Version)
 
 	t.Log("and today's bot for the released one")
-	s.setPolicy("shop", repeatedKey)
 	upgrade(Version, fleet.UpgradeWaiting, Version+objection)
 
 	t.Log("today's shell asks the released executable itself")
@@ -264,4 +264,19 @@ func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
 	upgrade(Version, fleet.UpgradeRefused, Version+objection)
 	s.setPolicy("shop", good)
 	upgrade(Version, fleet.UpgradeDone, "")
+}
+
+func TestTodaysShellStandsInForAReleasedBotThatCannotReadWhatItsFlagsAllow(t *testing.T) {
+	t.Parallel()
+	released, today := Binary(t), TodayBinary(t)
+	s := newSite(t, today)
+	s.startRelay(today)
+	s.startBot(released, "shell", "shop", "--token", s.run("enroll", "shop")).stop()
+	s.awaitField("status", "offline", "bots", "show", "shop")
+
+	s.startBot(today, "shell", "shop", "--allow-console", "root")
+	s.is("the bot's version", s.field("version", "bots", "show", "shop"), TodayVersion)
+	tf.Await(t, "a warning", func() bool {
+		return strings.Contains(s.field("warnings", "bots", "show", "shop"), "version "+Version+" does not start")
+	})
 }
