@@ -19,6 +19,19 @@ const (
 	BotRevoked BotStatus = "revoked"
 )
 
+// The transports that can carry a link.
+const (
+	TransportH3   = "h3"
+	TransportH2   = "h2"
+	TransportSSE  = "sse"
+	TransportPoll = "poll"
+)
+
+// Transports returns every transport, best first.
+func Transports() []string {
+	return []string{TransportH3, TransportH2, TransportSSE, TransportPoll}
+}
+
 // Bot is one enrolled machine, as the relay knows it.
 type Bot struct {
 	Name      string    `json:"name"`

@@ -141,7 +141,7 @@ func (t Target) keys() []string {
 // fixedValues has all the values of the keys that have few.
 var fixedValues = map[string][]string{
 	"status":    {string(BotOnline), string(BotOffline), string(BotRevoked)},
-	"transport": {"h3", "h2", "sse", "poll"},
+	"transport": Transports(),
 }
 
 // CheckSpelling returns a problem that names the first status or transport in the target that does not exist,

@@ -2,7 +2,10 @@ package transport
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/edgectl/edgectl/fleet"
 )
 
 // Kind names a transport.
@@ -11,10 +14,10 @@ type Kind string
 // The transports, best first. Auto lets the dialer choose.
 const (
 	Auto Kind = "auto"
-	H3   Kind = "h3"
-	H2   Kind = "h2"
-	SSE  Kind = "sse"
-	Poll Kind = "poll"
+	H3   Kind = fleet.TransportH3
+	H2   Kind = fleet.TransportH2
+	SSE  Kind = fleet.TransportSSE
+	Poll Kind = fleet.TransportPoll
 )
 
 const (
@@ -27,18 +30,25 @@ const (
 	originHost = "relay"
 )
 
-// Kinds returns the four transports, best first.
-func Kinds() []Kind { return []Kind{H3, H2, SSE, Poll} }
+// Kinds returns every transport, best first.
+func Kinds() []Kind {
+	var kinds []Kind
+	for _, name := range fleet.Transports() {
+		kinds = append(kinds, Kind(name))
+	}
+	return kinds
+}
 
 // ParseKind reads a transport's name. An empty one means Auto.
 func ParseKind(s string) (Kind, error) {
-	switch kind := Kind(strings.ToLower(strings.TrimSpace(s))); kind {
-	case "":
+	kind := Kind(strings.ToLower(strings.TrimSpace(s)))
+	switch {
+	case kind == "":
 		return Auto, nil
-	case Auto, H3, H2, SSE, Poll:
+	case kind == Auto || slices.Contains(Kinds(), kind):
 		return kind, nil
 	}
-	return "", fmt.Errorf("there is no transport %q: use auto, h3, h2, sse or poll", s)
+	return "", fmt.Errorf("there is no transport %q: use auto or one of %s", s, strings.Join(fleet.Transports(), ", "))
 }
 
 func (k Kind) tunnelled() bool { return k == SSE || k == Poll }

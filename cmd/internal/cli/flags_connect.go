@@ -45,8 +45,8 @@ type routeFlags struct {
 }
 
 func (r *routeFlags) add(cmd *cobra.Command) {
-	r.transport.among = []string{"auto", "h3", "h2", "sse", "poll"}
-	cmd.Flags().Var(&r.transport, "transport", "use only this `KIND`: h3, h2, sse or poll; auto picks the best that works")
+	r.transport.among = append([]string{"auto"}, fleet.Transports()...)
+	cmd.Flags().Var(&r.transport, "transport", "use only this `KIND`: "+strings.Join(fleet.Transports(), ", ")+"; auto picks the best that works")
 	cmd.Flags().StringVar(&r.proxy, "proxy", "", "connect through the proxy at this `URL`; none takes back a saved one")
 	cmd.Flags().StringVar(&r.proxyCAFile, "proxy-ca", "", "trust the certificates in this PEM `FILE` for the proxy")
 	completeFlag(cmd, "transport", r.transport.complete)

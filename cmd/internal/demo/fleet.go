@@ -130,7 +130,10 @@ func (f *Fleet) serve(ctx context.Context) error {
 }
 
 // transportOf spreads the bots over every transport.
-func transportOf(bot int) string { return []string{"h3", "h2", "sse", "poll"}[bot%4] }
+func transportOf(bot int) string {
+	transports := fleet.Transports()
+	return transports[bot%len(transports)]
+}
 
 func (f *Fleet) addBots(ctx context.Context, bots int, version string) error {
 	for i := range bots {
