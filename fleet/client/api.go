@@ -74,6 +74,11 @@ func (c Consent) addTo(query url.Values) string {
 	return "?" + query.Encode()
 }
 
+// forGrant returns the query of a request that gives a grant, which changes no bot.
+func (c Consent) forGrant() string {
+	return Consent{AllowUnknownLabels: c.AllowUnknownLabels}.addTo(url.Values{})
+}
+
 // LabelWithin is Label for a caller that asks its user first.
 func (c *Client) LabelWithin(ctx context.Context, change fleet.LabelChange, consent Consent) ([]fleet.Bot, error) {
 	return post[[]fleet.Bot](ctx, c, "/v1/labels"+consent.addTo(url.Values{}), change)
@@ -121,12 +126,22 @@ func (c *Client) RevokeToken(ctx context.Context, id string) (*fleet.Token, erro
 
 // Invite makes a token that a person logs in with.
 func (c *Client) Invite(ctx context.Context, request fleet.InviteRequest) (*fleet.Token, error) {
-	return post[*fleet.Token](ctx, c, "/v1/access/invites", request)
+	return c.InviteWithin(ctx, request, Consent{})
+}
+
+// InviteWithin is Invite for a grant that needs AllowUnknownLabels.
+func (c *Client) InviteWithin(ctx context.Context, request fleet.InviteRequest, consent Consent) (*fleet.Token, error) {
+	return post[*fleet.Token](ctx, c, "/v1/access/invites"+consent.forGrant(), request)
 }
 
 // NewKey makes a bearer key, for curl and devices.
 func (c *Client) NewKey(ctx context.Context, grant fleet.Grant) (*fleet.Key, error) {
-	return post[*fleet.Key](ctx, c, "/v1/access/keys", grant)
+	return c.NewKeyWithin(ctx, grant, Consent{})
+}
+
+// NewKeyWithin is NewKey for a grant that needs AllowUnknownLabels.
+func (c *Client) NewKeyWithin(ctx context.Context, grant fleet.Grant, consent Consent) (*fleet.Key, error) {
+	return post[*fleet.Key](ctx, c, "/v1/access/keys"+consent.forGrant(), grant)
 }
 
 // Identities lists the people and keys that have access.

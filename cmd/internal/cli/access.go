@@ -41,16 +41,16 @@ pause, their tokens are void, and their tails, copies, watches and workers are c
 }
 
 // granting makes cmd a command that gives its NAME the grant that its flags describe.
-func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Client, fleet.Grant) error) *cobra.Command {
+func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Client, fleet.Grant, client.Consent) error) *cobra.Command {
 	var grant fleet.Grant
-	var allowUnknownLabels bool
+	var consent client.Consent
 	role := choice{among: []string{string(fleet.RoleViewer), string(fleet.RoleOperator), string(fleet.RoleAdmin), string(fleet.RoleDevice)}}
 	flags := cmd.Flags()
 	flags.Var(&role, "role", "the `ROLE`: viewer, operator, admin or device")
 	flags.StringVar(&grant.Bots, "bots", "", "only the bots of this `TARGET`: names, globs and labels")
 	flags.StringSliceVar(&grant.Actions, "actions", nil, "only these actions: `A,B`")
 	flags.StringSliceVar(&grant.Streams, "streams", nil, "only these streams: `S,T`")
-	unknownLabelsFlag(cmd, &allowUnknownLabels)
+	unknownLabelsFlag(cmd, &consent.AllowUnknownLabels)
 	completeFlag(cmd, "role", role.complete)
 	completeFlag(cmd, "bots", a.completeTarget)
 	cmd.Args, cmd.Long = takes(1, 1), cmd.Short+".\n\n"+rolesHelp
@@ -59,13 +59,7 @@ func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Cl
 			return fleet.Invalid("--role is missing").WithHint("choose one of %s", strings.Join(role.among, ", "))
 		}
 		grant.Name, grant.Role = args[0], fleet.Role(role.value)
-		// Only a slip before != can make a grant wider than it was meant.
-		if strings.Contains(grant.Bots, "!=") && !allowUnknownLabels {
-			if err := c.CheckTarget(ctx, grant.Bots); err != nil {
-				return err
-			}
-		}
-		if err := give(ctx, c, grant); err != nil || grant.Bots == "" {
+		if err := give(ctx, c, grant, consent); err != nil || grant.Bots == "" {
 			return err
 		}
 		// A grant may be made before its bots are, so this is no error.
@@ -85,8 +79,8 @@ func (a *App) inviteCommand() *cobra.Command {
 		Example: "  edgectl access invite night-shift --role operator --bots region=eu --actions ping,restart-app",
 	}
 	cmd.Flags().Var(value(&ttl, durationText), "ttl", "the `DURATION` that the token is good for (default 1h)")
-	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant) error {
-		token, err := c.Invite(ctx, fleet.InviteRequest{Grant: grant, TTL: ttl})
+	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant, consent client.Consent) error {
+		token, err := c.InviteWithin(ctx, fleet.InviteRequest{Grant: grant, TTL: ttl}, consent)
 		if err != nil {
 			return err
 		}
@@ -102,8 +96,8 @@ func (a *App) keyCommand() *cobra.Command {
 		Short:   "Make a bearer key, for curl and devices",
 		Example: "  edgectl access key monitoring --role viewer",
 	}
-	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant) error {
-		key, err := c.NewKey(ctx, grant)
+	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant, consent client.Consent) error {
+		key, err := c.NewKeyWithin(ctx, grant, consent)
 		if err != nil {
 			return err
 		}

@@ -91,11 +91,17 @@ func (r *Registry) mountAccess(g *gateway.Gateway) {
 			return r.identities(), nil
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/access/invites", Need: gateway.Owner, ID: "create-invite", Summary: "Invite a person"},
-		func(_ context.Context, c *gateway.Caller, in *body[fleet.InviteRequest]) (*fleet.Token, error) {
+		func(_ context.Context, c *gateway.Caller, in *grantInput[fleet.InviteRequest]) (*fleet.Token, error) {
+			if err := r.checkGrantLabels(c, in.Body.Bots, in.AllowUnknownLabels); err != nil {
+				return nil, err
+			}
 			return r.invite(c, in.Body)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/access/keys", Need: gateway.Owner, ID: "create-key", Summary: "Make a bearer key"},
-		func(_ context.Context, c *gateway.Caller, in *body[fleet.Grant]) (*fleet.Key, error) {
+		func(_ context.Context, c *gateway.Caller, in *grantInput[fleet.Grant]) (*fleet.Key, error) {
+			if err := r.checkGrantLabels(c, in.Body.Bots, in.AllowUnknownLabels); err != nil {
+				return nil, err
+			}
 			return r.newKey(c, in.Body)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "DELETE /v1/access/{name}", Need: gateway.Owner, ID: "revoke-access", Summary: "Shut an identity out"},

@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"strings"
+
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
@@ -10,6 +12,24 @@ import (
 // A target that does not parse is left for Match to refuse, and a bot is told nothing of the fleet.
 func (r *Registry) UnknownLabels(caller *gateway.Caller, target string) error {
 	return r.unknownLabels(caller, target, nil)
+}
+
+// grantInput is a request that gives a grant.
+type grantInput[T any] struct {
+	AllowUnknownLabels bool `query:"allow_unknown_labels" doc:"Needed if the grant's target has != and tests a label that no bot has."`
+	Body               T
+}
+
+// checkGrantLabels refuses a grant that a mistyped label may have made wider than it was meant.
+// Only a target with != can be, and any other may be granted before its bots are labelled.
+func (r *Registry) checkGrantLabels(caller *gateway.Caller, target string, allowUnknown bool) error {
+	if allowUnknown || !strings.Contains(target, "!=") {
+		return nil
+	}
+	if _, err := fleet.ParseGrant(target); err != nil {
+		return err
+	}
+	return fleet.RefuseUnknownLabels(r.UnknownLabels(caller, target))
 }
 
 func (r *Registry) unknownLabels(caller *gateway.Caller, target string, planned fleet.Labels) error {
