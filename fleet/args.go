@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -157,6 +158,9 @@ func (args Args) describe() (d description) {
 		d.words = append(d.words, word)
 		if strings.HasSuffix(word, "="+masked) || hasURLPassword(text) {
 			isInput := arg.Name == "stdin" || arg.Name == "content"
+			if arg.Name == "content" {
+				text = args.decodeContent(text)
+			}
 			d.hidden = append(d.hidden, HiddenValue{quote(Clip(arg.Name, 80)), text, !isInput})
 		}
 	}
@@ -171,6 +175,18 @@ func (args Args) describe() (d description) {
 		}
 	}
 	return d
+}
+
+// decodeContent returns the bytes that file.write would write, so that the audit log has the file's own size and digest.
+func (args Args) decodeContent(text string) string {
+	if flag := string(args.Get("base64")); flag != "true" && flag != `"true"` {
+		return text
+	}
+	content, err := base64.StdEncoding.DecodeString(text)
+	if err != nil {
+		return text
+	}
+	return string(content)
 }
 
 func describeWord(argv []string, i int) string {

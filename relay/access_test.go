@@ -65,6 +65,8 @@ var admitted = map[string]string{
 	"POST /v1/runs/{id}/reveal":            admins,
 	"POST /v1/runs/{id}/output":            viewers + " bot",
 
+	"POST /v1/bots/{bot}/actions/{action}/dry-run": viewers,
+
 	"POST /v1/bots/{bot}/tail":      viewers,
 	"POST /v1/bots/{bot}/copy-from": viewers,
 	"POST /v1/bots/{bot}/copy-to":   operators,

@@ -76,6 +76,8 @@ func TestTheAPIAnswersOrSaysWhyNot(t *testing.T) {
 		{"POST /v1/bots/b9/actions/ping", "", 404, "did you mean"},
 		{"POST /v1/bots/all/actions/exec", `{"argv":["true"]}`, 428, `"bots":["b0","b1"]`},
 		{"POST /v1/bots/all/actions/exec?yes=true&batch=1", `{"argv":["true"]}`, 200, `"ok":2`},
+		{"POST /v1/bots/all/actions/exec/dry-run?batch=50%25", `{"argv":["true"]}`, 200, `"batch":1,"bots":[{"bot":"b0","status":"online","refusal":""},{"bot":"b1"`},
+		{"POST /v1/bots/all/actions/exec/dry-run", "", 400, "needs the argument argv"},
 		{"POST /v1/tokens", `{"nam":"x"}`, 422, "nam"},
 		{"POST /v1/access/keys", `{"name":"x","role":"bot"}`, 422, "role"},
 		{"POST /v1/access/keys", `{"name":"k","role":"viewer","bots":"regoin!=eu"}`, 400, "no bot has the label"},

@@ -31,7 +31,11 @@ type App struct {
 func (a App) Run(ctx context.Context, args []string) int {
 	root := a.root()
 	root.SetArgs(args)
-	return a.exit(root.ExecuteContext(ctx))
+	cmd, err := root.ExecuteContextC(ctx)
+	if wantsRemoteExitCode(cmd, args) {
+		return a.exitAsRemote(err)
+	}
+	return a.exit(err)
 }
 
 func (a *App) root() *cobra.Command {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +19,9 @@ const targetHelp = `A TARGET is a name (shop-17), names and globs (shop-1*,depot
 // sendOptions are the flags of send, and of the commands that share some of them.
 type sendOptions struct {
 	fleet.SendOptions
-	detach, stdin, yes bool
+	detach, stdin, yes, dryRun, exitCode bool
+	// file is the path that --file gave.
+	file string
 	// peer is set for a bot that asks another. It cannot look its runs up afterwards.
 	peer bool
 }
@@ -37,10 +37,16 @@ One bot's output streams as it is made, to standard output and standard error. M
 give a table, with identical outputs folded together. Standard input is sent only with
 --stdin. A run that can change more than one bot asks first.
 
+With --exit-code, edgectl exits as ssh does: with the remote command's code, the highest if
+there are several, and with 255 for any failure that is not the command's own.
+
 ` + targetHelp,
 		Example: `  edgectl send shop-17 facts
   edgectl send shop-17 exec -- tar -cz /etc/app > app.tgz
   edgectl send shop-17 exec --stdin -- sh < script.sh
+  edgectl send shop-17 exec --exit-code -- grep -q ERROR /var/log/app.log
+  edgectl send shop-17 file.write path=/srv/drop/logo.png -f logo.png
+  edgectl send region=eu restart-app --dry-run
   edgectl send region=eu restart-app --batch 10% --max-failures 2
   edgectl send all exec --queue 24h --detach --yes -- apt-get -y upgrade`,
 		Args:              takes(2, many),
@@ -49,6 +55,7 @@ give a table, with identical outputs folded together. Standard input is sent onl
 	cmd.RunE = a.remote(func(_ context.Context, c *client.Client, args []string) error { return a.send(cmd, c, &o, args) })
 	o.addSendFlags(cmd)
 	cmd.Flags().BoolVar(&o.detach, "detach", false, "print the run's id and return, without waiting")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "list the bots that it would reach, and send nothing")
 	return cmd
 }
 
@@ -69,16 +76,25 @@ func (o *sendOptions) addRunFlags(cmd *cobra.Command) {
 func (o *sendOptions) addSendFlags(cmd *cobra.Command) {
 	o.addRunFlags(cmd)
 	cmd.Flags().BoolVar(&o.Any, "any", false, "run on the one least busy bot of the target")
-	cmd.Flags().BoolVarP(&o.stdin, "stdin", "i", false, "pass standard input as the argument stdin")
+	cmd.Flags().BoolVarP(&o.stdin, "stdin", "i", false, "pass standard input as the argument stdin, or as the content of file.write")
+	cmd.Flags().StringVarP(&o.file, "file", "f", "", "as --stdin, but read this `FILE`")
+	_ = cmd.MarkFlagFilename("file")
+	cmd.Flags().BoolVar(&o.exitCode, exitCodeFlag, false, "exit with the remote command's code, or with 255 if there is none")
 	unknownLabelsFlag(cmd, &o.AllowUnknownLabels)
 }
 
 func (a *App) send(cmd *cobra.Command, c *client.Client, o *sendOptions, words []string) error {
 	ctx := cmd.Context()
+	if o.exitCode && o.detach {
+		return fleet.Invalid("--exit-code waits for the command, and --detach does not").WithHint("leave one out")
+	}
 	words, argv := splitAtDash(cmd, words)
-	args, err := a.arguments(ctx, words[2:], argv, o.stdin)
+	args, err := a.arguments(ctx, o, words[1], words[2:], argv)
 	if err != nil {
 		return err
+	}
+	if o.dryRun {
+		return a.dryRun(ctx, c, client.Request{Target: words[0], Action: words[1], Args: args, SendOptions: o.SendOptions})
 	}
 	start := c.Send
 	if o.detach {
@@ -95,7 +111,8 @@ func (a *App) send(cmd *cobra.Command, c *client.Client, o *sendOptions, words [
 		return run, err
 	})
 	// It is looked at last, since the command before this one in a pipeline may be slow to write.
-	if words[1] == "exec" && !o.stdin && a.Screen.InputWaits() {
+	takesInput := words[1] == "exec" || words[1] == writeAction && args.Get("content") == nil
+	if takesInput && o.inputPath() == "" && a.Screen.InputWaits() {
 		a.Screen.Notef("Standard input was not sent. To send it, add --stdin.")
 	}
 	if refused && !o.peer && fleet.CheckName(words[0]) == nil {
@@ -113,45 +130,6 @@ func (a *App) noteWarnings(ctx context.Context, c *client.Client, name string) {
 	}
 }
 
-// arguments makes a run's arguments of k=v words, of what followed "--", and of standard input.
-func (a *App) arguments(ctx context.Context, pairs, argv []string, stdin bool) (fleet.Args, error) {
-	values := map[string]any{}
-	var fault error
-	add := func(name string, value any, text string) {
-		if _, twice := values[name]; twice {
-			fault = fleet.Invalid("the argument %s is given twice", fleet.Clip(name, 80))
-		} else if !utf8.ValidString(text) {
-			fault = fleet.Invalid("the argument %s is not UTF-8 text, and would not arrive as it is", fleet.Clip(name, 80)).
-				WithHint("encode it, with base64 for one")
-		}
-		values[name] = value
-	}
-	for _, pair := range pairs {
-		name, text, ok := strings.Cut(pair, "=")
-		if !ok || name == "" {
-			return nil, fleet.Invalid("%q is not an argument", fleet.Clip(pair, 24)).
-				WithHint("write it as name=value, or put a command line after --")
-		}
-		add(name, text, text)
-	}
-	if len(argv) > 0 {
-		add(fleet.ArgvParam, argv, strings.Join(argv, " "))
-	}
-	if stdin {
-		data, err := a.Screen.ReadAll(ctx, fleet.MaxArgs+1)
-		if err != nil {
-			return nil, err
-		} else if len(data) > fleet.MaxArgs {
-			return nil, fleet.Invalid("standard input is larger than the limit of %d bytes for a run's arguments", fleet.MaxArgs)
-		}
-		add("stdin", string(data), string(data))
-	}
-	if fault != nil {
-		return nil, fault
-	}
-	return fleet.NewArgs(values)
-}
-
 // dispatch starts a run and reports it. The relay says when a run would change
 // several bots, so the usual case costs no extra round trip.
 func (a *App) dispatch(ctx context.Context, o *sendOptions, what string, start func(client.Request) (*fleet.Run, error)) error {
@@ -163,7 +141,9 @@ func (a *App) dispatch(ctx context.Context, o *sendOptions, what string, start f
 		var live *report.Live
 		if !a.json() && !o.detach {
 			live = report.NewLive(a.Screen)
-			live.Picked, request.Observer = o.Any, live.Observer()
+			live.Picked = o.Any
+			live.PassesExitCode = o.exitCode
+			request.Observer = live.Observer()
 		}
 		noted := a.noteInterrupt(ctx)
 		run, err := start(request)
@@ -225,6 +205,9 @@ func (a *App) concludeSend(o *sendOptions, live *report.Live, run *fleet.Run, er
 		})
 	}
 	err = a.conclude(live, run, err)
+	if _, unsuccessful := errors.AsType[exitError](err); unsuccessful && o.exitCode {
+		err = remoteExitError(highestExitCode(run))
+	}
 	switch {
 	case errors.Is(err, context.Canceled) && run == nil:
 		a.Screen.Notef("Interrupted before the relay confirmed the run.")

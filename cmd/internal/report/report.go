@@ -23,6 +23,8 @@ import (
 type Live struct {
 	// Picked is set if the relay chose the bot, which the user must then be told.
 	Picked bool
+	// PassesExitCode is set if the process will exit with the remote code. One that tells the whole story then gets no note.
+	PassesExitCode bool
 
 	screen         *screen.Screen
 	stdout, stderr output
@@ -124,6 +126,8 @@ func (l *Live) finishOne(result *fleet.Result) {
 		l.screen.Notef("%s: ok: %s", result.Bot, result.Error)
 	case result.Status == fleet.OK && (l.Picked || !l.spoke() && l.screen.Out.Terminal() && l.screen.Err.Terminal()):
 		l.screen.Notef("%s: ok in %s", result.Bot, fleet.FormatDuration(result.Duration()))
+	case l.PassesExitCode && !l.Picked && ExitCode(result) < wideExitCode:
+		// Standard error is the command's alone.
 	case result.Status != fleet.OK:
 		l.screen.Notef("%s", strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", result.Bot, result.Status, cause(result)), ": "))
 	}

@@ -79,3 +79,20 @@ func TestDeeplyNestedOutputIsNotBlownUpByIndenting(t *testing.T) {
 		t.Errorf("%d bytes became %d", len(deep), len(got))
 	}
 }
+
+func TestNoFailureIsPassedOnAsSuccess(t *testing.T) {
+	for _, c := range []struct {
+		result fleet.Result
+		want   int
+	}{
+		{fleet.Result{Status: fleet.Failed, ExitCode: new(256)}, 254},
+		{fleet.Result{Status: fleet.Failed, ExitCode: new(-1073741819)}, 254},
+		{fleet.Result{Status: fleet.Failed, ExitCode: new(0)}, 255},
+		{fleet.Result{Status: fleet.Timeout, ExitCode: new(143)}, 255},
+		{fleet.Result{Status: fleet.Unknown}, 255},
+	} {
+		if got := ExitCode(&c.result); got != c.want {
+			t.Errorf("%+v gives %d, want %d", c.result, got, c.want)
+		}
+	}
+}

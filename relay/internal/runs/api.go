@@ -71,6 +71,10 @@ func (s *Service) Mount(g *gateway.Gateway) {
 		Pattern: "POST /v1/bots/{bot}/actions/{action}", Need: gateway.Viewer, ID: "send", Summary: "Run an action, and wait for its results",
 		Body: "The action's arguments.",
 	}, s.serveSend)
+	gateway.Handle(g, gateway.Route{
+		Pattern: "POST /v1/bots/{bot}/actions/{action}/dry-run", Need: gateway.Viewer, ID: "dry-run", Summary: "List the bots that a send would reach",
+		Body: "The action's arguments.",
+	}, s.serveDryRun)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/actions", Need: gateway.Viewer, ID: "list-actions", Summary: "List what bots offer"}, s.serveActions)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs", Need: gateway.Viewer, ID: "list-runs", Summary: "List runs"},
 		func(ctx context.Context, c *gateway.Caller, in *gateway.FilterParams) ([]fleet.Run, error) {
@@ -89,7 +93,7 @@ type sendInput struct {
 	RawBody []byte
 }
 
-func (s *Service) serveSend(ctx context.Context, caller *gateway.Caller, in *sendInput) (*fleet.Run, error) {
+func (in *sendInput) send() (*wire.Send, error) {
 	send, err := in.newSend()
 	if err != nil {
 		return nil, err
@@ -106,6 +110,14 @@ func (s *Service) serveSend(ctx context.Context, caller *gateway.Caller, in *sen
 	}
 	send.Target = in.Bot
 	send.Action = in.Action
+	return send, nil
+}
+
+func (s *Service) serveSend(ctx context.Context, caller *gateway.Caller, in *sendInput) (*fleet.Run, error) {
+	send, err := in.send()
+	if err != nil {
+		return nil, err
+	}
 	return s.sendAndWait(ctx, caller, send)
 }
 
