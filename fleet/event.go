@@ -34,6 +34,9 @@ type CopiedFile struct {
 	Size    int64  `json:"size"`
 	SHA256  string `json:"sha256,omitempty" doc:"Missing if the copy broke within the file."`
 	Arrived bool   `json:"arrived" doc:"Whether the receiver said that it had put the file in place."`
+
+	Unchanged bool `json:"unchanged,omitempty" doc:"Whether the bot said that it had this very file already."`
+	Removed   bool `json:"removed,omitempty" doc:"Whether this is a file or folder that the copy removed from the bot."`
 }
 
 // The types of events.

@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -73,14 +74,35 @@ func ParseMode(text string) (fs.FileMode, error) {
 	return fs.FileMode(mode), nil
 }
 
+// ownerPattern takes the names that Linux and macOS give users and groups, and numbers.
+var ownerPattern = regexp.MustCompile(`^([\pL\pN_][\pL\pN_.@$-]{0,63})?(:[\pL\pN_][\pL\pN_.@$-]{0,63})?$`)
+
+// ParseOwner reads USER, USER:GROUP or :GROUP. Each is a name or a number.
+func ParseOwner(text string) (user, group string, err error) {
+	if text == "" || !ownerPattern.MatchString(text) {
+		return "", "", Invalid("%q is not an owner", Clip(text, 80)).WithHint("write USER, USER:GROUP or :GROUP, by name or by number")
+	}
+	user, group, _ = strings.Cut(text, ":")
+	return user, group, nil
+}
+
 // Copied is what came of a copy to or from one bot.
 type Copied struct {
 	Bot    string `json:"bot"`
 	Status Status `json:"status"`
 	// Path is where the source was put.
-	Path  string `json:"path,omitempty"`
-	Files int    `json:"files"`
-	Bytes int64  `json:"bytes"`
+	Path string `json:"path,omitempty"`
+	// Files and Bytes are those of the source that are now there. Unchanged is how many of the files were there already.
+	Files     int   `json:"files"`
+	Bytes     int64 `json:"bytes"`
+	Unchanged int   `json:"unchanged"`
+	// Sent is how many bytes of files had to be sent, before compression.
+	Sent int64 `json:"sent_bytes"`
+	// Removed counts the files and folders that Delete removed.
+	Removed int `json:"removed"`
+	// Changes are what was removed and, for a dry run, all that would change. UnlistedChanges counts those beyond MaxCopyChanges.
+	Changes         []CopyChange `json:"changes,omitempty"`
+	UnlistedChanges int          `json:"unlisted_changes,omitempty"`
 	// Resumed is how many of Bytes were there from an earlier attempt.
 	Resumed int64 `json:"resumed_bytes"`
 	// SHA256 is set if the source is one file.
@@ -95,3 +117,20 @@ type Copied struct {
 
 // MaxCopyNotes is how many Notes a Copied keeps.
 const MaxCopyNotes = 100
+
+// MaxCopyChanges is how many Changes a Copied keeps.
+const MaxCopyChanges = 10_000
+
+// CopyChange is one change to a copy's destination.
+type CopyChange struct {
+	// Action is "copy" for a file, "make" for a folder, or "remove".
+	Action string `json:"action"`
+	// Name leads from the copy's Path, with slashes, and is "." for Path itself. It may be a bot's: pass it through Printable.
+	Name string `json:"name"`
+}
+
+// Limits of the room that a relay lends a copy to many bots, so that the operator sends its bytes once.
+const (
+	MaxCopyRooms    = 8
+	MaxCopyRoomSize = 4 << 30
+)

@@ -70,6 +70,7 @@ var admitted = map[string]string{
 	"POST /v1/bots/{bot}/tail":      viewers,
 	"POST /v1/bots/{bot}/copy-from": viewers,
 	"POST /v1/bots/{bot}/copy-to":   operators,
+	"POST /v1/copy-rooms":           operators,
 
 	"GET /v1/releases":               viewers,
 	"POST /v1/releases":              operators, // its handler reads the body before it refuses one who is narrowed

@@ -45,6 +45,21 @@ func TestTheAuditHasTheFilesAndTheOutcomeOfEachCopy(t *testing.T) {
 	want("file.write", fleet.OK, "2 files", folder...)
 	got(f.CopyFrom(ctx, client.CopyRequest{Target: "a", Local: t.TempDir(), Remote: filepath.Join(there, "site")}))
 	want("file.read", fleet.OK, "2 files", folder...)
+	got(f.CopyFrom(ctx, client.CopyRequest{Target: "a", Local: here, Remote: filepath.Join(there, "site")}))
+	want("file.read", fleet.OK, "0 files, 2 compared by digest")
+
+	got(f.CopyTo(ctx, client.CopyRequest{Target: "a", Local: filepath.Join(here, "prices.csv"), Remote: there + "/"}))
+	prices.Arrived, prices.Unchanged = false, true
+	want("file.write", fleet.OK, "1 unchanged", prices)
+	tf.Write(t, filepath.Join(there, "site/extra"), "")
+	changed := file("site/empty", "no longer")
+	request := client.CopyRequest{Target: "a", Local: filepath.Join(here, "site"), Remote: there, Delete: true, DryRun: true}
+	got(f.CopyTo(ctx, request))
+	want("file.write", fleet.OK, "a dry run, 1 unchanged, 1 to remove, asked for --delete")
+	request.DryRun = false
+	got(f.CopyTo(ctx, request))
+	want("file.write", fleet.OK, "1 unchanged, 1 removed, asked for --delete", fleet.CopiedFile{Name: "site/extra", Removed: true}, changed)
+
 	got(f.CopyFrom(ctx, client.CopyRequest{Target: "a", Local: t.TempDir(), Remote: here}))
 	want("file.read", fleet.Refused, "does not allow")
 }

@@ -114,7 +114,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	r.events.Mount(r.gateway, r.registry.View, r.registry.CheckFilter)
 	r.hub.Mount(r.gateway)
 	r.runs.Mount(r.gateway)
-	(&files.Service{Registry: r.registry, Hub: r.hub, Events: r.events}).Mount(r.gateway)
+	(&files.Service{Registry: r.registry, Hub: r.hub, Events: r.events, Dir: r.config.Data}).Mount(r.gateway)
 	r.mountMonitoring()
 	return r.revocations.Mount(r.gateway, r.documents)
 }

@@ -34,10 +34,17 @@ type Place struct {
 	policy *Policy
 	access access
 	own    ownFiles
+	// shared holds Root, if other places use it too.
+	shared *partial.Folder
 }
 
 // Close releases the place. Files opened from it, and its children, stay open.
-func (p *Place) Close() error { return p.Root.Close() }
+func (p *Place) Close() error {
+	if p.shared != nil {
+		return p.shared.Close()
+	}
+	return p.Root.Close()
+}
 
 // failed names the caller's path, as the system's could hold a variable's value.
 func (p *Place) failed(err error) error {
@@ -91,6 +98,10 @@ func (p *Place) Open() (*os.File, error) {
 	if p.access != read {
 		return nil, p.policy.outside(read, p.Path)
 	}
+	return p.open()
+}
+
+func (p *Place) open() (*os.File, error) {
 	const attempts = 3 // a log may be rotated between the look and the opening
 	for range attempts {
 		info, err := p.statFile()
@@ -183,37 +194,43 @@ func (p *Place) ReadDir(each func(fs.FileInfo) bool) error {
 // Child returns the place called name in this folder. A link is followed only
 // if the policy allows where it leads. The caller closes the child.
 func (p *Place) Child(name string) (*Place, error) {
-	if name == "." || name != filepath.Base(name) || !filepath.IsLocal(name) {
-		return nil, fleet.Invalid("%q cannot be the name of a file", fleet.Clip(name, 200))
-	}
-	root, err := p.enter()
+	child, err := p.named(name)
 	if err != nil {
 		return nil, err
 	}
-	child := *p
-	child.Root, child.Name, child.Path = root, name, filepath.Join(p.Path, name)
-	info, err := root.Lstat(name)
+	info, err := child.Root.Lstat(name)
 	// A name of digits may be a process under /proc, which only the full check knows.
 	if err == nil && (info.Mode()&fs.ModeSymlink != 0 || (info.IsDir() || name == "kcore") && processFiles.MatchString("/proc/"+name)) {
-		_ = root.Close()
+		_ = child.Close()
 		return p.policy.place(p.access, child.Path)
 	}
-	return child.admitted()
+	if err == nil && p.private(info) {
+		_ = child.Close()
+		return nil, private(child.Path)
+	}
+	return child, nil
+}
+
+// named returns the place called name in this folder, with no look at what is there.
+func (p *Place) named(name string) (*Place, error) {
+	if name == "." || name != filepath.Base(name) || !filepath.IsLocal(name) {
+		return nil, fleet.Invalid("%q cannot be the name of a file", fleet.Clip(name, 200))
+	}
+	child, err := p.Enter()
+	if err != nil {
+		return nil, err
+	}
+	child.Name, child.Path = name, filepath.Join(p.Path, name)
+	return child, nil
 }
 
 // Mkdir makes a folder at a writable place, unless one is there.
 func (p *Place) Mkdir(mode fs.FileMode) error {
-	if p.access != write {
-		return p.policy.outside(write, p.Path)
+	made, err := p.MakeFolder(mode, nil)
+	if !made {
+		return err
 	}
-	err := p.Root.Mkdir(p.Name, mode.Perm())
-	if err == nil {
-		return p.sync()
-	}
-	if info, _ := p.Stat(); info != nil && info.IsDir() {
-		return nil
-	}
-	return p.failed(err)
+	return p.sync()
 }
 
 // Replace puts content at a writable place, whole or not at all, and syncs it.

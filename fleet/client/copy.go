@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"net/http"
 	"os"
@@ -33,6 +34,12 @@ type CopyRequest struct {
 	AllowUnknownLabels bool
 	// Mode, if set, is the permissions of each file. Otherwise a file that is replaced keeps its own, and a new one gets the source's.
 	Mode *fs.FileMode
+	// Owner, if set, is USER, USER:GROUP or :GROUP on the destination's machine, for each file and each new folder.
+	Owner string
+	// Delete removes from a folder's destination what the source does not have, once all else has arrived.
+	Delete bool
+	// DryRun changes nothing, and lists in each result what would change.
+	DryRun bool
 	// Progress, if set, is kept up to date.
 	Progress *CopyProgress
 }
@@ -48,6 +55,7 @@ type CopyProgress struct {
 
 // CopyTo copies Local to each bot. It returns one result for each, by name, even if ctx ends.
 // Breaks are waited out, and a large file goes on from where any earlier copy of it stopped.
+// What a bot has already is not sent, and what several need is sent to the relay once.
 func (c *Client) CopyTo(ctx context.Context, request CopyRequest) ([]fleet.Copied, error) {
 	source, err := transfer.FindLocal(request.Local)
 	if err != nil {
@@ -67,14 +75,16 @@ func (c *Client) CopyTo(ctx context.Context, request CopyRequest) ([]fleet.Copie
 			return nil, err
 		}
 	}
-	if request.MaxChanged > 0 && len(bots) > request.MaxChanged {
+	if request.MaxChanged > 0 && len(bots) > request.MaxChanged && !request.DryRun {
 		problem := fleet.Problemf(http.StatusPreconditionRequired, "the copy can change %d bots", len(bots)).WithHint("confirm it with --yes")
 		problem.Bots = bots
 		return nil, problem
 	}
+	rooms := &copyRooms{client: c, isUnused: len(bots) == 1 || request.DryRun}
+	defer rooms.close()
 	return c.copyEach(ctx, &request, bots, func(ctx context.Context, b *botCopy) error {
 		b.ask.Name = sourceName(filepath.ToSlash(request.Local), "/")
-		return b.push(ctx, source)
+		return b.push(ctx, source, rooms.current(ctx))
 	})
 }
 
@@ -91,13 +101,18 @@ func (c *Client) CopyFrom(ctx context.Context, request CopyRequest) ([]fleet.Cop
 		separators = `/\` // the bot runs Windows
 	}
 	return c.copyEach(ctx, &request, bots, func(ctx context.Context, b *botCopy) error {
-		to := transfer.Destination[*transfer.Local]{Find: transfer.FindLocal, Path: request.Local, Name: sourceName(request.Remote, separators)}
+		to := transfer.Destination[*transfer.Local]{
+			Find: transfer.FindLocal, Reveal: (*transfer.Local).Reveal, Path: request.Local, Name: sourceName(request.Remote, separators),
+		}
 		if !one {
 			if err := fleet.CheckName(b.Bot); err != nil {
 				return err
 			}
 			to.Path = filepath.Join(request.Local, b.Bot) + string(filepath.Separator)
 			to.Find = func(path string) (*transfer.Local, error) {
+				if _, err := os.Stat(request.Local); request.DryRun && errors.Is(err, fs.ErrNotExist) {
+					return transfer.FindLocal(request.Local) // which is as missing as the bot's folder in it
+				}
 				if err := os.MkdirAll(request.Local, 0o755); err != nil {
 					return nil, err
 				}
@@ -120,6 +135,11 @@ func sourceName(path, separators string) string {
 func (c *Client) copyBots(ctx context.Context, request *CopyRequest) (names []string, err error) {
 	if strings.TrimSpace(request.Target) == "" || request.Local == "" || request.Remote == "" {
 		return nil, fleet.Invalid("a copy needs a target, a path on the bots and a path on this machine")
+	}
+	if request.Owner != "" {
+		if _, _, err := fleet.ParseOwner(request.Owner); err != nil {
+			return nil, err
+		}
 	}
 	bots, err := c.Bots(ctx, request.Target)
 	if err != nil {

@@ -1,12 +1,14 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 
@@ -93,23 +95,41 @@ func (b *botCopy) wait(waiting bool) {
 	b.waiting = waiting
 }
 
-func (b *botCopy) connect(ctx context.Context, service string) (*transfer.Pipe, transport.Stream, func(), error) {
-	stream, release, err := b.client.pipe(ctx, b.Bot, service, b.request.Remote, &b.ask)
+func (b *botCopy) connect(ctx context.Context, service string, query url.Values) (*transfer.Pipe, transport.Stream, func(), error) {
+	options := wire.CopyOptions{Mode: b.request.Mode, Owner: b.request.Owner, Delete: b.request.Delete, DryRun: b.request.DryRun}
+	b.ask.Options = options
+	if service == wire.CopyFromService {
+		b.ask.Options.Mode, b.ask.Options.Owner = nil, "" // they are for this machine alone
+	}
+	if options.DryRun {
+		// It has left nothing to go on from.
+		b.ask.After, *b.Copied = nil, fleet.Copied{Bot: b.Bot}
+	}
+	query.Set("path", b.request.Remote)
+	stream, release, err := b.client.pipeWith(ctx, b.Bot, service, query, &b.ask)
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	pipe := transfer.NewPipe(stream)
-	pipe.Mode = b.request.Mode
-	pipe.OnProgress, pipe.OnPlaced = b.progress, b.placed
+	pipe.Options = options
+	pipe.OnProgress, pipe.OnBlock, pipe.OnPlaced = b.progress, b.crossed, b.placed
 	return pipe, stream, release, nil
 }
 
-func (b *botCopy) push(ctx context.Context, source *transfer.Local) error {
-	pipe, stream, release, err := b.connect(ctx, wire.CopyToService)
+// push sends its blocks by way of room, unless that is nil.
+func (b *botCopy) push(ctx context.Context, source *transfer.Local, room *copyRoom) error {
+	query := url.Values{}
+	if room != nil {
+		query.Set("room", room.ID)
+	}
+	pipe, stream, release, err := b.connect(ctx, wire.CopyToService, query)
 	if err != nil {
 		return err
 	}
 	defer release()
+	if room != nil {
+		pipe.Pack = room.pack
+	}
 	return transfer.Send(pipe, source, b.ask.After, func(err error) {
 		// The bot then removes its partial file, and ends the pipe. It is not told of local paths.
 		if wire.Write(stream, &wire.Problem{Problem: *fleet.AsProblem(errors.New("the sender could not read its file"))}) != nil {
@@ -119,13 +139,13 @@ func (b *botCopy) push(ctx context.Context, source *transfer.Local) error {
 }
 
 func (b *botCopy) pull(ctx context.Context, to transfer.Destination[*transfer.Local]) error {
-	pipe, stream, release, err := b.connect(ctx, wire.CopyFromService)
+	pipe, stream, release, err := b.connect(ctx, wire.CopyFromService, url.Values{})
 	if err != nil {
 		return err
 	}
 	defer release()
 	to.Inside = b.ask.Inside
-	if err := transfer.Receive(pipe, to); err != nil {
+	if err := transfer.Receive(pipe, to, func(error) { _ = stream.Close() }); err != nil {
 		return err
 	}
 	if stream.CloseWrite() == nil {
@@ -138,6 +158,20 @@ func (b *botCopy) progress(item *wire.Item, done, kept int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.advance(strings.Join(item.Names, "/"), fileProgress{done, item.Size, kept})
+}
+
+func (b *botCopy) crossed(size int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.Sent += int64(size)
+}
+
+func (b *botCopy) noteChangeLocked(action, name string) {
+	if len(b.Changes) == fleet.MaxCopyChanges {
+		b.UnlistedChanges++
+		return
+	}
+	b.Changes = append(b.Changes, fleet.CopyChange{Action: action, Name: fleet.Clip(cmp.Or(name, "."), 1024)})
 }
 
 func (b *botCopy) advance(name string, now fileProgress) {
@@ -155,10 +189,22 @@ func (b *botCopy) advance(name string, now fileProgress) {
 func (b *botCopy) placed(f *wire.Placed) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if f.Type == wire.ItemOptions {
+		return
+	}
 	name := strings.Join(f.Names, "/")
 	b.Path, b.ask.Inside = f.Path, &f.Inside
 	switch f.Type {
-	case wire.ItemFolder, wire.ItemEnd:
+	case wire.ItemFolder:
+		if b.request.DryRun && !f.Unchanged {
+			b.noteChangeLocked("make", name)
+		}
+		return
+	case wire.ItemEnd, wire.ItemDone:
+		return
+	case wire.ItemRemoved:
+		b.Removed++
+		b.noteChangeLocked("remove", name)
 		return
 	case wire.ItemSkipped:
 		b.Skipped++
@@ -167,14 +213,19 @@ func (b *botCopy) placed(f *wire.Placed) {
 	default:
 		if name == "" { // it is sent again if only the last word was lost
 			b.request.Progress.Files.Add(int64(-b.Files))
-			b.Files, b.Bytes, b.Resumed, b.SHA256 = 0, 0, 0, hex.EncodeToString(f.SHA256[:])
+			b.Files, b.Unchanged, b.Bytes, b.Resumed, b.SHA256 = 0, 0, 0, 0, hex.EncodeToString(f.SHA256[:])
+		}
+		if f.Unchanged {
+			b.Unchanged++
+		} else if b.request.DryRun {
+			b.noteChangeLocked("copy", name)
 		}
 		b.Files, b.Bytes, b.Resumed = b.Files+1, b.Bytes+f.Size, b.Resumed+b.open[name].kept
 		b.request.Progress.Files.Add(1)
 		b.advance(name, fileProgress{done: f.Size, size: f.Size})
 		delete(b.open, name)
 	}
-	b.ask.After, b.moved = f.Names, true
+	b.ask.After, b.moved = f.Names, !b.request.DryRun
 	if f.Reason != "" && len(b.Notes) < fleet.MaxCopyNotes {
 		b.Notes = append(b.Notes, fleet.Clip(name+": "+f.Reason, 500))
 	}

@@ -13,12 +13,17 @@ import (
 
 // pipe opens one of a bot's file services, and sends its first frame.
 func (c *Client) pipe(ctx context.Context, bot, service, path string, first wire.Frame) (transport.Stream, func(), error) {
+	return c.pipeWith(ctx, bot, service, url.Values{"path": {path}}, first)
+}
+
+// pipeWith is pipe for a route that takes more than a path.
+func (c *Client) pipeWith(ctx context.Context, bot, service string, query url.Values, first wire.Frame) (transport.Stream, func(), error) {
 	// An open call keeps the session pinging, which is what notices a relay that has gone.
 	call, err := c.newCall(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	stream, release, err := c.open(ctx, named("/v1/bots", bot)+"/"+service+"?"+url.Values{"path": {path}}.Encode(), true)
+	stream, release, err := c.open(ctx, named("/v1/bots", bot)+"/"+service+"?"+query.Encode(), true)
 	if err != nil {
 		call.leave(false)
 		return nil, nil, err

@@ -16,8 +16,8 @@ const openAttempts = 10
 
 // inheritFrom gives f, which is about to replace name in root, the permissions, owner, group, access control
 // list and extended attributes of the file that is there. Where one cannot be kept, f is less open and never more.
-// A mode that is not nil takes the place of the permissions. replaces is false if no regular file is there.
-func inheritFrom(f *os.File, root *os.Root, name string, mode *fs.FileMode) (replaces bool, err error) {
+// What is asked for takes the place of what it had. replaces is false if no regular file is there.
+func inheritFrom(f *os.File, root *os.Root, name string, asked Rights) (replaces bool, err error) {
 	for range openAttempts {
 		named, err := root.Lstat(name)
 		if errors.Is(err, fs.ErrNotExist) || err == nil && !named.Mode().IsRegular() {
@@ -33,7 +33,7 @@ func inheritFrom(f *os.File, root *os.Root, name string, mode *fs.FileMode) (rep
 		}
 		defer old.Close()
 		if info, _ := old.Stat(); os.SameFile(info, named) {
-			return true, inherit(f, old, info, mode)
+			return true, inherit(f, old, info, asked)
 		}
 	}
 	return true, ErrBusy
@@ -66,7 +66,7 @@ func Replace(root *os.Root, name string, content io.Reader, mode *fs.FileMode, f
 		_, err = io.Copy(f, content)
 	}
 	if err == nil {
-		err = setRights(f, root, name, mode, nil)
+		err = setRights(f, root, name, Rights{Mode: mode}, nil)
 	}
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
@@ -78,10 +78,16 @@ func Replace(root *os.Root, name string, content io.Reader, mode *fs.FileMode, f
 }
 
 // setRights is inheritFrom. If there is no file to replace, f gets the mode that was asked for, or else fresh, if there is one.
-func setRights(f *os.File, root *os.Root, name string, asked, fresh *fs.FileMode) error {
+func setRights(f *os.File, root *os.Root, name string, asked Rights, fresh *fs.FileMode) error {
 	replaces, err := inheritFrom(f, root, name, asked)
-	if mode := cmp.Or(asked, fresh); err == nil && !replaces && mode != nil {
+	if err != nil || replaces {
+		return err
+	}
+	if err := asked.Owner.give(f); err != nil {
+		return err
+	}
+	if mode := cmp.Or(asked.Mode, fresh); mode != nil {
 		return setMode(f, *mode)
 	}
-	return err
+	return nil
 }

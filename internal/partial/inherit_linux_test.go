@@ -33,7 +33,7 @@ func folderWith(t *testing.T, name string, mode fs.FileMode) *os.Root {
 }
 
 func TestAPartialFileThatWasLeftOpenIsPrivateAgain(t *testing.T) {
-	f, err := Open(folderWith(t, nameFor("f"), 0o666), "f")
+	f, err := Open(folderWith(t, NameFor("f"), 0o666), "f")
 	must(t, err)
 	defer f.Close()
 	if info, _ := f.Stat(); info.Mode() != 0o600 {
@@ -53,7 +53,10 @@ func TestAGroupThatCannotBeKeptGainsNothing(t *testing.T) {
 			f, err := Open(root, "f")
 			if err == nil {
 				defer f.Close()
-				err = f.Commit(nil, 0o666, time.Now())
+				err = f.Finish(Rights{}, 0o666, time.Now())
+			}
+			if err == nil {
+				_, err = new(Syncer).Commit([]*File{f}, nil)
 			}
 			done <- err
 		}()

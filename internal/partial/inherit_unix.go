@@ -25,7 +25,7 @@ var contentAttributes = []string{"security.capability", "security.ima", "securit
 func shield(*os.File, *os.Root, string) error { return nil }
 
 // inherit keeps f private until its last steps, which open it no further than it will stay.
-func inherit(f, old *os.File, info fs.FileInfo, asked *fs.FileMode) error {
+func inherit(f, old *os.File, info fs.FileInfo, asked Rights) error {
 	acl, err := copyAttributes(f, old)
 	if err != nil {
 		return err
@@ -34,10 +34,14 @@ func inherit(f, old *os.File, info fs.FileInfo, asked *fs.FileMode) error {
 	if err != nil {
 		return err
 	}
+	if err := asked.Owner.give(f); err != nil {
+		return err
+	}
 	mode := info.Mode().Perm()
 	switch {
-	case asked != nil:
-		mode = asked.Perm()
+	case asked.Mode != nil:
+		mode = asked.Mode.Perm()
+	case asked.Owner != nil && asked.Owner.group != keep:
 	case !sameGroup && acl != nil:
 		mode &= 0o700
 	case !sameGroup:

@@ -12,16 +12,16 @@ import (
 // shield keeps f, before it is written, from those who may not read the file that it will replace.
 // Windows ignores the mode that a file is made with, and gives it the rights of its folder.
 func shield(f *os.File, root *os.Root, name string) error {
-	_, err := inheritFrom(f, root, name, new(fs.FileMode(0o600)))
+	_, err := inheritFrom(f, root, name, Rights{Mode: new(fs.FileMode(0o600))})
 	return err
 }
 
-func inherit(f, old *os.File, info fs.FileInfo, asked *fs.FileMode) error {
+func inherit(f, old *os.File, info fs.FileInfo, asked Rights) error {
 	if err := copySecurity(f, old); err != nil && !errors.Is(err, errors.ErrUnsupported) {
 		return fmt.Errorf("its access control list cannot be kept: %w", err)
 	}
-	if asked != nil {
-		return setMode(f, *asked)
+	if asked.Mode != nil {
+		return setMode(f, *asked.Mode)
 	}
 	return setMode(f, info.Mode())
 }

@@ -1,6 +1,6 @@
 // Package partial owns the file that a copy fills beside its destination: private,
 // locked against other copies, kept for a later attempt, and renamed into place when whole.
-// It also owns what any file takes over from the one that it replaces.
+// It also owns what any file takes over from the one that it replaces, and the syncs that many files share.
 package partial
 
 import (
@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -29,7 +28,8 @@ var ErrBusy = errors.New("another copy is writing to it")
 // IsName reports whether name is that of a partial file.
 func IsName(name string) bool { return strings.HasSuffix(strings.ToLower(name), suffix) }
 
-func nameFor(name string) string {
+// NameFor returns the name of the partial file for name.
+func NameFor(name string) string {
 	if len(name) > 200 { // file systems allow 255 bytes
 		name = fmt.Sprintf("%x", sha256.Sum256([]byte(name)))
 	}
@@ -41,13 +41,14 @@ type File struct {
 	*os.File
 	root     *os.Root
 	name     string
+	info     fs.FileInfo
 	unsynced int
 	syncing  errgroup.Group
 }
 
 // Open opens or makes the partial file for name in root, which must stay open as long as it does.
 func Open(root *os.Root, name string) (*File, error) {
-	part := nameFor(name)
+	part := NameFor(name)
 	flags := os.O_RDWR | os.O_CREATE | os.O_EXCL
 	// In a folder that others can write to, what is there may be a link, or theirs to change later.
 	if info, err := root.Lstat(part); err == nil && info.Mode().IsRegular() && ours(info) {
@@ -63,14 +64,15 @@ func Open(root *os.Root, name string) (*File, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	var opened fs.FileInfo
 	if err = lock(f); err == nil {
-		opened, _ := f.Stat()
+		opened, _ = f.Stat()
 		if named, _ := root.Lstat(part); !os.SameFile(opened, named) || flags&os.O_CREATE == 0 && !ours(opened) {
 			err = ErrBusy
 		}
 	}
 	if err == nil && flags&os.O_CREATE == 0 {
-		err = setMode(f, 0o600) // an attempt that was cut short in Commit may have opened it
+		err = setMode(f, 0o600) // an attempt that was cut short after Finish may have opened it
 	}
 	if err == nil {
 		err = shield(f, root, name)
@@ -79,7 +81,7 @@ func Open(root *os.Root, name string) (*File, error) {
 		_ = f.Close()
 		return nil, err
 	}
-	p := &File{File: f, root: root, name: name}
+	p := &File{File: f, root: root, name: name, info: opened}
 	p.syncing.SetLimit(1)
 	return p, nil
 }
@@ -93,28 +95,39 @@ func (p *File) Write(data []byte) (int, error) {
 	return p.File.Write(data)
 }
 
-// Commit puts the file in place, durably and all at once. Unless a mode is
-// asked for, it has that of the file which it replaces, or else that of its source.
-func (p *File) Commit(asked *fs.FileMode, source fs.FileMode, modified time.Time) error {
-	part := nameFor(p.name)
+// Finish gives a whole file its rights and its time, and leaves it for a Syncer to put in place.
+// Unless a mode is asked for, it has that of the file which it replaces, or else that of its source.
+func (p *File) Finish(asked Rights, source fs.FileMode, modified time.Time) error {
 	if err := setRights(p.File, p.root, p.name, asked, &source); err != nil {
-		p.Discard()
 		return err
 	}
-	_ = p.root.Chtimes(part, time.Time{}, modified) // some file systems keep no times
-	if err := errors.Join(p.syncing.Wait(), p.Sync()); err != nil {
-		p.Discard() // after a failed sync, what reads back may not be what is on the disk
-		return err
-	}
-	if err := p.root.Rename(part, p.name); err != nil {
-		p.Discard()
-		return err
-	}
-	return SyncFolder(p.root)
+	_ = p.root.Chtimes(NameFor(p.name), time.Time{}, modified) // some file systems keep no times
+	return p.syncing.Wait()
 }
 
+// isNamed reports whether the partial file's name still leads to this file. Once
+// the file has its new owner, another copy takes it for a stranger's, and makes its own.
+func (p *File) isNamed() bool {
+	named, _ := p.root.Lstat(NameFor(p.name))
+	return os.SameFile(p.info, named)
+}
+
+func (p *File) rename() error {
+	if !p.isNamed() {
+		return ErrBusy
+	}
+	return p.root.Rename(NameFor(p.name), p.name)
+}
+
+// Size is how long the file was when it was opened.
+func (p *File) Size() int64 { return p.info.Size() }
+
 // Discard removes the file, so that no attempt builds on it.
-func (p *File) Discard() { _ = p.root.Remove(nameFor(p.name)) }
+func (p *File) Discard() {
+	if p.isNamed() {
+		_ = p.root.Remove(NameFor(p.name))
+	}
+}
 
 // Close lets go of the file, and leaves it for a later attempt.
 func (p *File) Close() error {
@@ -122,16 +135,4 @@ func (p *File) Close() error {
 		p.Discard()
 	}
 	return p.File.Close()
-}
-
-// SyncFolder makes the names in root durable.
-func SyncFolder(root *os.Root) error {
-	if runtime.GOOS == "windows" {
-		return nil // it cannot sync a folder, and NTFS journals names
-	}
-	folder, err := root.Open(".")
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }

@@ -22,3 +22,8 @@ func lock(f *os.File) error {
 	}
 	return err
 }
+
+func ownerOf(info fs.FileInfo) Owner {
+	stat := info.Sys().(*syscall.Stat_t)
+	return Owner{user: int(stat.Uid), group: int(stat.Gid)}
+}

@@ -19,3 +19,5 @@ func lock(f *os.File) error {
 	}
 	return err
 }
+
+func ownerOf(fs.FileInfo) Owner { return Owner{user: keep, group: keep} }

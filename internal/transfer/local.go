@@ -15,7 +15,7 @@ import (
 // Local is a Place on the operator's machine. Links are followed in the path that
 // the operator wrote, and never below it.
 type Local struct {
-	root       *os.Root
+	root       *partial.Folder
 	name, path string
 }
 
@@ -29,10 +29,11 @@ func FindLocal(path string) (*Local, error) {
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		dir, l.name = filepath.Dir(dir), filepath.Base(dir)
 	}
-	var err error
-	if l.root, err = os.OpenRoot(dir); err != nil {
+	root, err := os.OpenRoot(dir)
+	if err != nil {
 		return nil, l.failed(err)
 	}
+	l.root = partial.Share(root)
 	return l, nil
 }
 
@@ -77,22 +78,60 @@ func (l *Local) ReadDir(each func(fs.FileInfo) bool) error {
 	return l.failed(err)
 }
 
+// Enter implements Place.
+func (l *Local) Enter() (*Local, error) {
+	if l.name == "." {
+		return &Local{l.root.Hold(), ".", l.path}, nil
+	}
+	if info, err := l.Stat(); err == nil && !info.IsDir() {
+		return nil, l.failed(errors.New("not a folder"))
+	}
+	root, err := l.root.OpenRoot(l.name)
+	if err != nil {
+		return nil, l.failed(err)
+	}
+	return &Local{partial.Share(root), ".", l.path}, nil
+}
+
 // Child implements Place.
 func (l *Local) Child(name string) (*Local, error) {
 	if name == "." || name != filepath.Base(name) || !filepath.IsLocal(name) {
 		return nil, fmt.Errorf("%q cannot be the name of a file", fleet.Clip(name, 200))
 	}
-	root, err := l.root.OpenRoot(l.name)
-	return &Local{root, name, filepath.Join(l.path, name)}, l.failed(err)
+	child, err := l.Enter()
+	if err != nil {
+		return nil, err
+	}
+	child.name, child.path = name, filepath.Join(l.path, name)
+	return child, nil
 }
 
-// Mkdir implements Place.
-func (l *Local) Mkdir(mode fs.FileMode) error {
-	err := l.root.Mkdir(l.name, mode)
+// Where implements Place.
+func (l *Local) Where() (*os.Root, string) { return l.root.Root, l.name }
+
+// Reveal is a Destination's Reveal on the operator's machine, which has no policy.
+func (l *Local) Reveal() (*Local, error) { return &Local{l.root.Hold(), l.name, l.path}, nil }
+
+// OpenToCompare implements Place.
+func (l *Local) OpenToCompare() (*os.File, error) { return l.Open() }
+
+// MakeFolder implements Place.
+func (l *Local) MakeFolder(mode fs.FileMode, owner *partial.Owner) (made bool, err error) {
 	if info, _ := l.Stat(); info != nil && info.IsDir() {
-		return nil
+		return false, nil
 	}
-	return l.failed(err)
+	err = partial.Mkdir(l.root.Root, l.name, mode, owner)
+	return err == nil, l.failed(err)
+}
+
+// Remove implements Place.
+func (l *Local) Remove(name string) error {
+	child, err := l.Child(name)
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	return child.failed(child.root.Remove(name))
 }
 
 // Stage implements Place. It replaces a link rather than write through it.
@@ -102,6 +141,6 @@ func (l *Local) Stage() (*partial.File, error) {
 	} else if err == nil && info.Mode().Type()&^fs.ModeSymlink != 0 {
 		return nil, l.failed(errors.New("not a regular file"))
 	}
-	f, err := partial.Open(l.root, l.name)
+	f, err := partial.Open(l.root.Root, l.name)
 	return f, l.failed(err)
 }

@@ -1,15 +1,9 @@
 package transfer
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
-	"hash"
-	"io"
 	"io/fs"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -17,247 +11,337 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// Destination is where a receiver puts what it is sent.
-type Destination[P Place[P]] struct {
-	// Find returns the place at a path.
-	Find func(path string) (P, error)
-	// Path is as the operator wrote it. If it is a folder, or ends with a slash, the source goes inside.
-	Path string
-	// Name is the source's own name, which never comes from the sender. If it is
-	// empty, the source is a folder whose contents go straight into Path.
-	Name string
-	// Inside is the choice of an earlier attempt, if there was one.
-	Inside *bool
-	// SenderSetsMode lets the sender choose the Pipe's Mode. An operator may, and a bot may not.
-	SenderSetsMode bool
-}
-
 type receiver[P Place[P]] struct {
 	*Pipe
 	Destination[P]
-	folders []P // those that lead to the present item, from the source's own
+	rights    partial.Rights
+	committer *committer
+
+	// count is how many items have come, less those that answer a Want.
+	count int
+	// folders lead to the present item, from the source's own.
+	folders []*folder[P]
 	last    []string
-	room    []byte
+	// waiting begins with the oldest item that is wanted. Those behind it must not be answered before it.
+	waiting []*pending
+	// extras are what Delete removes at the end, and extraCount how many names that is.
+	extras     []extras
+	extraCount int
+
+	block, zip []byte
+}
+
+// folder is one of the destination that is being filled.
+type folder[P Place[P]] struct {
+	place P
+	names []string
+	// isMissing says that a dry run would have made it. It then has no place.
+	isMissing bool
+	// unsent is what Delete has found in it, and the sender has not named yet.
+	unsent map[string]fs.FileInfo
 }
 
 // Receive puts what is sent in its place, and tells the sender of each item.
-func Receive[P Place[P]](p *Pipe, to Destination[P]) error {
-	r := &receiver[P]{Pipe: p, Destination: to}
+// If it fails, it calls abort, which must end the stream.
+func Receive[P Place[P]](p *Pipe, to Destination[P], abort func(error)) error {
+	r := &receiver[P]{Pipe: p, Destination: to, committer: startCommitter(p, abort)}
 	defer r.leave(0)
-	for first := true; ; first = false {
-		item, err := Expect[*wire.Item](p)
-		if err == nil && first && item.Type == wire.ItemMode && r.SenderSetsMode {
-			p.Mode = new(fs.FileMode(item.Mode).Perm())
-			item, err = Expect[*wire.Item](p)
+	err := r.items()
+	for _, item := range r.waiting {
+		item.drop()
+	}
+	// What has arrived whole is put in place, even after a break.
+	if failure := r.committer.stop(); failure != nil {
+		return asProblem(failure)
+	}
+	if err == nil {
+		err = r.finish()
+	}
+	if err != nil {
+		p.end(abort, asProblem(err))
+	}
+	return asProblem(err)
+}
+
+func asProblem(err error) error {
+	if errors.Is(err, partial.ErrBusy) {
+		return fleet.Problemf(http.StatusLocked, "%v", err)
+	}
+	return err
+}
+
+// read returns the next frame. If it has to wait for one, the sender first gets all that has been said.
+func (r *receiver[P]) read() (wire.Frame, error) {
+	if r.in.Buffered() == 0 {
+		_ = r.flush() // the read says what went wrong
+	}
+	return r.next()
+}
+
+// items takes all that comes before ItemEnd.
+func (r *receiver[P]) items() error {
+	item, err := r.options()
+	if err != nil {
+		return err
+	}
+	if err := r.top(item); err != nil {
+		return err
+	}
+	for {
+		item, err := as[*wire.Item](r.read())
+		switch {
+		case err != nil:
+		case item.Type == wire.ItemEnd && len(r.waiting) == 0:
+			return nil
+		case item.Type == wire.ItemEnd, len(r.waiting) > window:
+			err = errOrder
+		case len(r.waiting) > 0 && slices.Equal(item.Names, r.waiting[0].Names):
+			err = r.wanted(item)
+		default:
+			err = r.inner(item)
 		}
 		if err != nil {
 			return err
 		}
-		placed := &wire.Placed{Item: *item}
-		switch {
-		case first && len(item.Names) == 0 && item.Type <= wire.ItemFolder:
-			err = r.top(placed)
-		case first:
-			err = errOrder
-		case item.Type == wire.ItemEnd && len(r.folders) > 0:
-			_, err = r.withUnfinishedNote(r.folders[0], (*partial.File).Discard)
-		case item.Type != wire.ItemEnd:
-			err = r.inner(placed)
-		}
-		if errors.Is(err, partial.ErrBusy) {
-			return fleet.Problemf(http.StatusLocked, "%v", err)
-		} else if err != nil {
-			return err
-		}
-		placed.Path, placed.Inside = r.chosen(), *r.Inside
-		p.placed(placed)
-		// If the sender has gone, the next read says why.
-		_ = p.write(placed)
-		if item.Type == wire.ItemEnd {
-			return nil
-		}
+	}
+}
+
+// options makes sure that both ends can do what is asked, and returns the source's own item.
+func (r *receiver[P]) options() (*wire.Item, error) {
+	item, err := as[*wire.Item](r.read())
+	if err != nil {
+		return nil, err
+	}
+	// A sender has no part in a mode or an owner.
+	if needed := (wire.CopyOptions{Delete: r.Options.Delete, DryRun: r.Options.DryRun}); item.Type != wire.ItemOptions && needed != (wire.CopyOptions{}) {
+		return nil, errTooOld(needed)
+	}
+	r.rights.Mode = r.Options.Mode
+	if r.rights.Owner, err = partial.FindOwner(r.Options.Owner); err != nil {
+		return nil, err
+	}
+	if item.Type != wire.ItemOptions {
+		return item, nil
+	}
+	r.count++
+	r.answer(&wire.Placed{Item: *item})
+	return as[*wire.Item](r.read())
+}
+
+// add takes over the newest item.
+func (r *receiver[P]) add(p *pending) {
+	p.Path, p.Inside = r.chosen()
+	r.count++
+	r.waiting = append(r.waiting, p)
+	r.release()
+}
+
+// release hands the committer the items that wait for nothing.
+func (r *receiver[P]) release() {
+	for len(r.waiting) > 0 && !r.waiting[0].isWanted {
+		r.committer.queue <- r.waiting[0]
+		r.waiting = r.waiting[1:]
 	}
 }
 
 func (r *receiver[P]) leave(depth int) {
-	for _, folder := range r.folders[depth:] {
-		_ = folder.Close()
+	for _, f := range slices.Backward(r.folders[depth:]) {
+		if !f.isMissing {
+			_ = f.place.Close()
+		}
 	}
 	r.folders = r.folders[:depth]
 }
 
-// withUnfinishedNote gives use the file that says that folder is an unfinished copy of the source,
-// and reports whether it did say so. Without it, a second attempt at a new folder would go inside the first.
-func (r *receiver[P]) withUnfinishedNote(folder P, use func(*partial.File)) (noted bool, err error) {
-	place, err := folder.Child(fmt.Sprintf("unfinished-%.4x", sha256.Sum256([]byte(r.Name))))
-	if err != nil {
-		return false, err
-	}
-	defer place.Close()
-	f, err := place.Stage()
-	if err != nil {
-		return false, err
-	}
-	defer f.Close()
-	size, err := f.Seek(0, io.SeekEnd)
-	use(f)
-	return size > 0, err
-}
-
-// choose settles whether the source goes inside the destination, as cp would.
-func (r *receiver[P]) choose(item *wire.Item) (inside bool, err error) {
-	place, err := r.Find(r.Path)
-	if err != nil {
-		return false, err
-	}
-	defer place.Close()
-	slash := os.IsPathSeparator(r.Path[len(r.Path)-1])
-	switch info, err := place.Stat(); {
-	case err != nil && !errors.Is(err, fs.ErrNotExist):
-		return false, err
-	case r.Name == "", !slash && (err != nil || !info.IsDir()):
-		return false, nil
-	case err != nil:
-		return true, place.Mkdir(0o755)
-	case item.Type == wire.ItemFolder && !slash:
-		// A folder that may not be written to holds no such note, and the copy will say what is wrong.
-		noted, _ := r.withUnfinishedNote(place, (*partial.File).Discard)
-		return !noted, nil
-	}
-	return true, nil
-}
-
-func (r *receiver[P]) chosen() string {
-	if *r.Inside {
-		return filepath.Join(r.Path, r.Name)
-	}
-	return r.Path
-}
-
-// find returns the source's own place. A name is looked up in its folder, so that a link there leads no further than Child allows.
-func (r *receiver[P]) find() (P, error) {
-	place, err := r.Find(r.Path)
-	if err != nil || !*r.Inside {
-		return place, err
-	}
-	defer place.Close()
-	return place.Child(r.Name)
-}
-
-func (r *receiver[P]) top(placed *wire.Placed) error {
-	if r.Name == "" && placed.Type != wire.ItemFolder {
+func (r *receiver[P]) top(item *wire.Item) error {
+	isFolder := item.Type == wire.ItemFolder
+	switch {
+	case len(item.Names) > 0 || !isFolder && !item.IsFile():
+		return errOrder
+	case !isFolder && r.Name == "":
 		return errors.New("the source is not a folder")
+	case !isFolder && r.Options.Delete:
+		return fleet.Invalid("--delete is for a folder, and the source is a file")
+	}
+	place, isMissing, err := r.find(item)
+	if err != nil {
+		return err
+	}
+	if isMissing {
+		return r.pretend(item)
+	}
+	if err := r.put(place, item); err != nil || !isFolder || *r.Inside || r.Name == "" || r.Options.DryRun {
+		return err
+	}
+	return r.withNote(r.folders[0].place, func(f *partial.File) { _, _ = f.WriteString("A copy to this folder is unfinished.\n") })
+}
+
+// find returns the source's own place, unless a dry run would have had to make the folder that it goes in.
+// A name is looked up in its folder, so that a link there leads no further than Child allows.
+func (r *receiver[P]) find(item *wire.Item) (place P, isMissing bool, err error) {
+	if place, err = r.Find(r.Path); err != nil {
+		return place, false, err
 	}
 	if r.Inside == nil {
-		inside, err := r.choose(&placed.Item)
+		inside, err := r.choose(place, item)
 		if err != nil {
-			return err
+			return place, false, errors.Join(err, place.Close())
 		}
 		r.Inside = &inside
 	}
-	place, err := r.find()
-	if err != nil {
+	if !*r.Inside {
+		return place, false, nil
+	}
+	outer := place
+	defer outer.Close()
+	if _, err := outer.Stat(); errors.Is(err, fs.ErrNotExist) {
+		if r.Options.DryRun {
+			return place, true, nil
+		}
+		if err := r.makeOuter(outer); err != nil {
+			return place, false, err
+		}
+	}
+	place, err = outer.Child(r.Name)
+	return place, false, err
+}
+
+// makeOuter makes a destination that was written with a slash, for the source to go in.
+func (r *receiver[P]) makeOuter(place P) error {
+	if err := r.checkDelete(place); err != nil {
 		return err
 	}
-	if err := r.put(place, placed); err != nil || placed.Type != wire.ItemFolder || *r.Inside || r.Name == "" {
+	if _, err := place.MakeFolder(0o755, r.rights.Owner); err != nil {
 		return err
 	}
-	_, err = r.withUnfinishedNote(place, func(f *partial.File) { _, _ = f.WriteString("A copy to this folder is unfinished.\n") })
-	return err
+	parent, _ := place.Where()
+	return partial.SyncFolder(parent)
 }
 
 // inner takes an item of a folder. Its place comes of one name at a time, so it cannot lie outside.
-func (r *receiver[P]) inner(placed *wire.Placed) error {
-	depth := len(placed.Names)
-	if depth == 0 || depth > len(r.folders) || !slices.Equal(placed.Names[:depth-1], r.last[:depth-1]) || partial.IsName(placed.Names[depth-1]) {
+func (r *receiver[P]) inner(item *wire.Item) error {
+	depth := len(item.Names)
+	if depth == 0 || depth > len(r.folders) || !slices.Equal(item.Names[:depth-1], r.last[:depth-1]) || partial.IsName(item.Names[depth-1]) {
 		return errOrder
 	}
-	r.leave(depth)
-	r.last = placed.Names
-	if placed.Type > wire.ItemFolder {
-		return nil
+	if err := r.noteExtras(depth); err != nil {
+		return err
 	}
-	place, err := r.folders[depth-1].Child(placed.Names[depth-1])
+	r.leave(depth)
+	r.last = item.Names
+	parent := r.folders[depth-1]
+	isCleared, err := r.spare(parent, item)
+	switch {
+	case err != nil:
+		return err
+	case slices.Contains([]wire.ItemType{wire.ItemSkipped, wire.ItemFailed, wire.ItemDone}, item.Type):
+		r.add(&pending{Placed: wire.Placed{Item: *item}})
+		return nil
+	case item.Type != wire.ItemFolder && !item.IsFile():
+		return errOrder
+	case parent.isMissing, isCleared && r.Options.DryRun:
+		return r.pretend(item)
+	}
+	place, err := parent.place.Child(item.Names[depth-1])
 	if err != nil {
 		return err
 	}
-	return r.put(place, placed)
+	return r.put(place, item)
+}
+
+// pretend answers an item of a dry run, for which nothing is there.
+func (r *receiver[P]) pretend(item *wire.Item) error {
+	p := &pending{Placed: wire.Placed{Item: *item}}
+	if item.Type == wire.ItemFolder {
+		r.folders = append(r.folders, &folder[P]{names: item.Names, isMissing: true})
+	} else if err := r.readOffer(p); err != nil {
+		return err
+	}
+	r.add(p)
+	return nil
 }
 
 // put takes over place.
-func (r *receiver[P]) put(place P, placed *wire.Placed) error {
-	mode := fs.FileMode(placed.Mode).Perm()
-	if placed.Type == wire.ItemFolder {
-		r.folders = append(r.folders, place)
-		return place.Mkdir(mode | 0o700)
+func (r *receiver[P]) put(place P, item *wire.Item) error {
+	p := &pending{Placed: wire.Placed{Item: *item}, place: place}
+	p.parent, _ = place.Where()
+	var err error
+	switch {
+	case item.Type == wire.ItemFolder:
+		err = r.folder(place, p)
+	case item.Type == wire.ItemOffer || r.Options.DryRun:
+		err = r.compare(place, p)
+	default:
+		err = r.file(place, p)
 	}
-	defer place.Close()
-	f, err := place.Stage()
 	if err != nil {
+		p.close()
 		return err
 	}
-	defer f.Close()
-	placed.SHA256, err = r.fill(f, &placed.Item)
-	if err == nil {
-		return f.Commit(r.Mode, mode, placed.Modified)
+	r.add(p)
+	return nil
+}
+
+func (r *receiver[P]) folder(place P, p *pending) (err error) {
+	f := &folder[P]{names: p.Names}
+	if len(p.Names) == 0 {
+		if err := r.checkDelete(place); err != nil {
+			return err
+		}
 	}
-	// Only a break is worth resuming. A full disk is better off without the piece.
-	if _, broken := errors.AsType[*BrokenError](err); !broken || placed.Type == wire.ItemFile {
-		f.Discard()
+	if r.Options.DryRun {
+		_, err := place.Stat()
+		f.isMissing = errors.Is(err, fs.ErrNotExist)
+	} else if p.made, err = place.MakeFolder(fs.FileMode(p.Mode).Perm()|0o700, r.rights.Owner); err != nil {
+		return err
+	}
+	p.Unchanged = !p.made && !f.isMissing
+	p.TakesOffers = p.Unchanged && len(p.Names) == 0
+	if !f.isMissing {
+		if f.place, err = place.Enter(); err != nil {
+			return err
+		}
+	}
+	r.folders = append(r.folders, f)
+	if r.Options.Delete && p.Unchanged {
+		f.unsent, err = r.listToRemove(f.place)
 	}
 	return err
 }
 
-// resume agrees with the sender on how much of the partial file is right.
-func (r *receiver[P]) resume(f *partial.File, item *wire.Item) (kept int64, digest hash.Hash, err error) {
-	if item.Type == wire.ItemFile {
-		return 0, sha256.New(), nil
+// wanted takes the item that answers the oldest Want.
+func (r *receiver[P]) wanted(item *wire.Item) error {
+	p := r.waiting[0]
+	p.Item = *item
+	switch item.Type {
+	case wire.ItemFailed:
+	case wire.ItemFile, wire.ItemLargeFile:
+		if err := r.file(p.place.(P), p); err != nil {
+			return err
+		}
+	default:
+		return errOrder
 	}
-	info, err := f.Stat()
-	if err != nil {
-		return 0, nil, err
-	}
-	kept = min(info.Size(), item.Size)
-	if digest, err = digestOf(f.File, kept); err != nil {
-		return 0, nil, err
-	}
-	_ = r.write(&wire.Have{Size: kept, SHA256: sum(digest)}) // the next read says what went wrong
-	agreed, err := Expect[*wire.Have](r.Pipe)
-	if err == nil && agreed.Size != kept {
-		return 0, sha256.New(), nil
-	}
-	return kept, digest, err
+	p.isWanted = false
+	r.release()
+	return nil
 }
 
-func (r *receiver[P]) fill(f *partial.File, item *wire.Item) (none [sha256.Size]byte, err error) {
-	kept, digest, err := r.resume(f, item)
-	if err == nil {
-		err = f.Truncate(kept)
-	}
-	if err == nil {
-		_, err = f.Seek(kept, io.SeekStart)
-	}
-	for at := kept; at < item.Size && err == nil; {
-		var block *wire.Block
-		var data []byte
-		if block, err = Expect[*wire.Block](r.Pipe); err != nil {
-			break
+// finish comes once every item is in place.
+func (r *receiver[P]) finish() error {
+	if len(r.folders) > 0 && !r.folders[0].isMissing {
+		if err := r.removeExtras(); err != nil {
+			return err
 		}
-		data, err = block.Unpack(&r.room)
-		if err != nil || len(data) == 0 || int64(len(data)) > item.Size-at {
-			return none, errOrder
+		if top := r.folders[0].place; !r.Options.DryRun && r.hasNote(top) {
+			if err := r.withNote(top, (*partial.File).Discard); err != nil {
+				return err
+			}
 		}
-		digest.Write(data)
-		_, err = f.Write(data)
-		at += int64(len(data))
-		r.progress(item, at, kept)
 	}
-	if err != nil {
-		return none, err
-	}
-	sent, err := Expect[*wire.Digest](r.Pipe)
-	if err == nil && sent.SHA256 != sum(digest) {
-		err = errors.New("the copy's digest differs from the source's, so it was thrown away")
-	}
-	return sum(digest), err
+	end := &wire.Placed{Item: wire.Item{Type: wire.ItemEnd}}
+	end.Path, end.Inside = r.chosen()
+	r.answer(end)
+	_ = r.flush() // all is in place, whether or not the sender hears of it
+	return nil
 }

@@ -13,6 +13,15 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
+type stream struct {
+	io.Reader
+	io.Writer
+}
+
+func local(path string) transfer.Destination[*transfer.Local] {
+	return transfer.Destination[*transfer.Local]{Find: transfer.FindLocal, Reveal: (*transfer.Local).Reveal, Path: path}
+}
+
 // receive gives a receiver a folder that holds these frames. The destination has a link to a folder beside it.
 func receive(t *testing.T, frames ...wire.Frame) (inside []os.DirEntry, err error) {
 	dir := t.TempDir()
@@ -26,10 +35,7 @@ func receive(t *testing.T, frames ...wire.Frame) (inside []os.DirEntry, err erro
 	for _, f := range append(frames, &wire.Item{Type: wire.ItemEnd}) {
 		data = wire.Append(data, f)
 	}
-	err = transfer.Receive(transfer.NewPipe(struct {
-		io.Reader
-		io.Writer
-	}{bytes.NewReader(data), io.Discard}), transfer.Destination[*transfer.Local]{Find: transfer.FindLocal, Path: to})
+	err = transfer.Receive(transfer.NewPipe(stream{bytes.NewReader(data), io.Discard}), local(to), func(error) {})
 	beside, _ := os.ReadDir(dir)
 	if escaped, _ := os.ReadDir(outside); len(escaped) > 0 || len(beside) != 2 {
 		t.Fatalf("%v and %v were written outside the destination", escaped, beside)
@@ -78,15 +84,14 @@ func TestABotCannotChooseTheModeOfAFileThatItReplaces(t *testing.T) {
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	data := wire.Append(nil, &wire.Item{Type: wire.ItemMode, Mode: 0o666})
+	data := wire.Append(nil, &wire.Item{Type: wire.ItemOptions, Mode: 0o666})
 	for _, f := range append(file(), &wire.Item{Type: wire.ItemEnd}) {
 		data = wire.Append(data, f)
 	}
-	err := transfer.Receive(transfer.NewPipe(struct {
-		io.Reader
-		io.Writer
-	}{bytes.NewReader(data), io.Discard}), transfer.Destination[*transfer.Local]{Find: transfer.FindLocal, Path: path})
-	if info, _ := os.Stat(path); err == nil || info.Size() != 0 {
+	to := local(path)
+	to.Name = "f"
+	err := transfer.Receive(transfer.NewPipe(stream{bytes.NewReader(data), io.Discard}), to, func(error) {})
+	if info, _ := os.Stat(path); err != nil || info.Size() != 1 || info.Mode() != 0o600 {
 		t.Errorf("got %v, and the mode %v", err, info.Mode())
 	}
 }

@@ -1,10 +1,6 @@
 package wire
 
-import (
-	"time"
-
-	"github.com/klauspost/compress/s2"
-)
+import "github.com/klauspost/compress/s2"
 
 // The pipes of tail and cp. Their Params are the path on the bot, which the relay
 // has authorised and audited. TailService with no path is the bot's own log.
@@ -23,12 +19,18 @@ const (
 	kindBlock
 	kindDigest
 	kindPlaced
+	kindWant
+	kindReuse
+	kindHole
+	kindRoom
+	kindHeld
 )
 
 // The frames of these pipes.
 var (
 	TailKinds = Expect(Of[Problem], Of[Read], Of[Tail], Of[Lines])
-	CopyKinds = Expect(Of[Problem], Of[Copy], Of[Item], Of[Have], Of[Block], Of[Digest], Of[Placed])
+	CopyKinds = Expect(Of[Problem], Of[Copy], Of[Item], Of[Have], Of[Block], Of[Digest], Of[Placed], Of[Want], Of[Reuse], Of[Hole])
+	RoomKinds = Expect(Of[Problem], Of[Room])
 )
 
 // Tail begins a tail. The caller then sends a Read for each Lines that it has used.
@@ -118,114 +120,4 @@ func (f *Block) Unpack(room *[]byte) (data []byte, err error) {
 		return nil, ErrMalformed
 	}
 	return *room, nil
-}
-
-// Copy begins a copy. It holds what the caller knows from earlier attempts.
-type Copy struct {
-	// Name is the source's own name, or empty for a folder's contents.
-	Name string
-	// Inside is what an earlier attempt chose: to put the source inside the destination, or at it.
-	Inside *bool
-	// After is the last file that is done, as the names that lead to it from the source.
-	After []string
-}
-
-// MaxDepth is how deep folders nest in a copy.
-const MaxDepth = 100
-
-// Kind implements Frame.
-func (*Copy) Kind() Kind { return kindCopy }
-
-// Fields implements Frame.
-func (f *Copy) Fields(c *Codec) {
-	c.String(&f.Name)
-	JSON(c, &f.Inside)
-	List(c, &f.After, MaxDepth, (*Codec).String)
-}
-
-// ItemType says what an Item is.
-type ItemType int
-
-// The types of items.
-const (
-	// ItemFile is followed by its Blocks and its Digest.
-	ItemFile ItemType = iota
-	// ItemLargeFile waits for a Have, and answers it with its own before it goes on as ItemFile does.
-	ItemLargeFile
-	ItemFolder
-	// ItemSkipped is neither a file nor a folder, and ItemFailed could not be read.
-	ItemSkipped
-	ItemFailed
-	// ItemEnd follows the last.
-	ItemEnd
-	// ItemMode comes before the first, and gives the Mode of every file that follows. It gets no
-	// Placed. Version 0.1.0 does not know it, and ends the copy before it has written anything.
-	ItemMode
-)
-
-// Item is the next thing in a copy. A folder comes before what it holds, which comes by name.
-type Item struct {
-	Type ItemType
-	// Names lead to the item from the source, which itself has none.
-	Names    []string
-	Size     int64
-	Mode     int
-	Modified time.Time
-	Reason   string
-}
-
-// Kind implements Frame.
-func (*Item) Kind() Kind { return kindItem }
-
-// Fields implements Frame.
-func (f *Item) Fields(c *Codec) {
-	Int(c, &f.Type)
-	List(c, &f.Names, MaxDepth, (*Codec).String)
-	Int(c, &f.Size)
-	Int(c, &f.Mode)
-	c.Time(&f.Modified)
-	c.String(&f.Reason)
-}
-
-// Have is how much of a file the receiver holds already or, from the sender, how much of that is right.
-type Have struct {
-	Size   int64
-	SHA256 [32]byte
-}
-
-// Kind implements Frame.
-func (*Have) Kind() Kind { return kindHave }
-
-// Fields implements Frame.
-func (f *Have) Fields(c *Codec) {
-	Int(c, &f.Size)
-	c.Array(f.SHA256[:])
-}
-
-// Digest ends a file. It covers all of it, including what was not sent again.
-type Digest struct{ SHA256 [32]byte }
-
-// Kind implements Frame.
-func (*Digest) Kind() Kind { return kindDigest }
-
-// Fields implements Frame.
-func (f *Digest) Fields(c *Codec) { c.Array(f.SHA256[:]) }
-
-// Placed tells the sender that an item is dealt with, and where the source is being put.
-type Placed struct {
-	Item
-	Path   string
-	Inside bool
-	SHA256 [32]byte
-}
-
-// Kind implements Frame.
-func (*Placed) Kind() Kind { return kindPlaced }
-
-// Fields implements Frame.
-func (f *Placed) Fields(c *Codec) {
-	f.Item.Fields(c)
-	c.String(&f.Path)
-	c.Bool(&f.Inside)
-	c.Array(f.SHA256[:])
 }

@@ -236,6 +236,8 @@ type Pipe struct {
 	Service string
 	Params  []byte
 	By      string
+	// MayRead says that the caller may use file.read.
+	MayRead bool
 }
 
 // Kind implements Frame.
@@ -247,4 +249,5 @@ func (f *Pipe) Fields(c *Codec) {
 	c.String(&f.Service)
 	c.Bytes(&f.Params)
 	c.String(&f.By)
+	c.Bool(&f.MayRead)
 }

@@ -19,7 +19,9 @@ import (
 // Part is a host.Part.
 func Part(h *host.Host) (func(context.Context), error) {
 	s := &service{h}
-	h.Services[wire.TailService] = s.logged(s.tail)
+	h.Services[wire.TailService] = s.logged(func(ctx context.Context, pipe transport.Stream, asked *wire.Pipe, _ *slog.Logger) error {
+		return s.tail(ctx, pipe, string(asked.Params))
+	})
 	h.Services[wire.CopyFromService] = s.logged(s.copyFrom)
 	h.Services[wire.CopyToService] = s.logged(s.copyTo)
 	return nil, nil
@@ -28,7 +30,7 @@ func Part(h *host.Host) (func(context.Context), error) {
 type service struct{ *host.Host }
 
 // logged writes to the bot's log who asked for what, and what came of it. serve ends the pipe itself.
-func (s *service) logged(serve func(ctx context.Context, pipe transport.Stream, path string) error) host.Service {
+func (s *service) logged(serve func(ctx context.Context, pipe transport.Stream, asked *wire.Pipe, log *slog.Logger) error) host.Service {
 	return func(ctx context.Context, pipe transport.Stream, asked *wire.Pipe) {
 		path, start := string(asked.Params), time.Now()
 		log := s.Log.With("by", asked.By)
@@ -36,7 +38,7 @@ func (s *service) logged(serve func(ctx context.Context, pipe transport.Stream, 
 			log = log.With("path", fleet.Clip(path, 500))
 		}
 		log.Info(asked.Service + " started")
-		switch err := serve(ctx, pipe, path); {
+		switch err := serve(ctx, pipe, asked, log); {
 		case err == nil:
 			log.Info(asked.Service+" ended", slog.Duration("took", time.Since(start)))
 		case policy.IsRefusal(err):

@@ -34,10 +34,13 @@ Each file is checked against its digest, keeps its time, and appears whole or no
 that is replaced keeps its mode, owner and access control list, and a new one gets the source's
 mode. A break is waited out, and the same command resumes a copy that was stopped.
 
+A file whose content is there already is not sent, and of a large one only the parts that differ.
+
 ` + targetHelp,
 		Example: `  edgectl cp shop-17:/var/log/app/app.log .
   edgectl cp prices.csv region=eu:/srv/drop/
-  edgectl cp app.conf shop-17:/etc/app/ --mode 0640
+  edgectl cp app.conf shop-17:/etc/app/ --mode 0640 --owner app:app
+  edgectl cp dist/. role=web:/srv/www --delete --dry-run
   edgectl cp 'shop-*:/var/log/app' logs`,
 		Args: takes(2, 2),
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
@@ -52,10 +55,19 @@ mode. A break is waited out, and the same command resumes a copy that was stoppe
 			}
 			request.Mode = &mode
 		}
+		if cmd.Flags().Changed("owner") {
+			if _, _, err := fleet.ParseOwner(request.Owner); err != nil {
+				return err
+			}
+		}
 		return a.cp(ctx, c, parseSide(args[0]), parseSide(args[1]), request, yes)
 	})
 	cmd.Flags().StringVar(&modeText, "mode", "", "give each file this `MODE`, in octal, up to 0777")
 	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions([]string{"0600", "0640", "0644", "0755"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.Flags().StringVar(&request.Owner, "owner", "", "give each file, and each new folder, to this `USER[:GROUP]`")
+	_ = cmd.RegisterFlagCompletionFunc("owner", cobra.NoFileCompletions)
+	cmd.Flags().BoolVar(&request.Delete, "delete", false, "remove from a folder's destination what the source does not have")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "change nothing, and list what would change")
 	yesFlag(cmd, &yes)
 	unknownLabelsFlag(cmd, &request.AllowUnknownLabels)
 	cmd.Flags().BoolP("recursive", "r", true, "") // for fingers that know scp
@@ -109,9 +121,13 @@ func (a *App) cp(ctx context.Context, c *client.Client, from, to side, request c
 		stop()
 		wide := problemWith(err, http.StatusPreconditionRequired)
 		if wide == nil {
-			return a.concludeCopy(results, err, to.target != "", time.Since(began))
+			return a.concludeCopy(results, err, to.target != "", request.DryRun, time.Since(began))
 		}
-		if err := a.confirm(ctx, "the copy to "+request.Remote, wide.Bots); err != nil {
+		what := "the copy to " + request.Remote
+		if request.Delete {
+			what += ", with --delete,"
+		}
+		if err := a.confirm(ctx, what, wide.Bots); err != nil {
 			return err
 		}
 		request.MaxChanged = len(wide.Bots)
@@ -135,7 +151,7 @@ func copyProgress(p *client.CopyProgress, elapsed time.Duration) string {
 	return strings.Join(parts, ", ")
 }
 
-func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took time.Duration) error {
+func (a *App) concludeCopy(results []fleet.Copied, err error, toBots, dryRun bool, took time.Duration) error {
 	if err != nil && !errors.Is(err, context.Canceled) || results == nil {
 		return err
 	}
@@ -147,15 +163,15 @@ func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took 
 		if more := r.Skipped + r.Unreadable - len(r.Notes); more > 0 {
 			a.Screen.Notef("%s: not copied: %d more", r.Bot, more)
 		}
+		if !a.json() {
+			a.showCopyChanges(&r, len(results) > 1, dryRun)
+		}
 		if r.Status == fleet.OK {
 			succeeded++
 		}
 	}
 	summary := func(r *fleet.Copied) string {
-		text := phrase.Count(r.Files, "file") + ", " + phrase.Size(r.Bytes)
-		if r.Resumed > 0 {
-			text += " (" + phrase.Size(r.Resumed) + " resumed)"
-		}
+		text := copyCounts(r, dryRun)
 		if toBots && len(results) == 1 {
 			return text + ", to " + r.Bot + ":" + r.Path
 		}
@@ -172,6 +188,8 @@ func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took 
 				return []string{r.Bot, string(r.Status), summary(r)}
 			},
 		}.show(a, results), err)
+	case r.Status == fleet.OK && dryRun:
+		a.Screen.Out.Linef("Would copy %s.", fleet.PrintableLine(summary(r)))
 	case r.Status == fleet.OK:
 		a.Screen.Out.Linef("Copied %s in %s.", fleet.PrintableLine(summary(r)), fleet.FormatDuration(took))
 	case err == nil:
@@ -180,8 +198,50 @@ func (a *App) concludeCopy(results []fleet.Copied, err error, toBots bool, took 
 	if succeeded == 0 && err == nil && strings.ContainsAny(results[0].Error, "*?") {
 		a.Screen.Notef("hint: cp expands no wildcard in a path; name one file, or copy its folder")
 	}
-	if errors.Is(err, context.Canceled) {
+	if dryRun {
+		a.Screen.Notef("This was a dry run. Nothing was changed.")
+	} else if errors.Is(err, context.Canceled) {
 		a.Screen.Notef("Stopped. No file is half written, and the same command resumes the copy.")
 	}
 	return cmp.Or(err, partly(succeeded, len(results)-succeeded))
+}
+
+func (a *App) showCopyChanges(r *fleet.Copied, nameBot, dryRun bool) {
+	prefix := ""
+	if nameBot {
+		prefix = r.Bot + ": "
+	}
+	for _, change := range r.Changes {
+		action := "removed" // a copy that is made lists nothing else
+		if dryRun {
+			action = "would " + change.Action
+		}
+		a.Screen.Out.Linef("%s%s %s", prefix, action, fleet.PrintableLine(change.Name))
+	}
+	if r.UnlistedChanges > 0 {
+		a.Screen.Out.Linef("%sand %d more", prefix, r.UnlistedChanges)
+	}
+}
+
+func copyCounts(r *fleet.Copied, dryRun bool) string {
+	var details []string
+	if r.Unchanged > 0 {
+		details = append(details, phrase.Count(r.Unchanged, "file")+" unchanged")
+	}
+	if r.Resumed > 0 {
+		details = append(details, phrase.Size(r.Resumed)+" resumed")
+	}
+	if !dryRun && r.Unchanged < r.Files && r.Sent+r.Resumed < r.Bytes {
+		details = append(details, phrase.Size(r.Sent)+" sent")
+	}
+	if r.Removed > 0 && dryRun {
+		details = append(details, fmt.Sprintf("%d to remove", r.Removed))
+	} else if r.Removed > 0 {
+		details = append(details, fmt.Sprintf("%d removed", r.Removed))
+	}
+	text := phrase.Count(r.Files, "file") + ", " + phrase.Size(r.Bytes)
+	if len(details) > 0 {
+		text += " (" + strings.Join(details, ", ") + ")"
+	}
+	return text
 }

@@ -240,13 +240,6 @@ func TestNeitherShellSwapsInAVersionThatCouldNotReadThePolicy(t *testing.T) {
 	}
 	objection := " could not read the bot's policy: " + filepath.Join(s.botDir("shop"), "bot.yaml")
 
-	t.Log("the released bot is not given a mode that it would half keep to")
-	s.appendTo("source", "new")
-	_, err := s.try("", "cp", s.work("source"), "shop:"+s.work("copy"), "--mode", "0600")
-	if !strings.Contains(fmt.Sprint(err), "refused: this bot's version cannot set a mode") || tf.Read(s.work("copy")) != "" {
-		t.Errorf("cp ended with: %v", err)
-	}
-
 	t.Log("under the released shell, today's executable speaks for itself")
 	s.setPolicy("shop", repeatedKey)
 	upgrade(TodayVersion, fleet.UpgradeRefused, objection)

@@ -17,6 +17,9 @@ import (
 
 // Forwarder passes TCP and UDP from one loopback port to a target, with faults on demand.
 type Forwarder struct {
+	// Sent and Received count the bytes that have gone to the target, and that have come from it.
+	Sent, Received atomic.Int64
+
 	target string
 	tcp    net.Listener
 	udp    *net.UDPConn
@@ -193,17 +196,18 @@ func (f *Forwarder) forwardTCP(era context.Context, near net.Conn) {
 	}
 	context.AfterFunc(ctx, func() { _ = far.Close() })
 	var both sync.WaitGroup
-	both.Go(func() { f.copyTCP(ctx, far, near) })
-	f.copyTCP(ctx, near, far)
+	both.Go(func() { f.copyTCP(ctx, far, near, &f.Sent) })
+	f.copyTCP(ctx, near, far, &f.Received)
 	both.Wait()
 }
 
-func (f *Forwarder) copyTCP(ctx context.Context, to net.Conn, from io.Reader) {
+func (f *Forwarder) copyTCP(ctx context.Context, to net.Conn, from io.Reader, count *atomic.Int64) {
 	line := make(chan packet, 512)
 	f.work.Go(func() {
 		buffer := make([]byte, 64<<10)
 		for {
 			n, err := from.Read(buffer)
+			count.Add(int64(n))
 			p := packet{bytes.Clone(buffer[:n]), f.after(1)}
 			if err != nil {
 				p.data = nil
@@ -244,6 +248,7 @@ func (f *Forwarder) readUDP() {
 		if flows[from] == nil {
 			flows[from] = f.newFlow(from)
 		}
+		f.Sent.Add(int64(n))
 		flows[from](buffer[:n])
 	}
 }
@@ -262,6 +267,7 @@ func (f *Forwarder) newFlow(near netip.AddrPort) func([]byte) {
 		buffer := make([]byte, 64<<10)
 		for era.Err() == nil {
 			if n, err := far.Read(buffer); err == nil {
+				f.Received.Add(int64(n))
 				back(buffer[:n])
 			}
 		}

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/hex"
 	"fmt"
@@ -19,6 +20,9 @@ import (
 // maxAuditedName bounds each name, and each path or problem, in the audit of a copy.
 const maxAuditedName = 1024
 
+// passSize is how much of a copy is passed on at once, so that small files share their packets.
+const passSize = 64 << 10
+
 // auditedKinds leave out the blocks, which then pass without being decoded.
 var auditedKinds = wire.Expect(wire.Of[wire.Problem], wire.Of[wire.Copy], wire.Of[wire.Item], wire.Of[wire.Digest], wire.Of[wire.Placed])
 
@@ -34,7 +38,16 @@ type copyAudit struct {
 	files map[string]*auditedFile
 	// sourceName is the source's own name.
 	sourceName string
-	mode       string
+	// options are the caller's first word, which is the one that a bot acts on. botKnowsOptions
+	// is the bot's first word, without which a copy that is called a dry run may be a real one.
+	options               wire.CopyOptions
+	heardCaller, heardBot bool
+	botKnowsOptions       bool
+	// removed are the first of the removals names that the bot has removed.
+	removed  []string
+	removals int
+	// compared counts the files that a bot had already, or the digests that it gave. Their names are not kept.
+	compared   int
 	unlisted   int
 	unreadable int
 	finished   bool
@@ -63,7 +76,7 @@ func (a *copyAudit) FromBot(caller io.Writer, bot io.Reader) error { return a.pa
 
 // pass forwards bytes as they are read, so frames and fields that this relay does not know pass too.
 func (a *copyAudit) pass(to io.Writer, from io.Reader, fromBot bool) error {
-	frames := wire.NewReader(io.TeeReader(from, to), auditedKinds, wire.MaxFrame)
+	frames := wire.NewReader(bufio.NewReaderSize(io.TeeReader(from, to), passSize), auditedKinds, wire.MaxFrame)
 	frames.Reuse = true
 	var item *wire.Item
 	for {
@@ -85,6 +98,7 @@ func (a *copyAudit) note(frame wire.Frame, item *wire.Item, fromBot bool) {
 	if problem, ok := frame.(*wire.Problem); ok && a.problem == nil {
 		a.problem = &problem.Problem
 	}
+	a.noteFirstLocked(frame, fromBot)
 	if fromBot == a.toBot {
 		if placed, ok := frame.(*wire.Placed); ok {
 			a.notePlacedLocked(placed, fromBot)
@@ -92,10 +106,6 @@ func (a *copyAudit) note(frame wire.Frame, item *wire.Item, fromBot bool) {
 		return
 	}
 	switch f := frame.(type) {
-	case *wire.Copy:
-		if a.toBot && a.sourceName == "" {
-			a.sourceName = f.Name
-		}
 	case *wire.Item:
 		a.noteItemLocked(f)
 	case *wire.Digest:
@@ -105,20 +115,50 @@ func (a *copyAudit) note(frame wire.Frame, item *wire.Item, fromBot bool) {
 	}
 }
 
+func (a *copyAudit) noteFirstLocked(frame wire.Frame, fromBot bool) {
+	if asked, ok := frame.(*wire.Copy); ok && !fromBot && !a.heardCaller {
+		a.heardCaller = true
+		a.options.DryRun = asked.Options.DryRun
+		if a.toBot {
+			a.sourceName, a.options = asked.Name, asked.Options
+		}
+	}
+	if !fromBot || a.heardBot {
+		return
+	}
+	a.heardBot = true
+	switch f := frame.(type) {
+	case *wire.Item:
+		a.botKnowsOptions = f.Type == wire.ItemOptions
+	case *wire.Placed:
+		a.botKnowsOptions = f.Type == wire.ItemOptions
+	}
+}
+
 func (a *copyAudit) noteItemLocked(item *wire.Item) {
 	switch {
 	case item.Type == wire.ItemFailed:
 		a.unreadable++
-	case item.Type == wire.ItemMode:
-		a.mode = fmt.Sprintf("with mode %04o", item.Mode)
-	case isFile(item) && a.fileLocked(item) == nil:
+	case item.Type == wire.ItemOffer:
+		if !a.toBot {
+			a.compared++
+		}
+	case item.IsFile() && a.fileLocked(item) == nil:
 		a.unlisted++
 	}
 }
 
 func (a *copyAudit) notePlacedLocked(placed *wire.Placed, fromBot bool) {
-	if placed.Type == wire.ItemEnd {
+	switch {
+	case placed.Type == wire.ItemEnd:
 		a.finished = true
+	case placed.Type == wire.ItemRemoved && fromBot:
+		a.removals++
+		if len(a.removed) < fleet.MaxAuditedFiles {
+			a.removed = append(a.removed, nameOf(&placed.Item))
+		}
+	case placed.Type == wire.ItemOffer && placed.Unchanged && fromBot:
+		a.compared++
 	}
 	// An answer may be looked at before what it answers, and so adds the file. A caller cannot fill the list in that way.
 	if !fromBot && a.files[nameOf(&placed.Item)] == nil && len(a.files) >= fleet.MaxAuditedFiles/2 {
@@ -128,25 +168,23 @@ func (a *copyAudit) notePlacedLocked(placed *wire.Placed, fromBot bool) {
 	if file == nil {
 		return
 	}
-	file.Arrived = true
+	file.Arrived = placed.Type != wire.ItemOffer
 	if fromBot {
+		file.Unchanged = placed.Unchanged
 		file.Size, file.SHA256, file.vouched = placed.Size, hex.EncodeToString(placed.SHA256[:]), true
 	}
-}
-
-func isFile(item *wire.Item) bool {
-	return item != nil && (item.Type == wire.ItemFile || item.Type == wire.ItemLargeFile)
 }
 
 func nameOf(item *wire.Item) string { return fleet.Clip(strings.Join(item.Names, "/"), maxAuditedName) }
 
 // fileLocked returns an item's entry, or nil if it is no file or the list is full.
+// An offer gets no entry of its own, or a large folder that has barely changed would crowd out what has.
 func (a *copyAudit) fileLocked(item *wire.Item) *auditedFile {
-	if !isFile(item) {
+	if item == nil || !item.IsFile() {
 		return nil
 	}
 	name := nameOf(item)
-	if a.files[name] == nil && len(a.files) < fleet.MaxAuditedFiles {
+	if a.files[name] == nil && item.Type != wire.ItemOffer && len(a.files) < fleet.MaxAuditedFiles {
 		a.files[name] = &auditedFile{CopiedFile: fleet.CopiedFile{Size: item.Size}}
 	}
 	return a.files[name]
@@ -158,16 +196,15 @@ func (a *copyAudit) ended(started fleet.Event, err error) fleet.Event {
 	defer a.mu.Unlock()
 	event := started
 	event.Type = fleet.EventCopyEnded
-	for _, name := range slices.Sorted(maps.Keys(a.files)) {
-		file := a.files[name].CopiedFile
-		file.Name = path.Join(fleet.Clip(a.sourceName, maxAuditedName), name)
-		event.Files = append(event.Files, file)
+	isDryRun := a.options.DryRun && a.botKnowsOptions
+	if !isDryRun {
+		event.Files = a.listLocked()
 	}
 	if err != nil {
 		a.problem = fleet.AsProblem(err)
 	}
 	status, why := a.outcomeLocked()
-	parts := []string{a.summaryLocked(event.Files), a.mode, fleet.Clip(why, maxAuditedName)}
+	parts := append(a.summaryLocked(event.Files, isDryRun), fleet.Clip(why, maxAuditedName))
 	parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" })
 	event.Statuses = []fleet.Status{status}
 	event.Detail = fleet.PrintableLine(a.path + ": " + strings.Join(parts, ", "))
@@ -190,12 +227,46 @@ func (a *copyAudit) outcomeLocked() (status fleet.Status, why string) {
 	return fleet.Failed, a.problem.Detail
 }
 
-func (a *copyAudit) summaryLocked(files []fleet.CopiedFile) string {
-	switch {
-	case len(files) == 1:
-		return fmt.Sprintf("%s, %d bytes, sha256 %s", files[0].Name, files[0].Size, cmp.Or(files[0].SHA256, "unknown"))
-	case a.unlisted > 0:
-		return fmt.Sprintf("%d files, of which %d are listed", len(files)+a.unlisted, len(files))
+// listLocked puts what was removed first, so that no number of files can crowd it out.
+func (a *copyAudit) listLocked() (files []fleet.CopiedFile) {
+	source := fleet.Clip(a.sourceName, maxAuditedName)
+	for _, name := range a.removed {
+		files = append(files, fleet.CopiedFile{Name: path.Join(source, name), Removed: true})
 	}
-	return fmt.Sprintf("%d files", len(files))
+	for _, name := range slices.Sorted(maps.Keys(a.files)) {
+		file := a.files[name].CopiedFile
+		file.Name = path.Join(source, name)
+		files = append(files, file)
+	}
+	return files[:min(len(files), fleet.MaxAuditedFiles)]
+}
+
+func (a *copyAudit) summaryLocked(list []fleet.CopiedFile, isDryRun bool) (parts []string) {
+	files, count := list[min(len(list), len(a.removed)):], len(a.files)+a.unlisted
+	switch {
+	case isDryRun:
+		parts = append(parts, "a dry run")
+	case count > len(files):
+		parts = append(parts, fmt.Sprintf("%d files, of which %d are listed", count, len(files)))
+	case count == 1:
+		parts = append(parts, fmt.Sprintf("%s, %d bytes, sha256 %s", files[0].Name, files[0].Size, cmp.Or(files[0].SHA256, "unknown")))
+	default:
+		parts = append(parts, fmt.Sprintf("%d files", count))
+	}
+	if a.compared > 0 && a.toBot {
+		parts = append(parts, fmt.Sprintf("%d unchanged", a.compared))
+	} else if a.compared > 0 {
+		parts = append(parts, fmt.Sprintf("%d compared by digest", a.compared))
+	}
+	if a.removals > 0 && isDryRun {
+		parts = append(parts, fmt.Sprintf("%d to remove", a.removals))
+	} else if a.removals > 0 {
+		parts = append(parts, fmt.Sprintf("%d removed", a.removals))
+	}
+	asked := a.options
+	asked.DryRun = false // only the bot's word makes it one
+	if flags := asked.Flags(); flags != "" {
+		parts = append(parts, "asked for "+fleet.Clip(flags, maxAuditedName))
+	}
+	return parts
 }

@@ -1,5 +1,5 @@
 // Package files owns who may tail and copy. It joins each request to the bot, and audits
-// it with what came of it. It keeps none of the bytes.
+// it with what came of it. It keeps none of the bytes, but for those of a copy to many bots while that lasts.
 package files
 
 import (
@@ -22,6 +22,10 @@ type Service struct {
 	Registry *registry.Registry
 	Hub      *hub.Hub
 	Events   *events.Logs
+	// Dir is on the disk that rooms may use.
+	Dir string
+
+	rooms *rooms
 }
 
 // route is a pipe, and the action that a narrowed identity needs for it.
@@ -32,6 +36,8 @@ type route struct {
 
 // Mount adds the routes.
 func (s *Service) Mount(g *gateway.Gateway) {
+	s.rooms = newRooms(s.Dir)
+	g.Raw(gateway.Route{Pattern: "POST " + wire.RoomsPath, Need: gateway.Operator}, s.rooms.serve)
 	for _, r := range []route{
 		{wire.TailService, "file.read", fleet.EventTail, gateway.Viewer},
 		{wire.CopyFromService, "file.read", fleet.EventCopyFrom, gateway.Viewer},
@@ -80,7 +86,11 @@ func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) e
 		return s.Hub.SpliceThrough(joint, w, request, bot, r.service, []byte(path))
 	}
 	audit := newCopyAudit(r.service == wire.CopyToService, path)
-	err = s.Hub.SpliceThrough(audit, w, request, bot, r.service, []byte(path))
+	joint = audit
+	if id := request.URL.Query().Get("room"); id != "" && r.service == wire.CopyToService {
+		joint = &roomJoint{Joint: audit, ctx: request.Context(), room: s.rooms.find(id, caller.By)}
+	}
+	err = s.Hub.SpliceThrough(joint, w, request, bot, r.service, []byte(path))
 	s.Events.Note(audit.ended(event, err))
 	return err
 }

@@ -60,7 +60,8 @@ func (h *Hub) SpliceThrough(joint Joint, w http.ResponseWriter, r *http.Request,
 		close(p.done)
 	}()
 
-	ask := &wire.Pipe{ID: id, Service: service, Params: params, By: gateway.CallerOf(r.Context()).By}
+	caller := gateway.CallerOf(r.Context())
+	ask := &wire.Pipe{ID: id, Service: service, Params: params, By: caller.By, MayRead: caller.MayUse("file.read")}
 	botEnd, err := h.askToOpen(r.Context(), p, ask)
 	if err != nil {
 		return err

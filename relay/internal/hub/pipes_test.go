@@ -24,7 +24,7 @@ func (r *rig) pipePath(bot *ht.Bot) string {
 	r.t.Helper()
 	asked := ht.Take[*wire.Pipe](bot.Stream)
 	ht.Equal(r.t, "pipes asked for", len(asked), 1)
-	ht.Equal(r.t, "the request", *asked[0], wire.Pipe{ID: asked[0].ID, Service: "echo", Params: []byte("params"), By: "ada"})
+	ht.Equal(r.t, "the request", *asked[0], wire.Pipe{ID: asked[0].ID, Service: "echo", Params: []byte("params"), By: "ada", MayRead: true})
 	return wire.PipesPath + asked[0].ID
 }
 
