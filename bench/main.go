@@ -46,6 +46,7 @@ func benchmarks() map[string]func(*bench) error {
 		"rules":      localAction,
 		"scale":      scale,
 		"search":     search,
+		"sync":       syncTrees,
 		"takeover":   takeover,
 		"training":   training,
 		"upgrade":    upgrade,

@@ -10,7 +10,7 @@ import (
 
 // sshServer is an sshd on loopback that lets this user in with a key.
 type sshServer struct {
-	dir string
+	dir, address string
 	// config is the client's file for -F. Any host name in it means this server.
 	config string
 }
@@ -34,7 +34,7 @@ func (b *bench) startSSH() (*sshServer, error) {
 		}
 	}
 	_, port, _ := net.SplitHostPort(address)
-	s := &sshServer{dir: dir, config: filepath.Join(dir, "ssh_config")}
+	s := &sshServer{dir: dir, address: address, config: filepath.Join(dir, "ssh_config")}
 	for name, text := range map[string]string{
 		"sshd_config": fmt.Sprintf("ListenAddress %s\nHostKey %s/host\nAuthorizedKeysFile %[2]s/user.pub\nPidFile none\nStrictModes no\n"+
 			"UsePAM no\nUseDNS no\nPasswordAuthentication no\nMaxStartups 100\nSubsystem sftp internal-sftp\n", address, dir),
