@@ -64,7 +64,15 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require github.com/mikelolasagasti/xz v1.0.1
+require (
+	github.com/mikelolasagasti/xz v1.0.1
+	golang.org/x/oauth2 v0.37.0
+)
+
+require (
+	github.com/coreos/go-oidc/v3 v3.22.0
+	github.com/go-jose/go-jose/v4 v4.1.8 // indirect
+)
 
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect

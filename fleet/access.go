@@ -26,7 +26,11 @@ type Grant struct {
 // Identity is a person or a program that may call the relay.
 type Identity struct {
 	Grant
-	Kind    IdentityKind `json:"kind" enum:"certificate,key"`
+	Kind    IdentityKind `json:"kind" enum:"certificate,key,sso"`
+	CLI     bool         `json:"cli,omitempty" doc:"Whether its key is one for EDGECTL_ACCESS_KEY."`
+	Group   string       `json:"group,omitempty" doc:"The group of the identity provider that gives it its grant."`
+	State   AccessState  `json:"state,omitempty" enum:"active,expired,keyless,unmapped,revoked"`
+	Until   time.Time    `json:"until,omitzero" doc:"When it ends. Missing if it does not."`
 	Created time.Time    `json:"created"`
 	By      string       `json:"by" doc:"The identity that let it in."`
 }
@@ -38,6 +42,20 @@ type IdentityKind string
 const (
 	KindCertificate IdentityKind = "certificate"
 	KindKey         IdentityKind = "key"
+	// KindSSO signs in at the identity provider. Each sign-in lets in a certificate.
+	KindSSO IdentityKind = "sso"
+)
+
+// AccessState says whether an identity can call the relay now, or why not.
+type AccessState string
+
+// The states of an identity.
+const (
+	AccessActive   AccessState = "active"
+	AccessExpired  AccessState = "expired"
+	AccessKeyless  AccessState = "keyless"  // its key was rotated away, and it has yet to get another
+	AccessUnmapped AccessState = "unmapped" // none of its groups has a grant any more
+	AccessRevoked  AccessState = "revoked"  // only a person of the identity provider stays listed so
 )
 
 // TokenRequest asks for an enrolment token.
@@ -53,7 +71,29 @@ type TokenRequest struct {
 // InviteRequest asks for a token that a person logs in with.
 type InviteRequest struct {
 	Grant
-	TTL string `json:"ttl,omitempty" doc:"How long it is good for; 1h by default." example:"7d"`
+	TTL   string `json:"ttl,omitempty" doc:"How long it is good for; 1h by default." example:"7d"`
+	Until string `json:"until,omitempty" doc:"When the identity ends: a duration from now, or a time. By default that is when the caller does, if ever." example:"8h"`
+}
+
+// KeyRequest asks for a bearer key.
+type KeyRequest struct {
+	Grant
+	Until string `json:"until,omitempty" doc:"When the identity ends: a duration from now, or a time. By default that is when the caller does, if ever." example:"8h"`
+	CLI   bool   `json:"cli,omitempty" doc:"Make a key that also holds the relay's addresses and authority, for EDGECTL_ACCESS_KEY."`
+}
+
+// RotateRequest asks for an identity's key to be replaced.
+type RotateRequest struct {
+	Until string `json:"until,omitempty" doc:"A new end: a duration from now, or a time. By default the identity keeps its own." example:"90d"`
+	TTL   string `json:"ttl,omitempty" doc:"How long a person's token is good for; 1h by default." example:"7d"`
+}
+
+// Rotation is an identity whose key has been replaced, with the means to have the next. A person of the identity provider just signs in again.
+type Rotation struct {
+	Identity
+	Key    string      `json:"key,omitempty" doc:"The new bearer key, shown once."`
+	Invite *Token      `json:"invite,omitempty" doc:"The token with which a person logs in again."`
+	Ended  []EndedWork `json:"ended"`
 }
 
 // Token describes an enrolment token or an invite.
@@ -63,6 +103,7 @@ type Token struct {
 	Labels  Labels    `json:"labels"`
 	Replace bool      `json:"replace,omitempty"`
 	Invite  *Grant    `json:"invite,omitempty" doc:"Set if the token is for a person."`
+	Until   time.Time `json:"until,omitzero" doc:"When the person's access ends. Missing if it does not."`
 	Uses    int       `json:"uses"`
 	Used    int       `json:"used"`
 	Expires time.Time `json:"expires"`
@@ -81,7 +122,8 @@ type Key struct {
 // Whoami is the relay's answer to who is calling.
 type Whoami struct {
 	Grant
-	RelayVersion string `json:"relay_version"`
+	Until        time.Time `json:"until,omitzero" doc:"When this key stops being good. Missing if it does not."`
+	RelayVersion string    `json:"relay_version"`
 }
 
 // EndedWork is something that an identity had set going, and that its revocation ended.

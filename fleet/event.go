@@ -22,7 +22,7 @@ type Event struct {
 	// The rest are in the audit log only.
 	Before []map[string]string `json:"before,omitempty" doc:"What the change replaced, for each bot in turn. A key that a bot did not have is left out."`
 	Files  []CopiedFile        `json:"files,omitempty" doc:"The files of a copy."`
-	Ended  []EndedWork         `json:"ended,omitempty" doc:"What a revocation ended."`
+	Ended  []EndedWork         `json:"ended,omitempty" doc:"What a change of access ended."`
 }
 
 // MaxAuditedFiles is how many files of one copy the audit log lists. It counts the rest.
@@ -56,6 +56,11 @@ const (
 	EventTokenRevoked  = "token.revoked"
 	EventAccessGranted = "access.granted"
 	EventAccessRevoked = "access.revoked"
+	EventAccessRotated = "access.rotated"
+	EventAccessExpired = "access.expired"
+	EventSignedIn      = "sso.signed-in"
+	EventGroupMapped   = "sso.mapped"
+	EventGroupUnmapped = "sso.unmapped"
 	EventRefused       = "refused"
 	// EventCopyEnded follows each EventCopyTo and EventCopyFrom, with the files and the outcome.
 	EventCopyEnded = "file.copy-ended"

@@ -207,6 +207,8 @@ type SendOptions struct {
 type Filter struct {
 	Bots         string
 	Since, Until time.Time
+	// By is for the audit log alone: only what this identity asked for.
+	By string
 	// Limit is DefaultListed if zero, and at most MaxListed.
 	Limit int
 }

@@ -74,6 +74,14 @@ func ParseTime(text string, zone *time.Location) (time.Time, error) {
 		WithHint(`write it like 90m, 7d, 2026-03-01, "2026-03-01 14:30" or 2026-03-01T14:30:00Z`)
 }
 
+// ParseEnd is ParseTime for what is yet to come: a duration is from now.
+func ParseEnd(text string, zone *time.Location) (time.Time, error) {
+	if left, err := ParseDuration(text); err == nil {
+		return time.Now().Add(left), nil
+	}
+	return ParseTime(text, zone)
+}
+
 // Moment is a time as a request's parameter gives it. The caller's zone is unknown, so the default is UTC.
 type Moment time.Time
 

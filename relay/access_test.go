@@ -150,6 +150,14 @@ var admitted = map[string]string{
 	"POST /v1/access/invites":  owners,
 	"POST /v1/access/keys":     owners,
 	"DELETE /v1/access/{name}": owners,
+
+	"POST /v1/access/{name}/rotate":      owners,
+	"GET /v1/sso":                        owners,
+	"POST /v1/sso/groups":                owners,
+	"DELETE /v1/sso/groups":              owners,
+	"POST /v1/sso/people/{name}/readmit": owners,
+	"POST /v1/sso/start":                 anyone,
+	"POST /v1/sso/finish":                anyone,
 }
 
 // caller makes requests as one identity.

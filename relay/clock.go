@@ -21,6 +21,7 @@ func (r *services) openSafeguards(ctx context.Context) (err error) {
 
 func (r *services) keepTime(context.Context) error {
 	r.inBackground(func(ctx context.Context) { r.timekeeper.Run(ctx, r.clockJumped) })
+	r.inBackground(r.registry.KeepTerms)
 	return nil
 }
 

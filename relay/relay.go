@@ -24,6 +24,7 @@ import (
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/relay/internal/cluster"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/sso"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
@@ -36,6 +37,9 @@ func DefaultData() string { return disk.DataFolder("relay") }
 
 // NATS says how to reach the cluster that a fleet's relays share.
 type NATS = store.NATS
+
+// OIDC names the identity provider at which people sign in.
+type OIDC = sso.Provider
 
 // Config says how to run a relay. Every field is optional.
 type Config struct {
@@ -51,6 +55,8 @@ type Config struct {
 	// where the other relays reach this one. By default that is this machine's own addresses.
 	NATS        NATS
 	PeerAddress string
+	// OIDC, if it has an issuer, turns on single sign-on.
+	OIDC OIDC
 	// Lake is a folder, or s3://BUCKET/PREFIX. By default it is the folder lake in Data, and on a cluster there is none.
 	Lake string
 	// DiskReserve is how many bytes of the disk streams leave free. By default that is 1 GiB, or a tenth of a small disk.
@@ -140,6 +146,9 @@ func Open(ctx context.Context, config Config) (*Relay, error) {
 
 // bind comes first, so that wrong flags leave no folder behind.
 func (r *Relay) bind(context.Context) (err error) {
+	if err := r.config.OIDC.Check(); err != nil {
+		return err
+	}
 	if _, err := loadOutsideCertificate(r.config.TLSCert, r.config.TLSKey); err != nil {
 		return err
 	}

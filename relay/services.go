@@ -26,6 +26,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/rollouts"
 	"github.com/edgectl/edgectl/relay/internal/runs"
 	"github.com/edgectl/edgectl/relay/internal/sinks"
+	"github.com/edgectl/edgectl/relay/internal/sso"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 	"github.com/edgectl/edgectl/relay/lake"
@@ -111,6 +112,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 
 	r.gateway = gateway.New(r.registry, r.config.Version, r.events.Note)
 	r.registry.Mount(r.gateway)
+	(&sso.Service{Provider: r.config.OIDC, Registry: r.registry}).Mount(r.gateway)
 	r.events.Mount(r.gateway, r.registry.View, r.registry.CheckFilter)
 	r.hub.Mount(r.gateway)
 	r.runs.Mount(r.gateway)

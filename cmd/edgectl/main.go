@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/cmd/internal/cli"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/data/connector/all"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/service"
 )
 
@@ -19,8 +20,11 @@ import (
 var version string
 
 func main() {
+	// No program that this one starts, such as a worker or a bot's command, inherits the key.
+	accessKey := os.Getenv(identity.AccessKeyVariable)
+	_ = os.Unsetenv(identity.AccessKeyVariable)
 	os.Exit(service.Run(untilSignal(), func(ctx context.Context) int {
-		app := cli.App{Version: buildVersion(), Screen: screen.New(os.Stdin, os.Stdout, service.Output()), Connectors: all.Kinds()}
+		app := cli.App{Version: buildVersion(), Screen: screen.New(os.Stdin, os.Stdout, service.Output()), Connectors: all.Kinds(), AccessKey: accessKey}
 		return app.Run(ctx, os.Args[1:])
 	}))
 }

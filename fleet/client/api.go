@@ -19,6 +19,9 @@ func filterQuery(f fleet.Filter) string {
 	if f.Bots != "" {
 		query.Set("bots", f.Bots)
 	}
+	if f.By != "" {
+		query.Set("by", f.By)
+	}
 	if !f.Since.IsZero() {
 		query.Set("since", f.Since.Format(time.RFC3339Nano))
 	}
@@ -122,36 +125,6 @@ func (c *Client) Tokens(ctx context.Context) ([]fleet.Token, error) {
 // RevokeToken ends a token. Bots that have enrolled with it stay.
 func (c *Client) RevokeToken(ctx context.Context, id string) (*fleet.Token, error) {
 	return answer[*fleet.Token](ctx, c, http.MethodDelete, named("/v1/tokens", id), nil)
-}
-
-// Invite makes a token that a person logs in with.
-func (c *Client) Invite(ctx context.Context, request fleet.InviteRequest) (*fleet.Token, error) {
-	return c.InviteWithin(ctx, request, Consent{})
-}
-
-// InviteWithin is Invite for a grant that needs AllowUnknownLabels.
-func (c *Client) InviteWithin(ctx context.Context, request fleet.InviteRequest, consent Consent) (*fleet.Token, error) {
-	return post[*fleet.Token](ctx, c, "/v1/access/invites"+consent.forGrant(), request)
-}
-
-// NewKey makes a bearer key, for curl and devices.
-func (c *Client) NewKey(ctx context.Context, grant fleet.Grant) (*fleet.Key, error) {
-	return c.NewKeyWithin(ctx, grant, Consent{})
-}
-
-// NewKeyWithin is NewKey for a grant that needs AllowUnknownLabels.
-func (c *Client) NewKeyWithin(ctx context.Context, grant fleet.Grant, consent Consent) (*fleet.Key, error) {
-	return post[*fleet.Key](ctx, c, "/v1/access/keys"+consent.forGrant(), grant)
-}
-
-// Identities lists the people and keys that have access.
-func (c *Client) Identities(ctx context.Context) ([]fleet.Identity, error) {
-	return get[[]fleet.Identity](ctx, c, "/v1/access")
-}
-
-// RevokeAccess shuts an identity out at once, and ends what it had set going.
-func (c *Client) RevokeAccess(ctx context.Context, name string) (*fleet.Revocation, error) {
-	return answer[*fleet.Revocation](ctx, c, http.MethodDelete, named("/v1/access", name), nil)
 }
 
 // Runs lists runs, oldest first, without their results.

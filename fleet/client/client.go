@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"sync"
 	"time"
@@ -29,12 +30,16 @@ var ErrClosed = errors.New("the client is closed")
 // UnreachableError means that no connection to the relay could be made, or that one broke.
 type UnreachableError = identity.UnreachableError
 
-// Options choose a fleet and the way to it. The zero value is the CLI's current context.
+// Options choose a fleet and the way to it. The zero value is what the CLI would use:
+// $EDGECTL_ACCESS_KEY if that is set, and otherwise the current context.
 type Options struct {
 	// Config is the settings folder: by default $EDGECTL_CONFIG, else edgectl in the user's config folder.
 	Config string
 	// Context is the fleet's name in that folder: by default $EDGECTL_CONTEXT, else the current one.
 	Context string
+	// AccessKey, from `edgectl access key --cli`, stands in for a context unless Context is set. The client then writes no file.
+	// It is $EDGECTL_ACCESS_KEY by default, unless Config is set.
+	AccessKey string
 	// Transport (auto, h3, h2, sse or poll), Proxy (a URL) and ProxyCA (PEM) override the context's.
 	Transport, Proxy, ProxyCA string
 	// UserAgent names the program to the relay and to proxies.
@@ -47,10 +52,20 @@ func (o *Options) route() identity.Route {
 
 func (o *Options) userAgent() string { return cmp.Or(o.UserAgent, "edgectl-client") }
 
+func (o *Options) accessKey() string {
+	switch {
+	case o.Context != "":
+		return ""
+	case o.AccessKey != "" || o.Config != "":
+		return o.AccessKey
+	}
+	return os.Getenv(identity.AccessKeyVariable)
+}
+
 // Client calls one relay as one identity.
 type Client struct {
 	context     string
-	settings    contexts.Folder // empty for a bot
+	settings    contexts.Folder // empty for a bot, and for an access key on a machine that has none
 	profile     *identity.Profile
 	profilePath string // empty if the file is another process's to write
 	dialer      *transport.Dialer
@@ -64,8 +79,11 @@ type Client struct {
 	closed  bool
 }
 
-// Open returns a client for a context that `edgectl relay serve` or `edgectl login` saved.
+// Open returns a client for a context that `edgectl relay serve` or `edgectl login` saved, or for an access key.
 func Open(o Options) (*Client, error) {
+	if key := o.accessKey(); key != "" {
+		return openAccessKey(key, &o)
+	}
 	folder, err := contexts.Open(o.Config)
 	if err != nil {
 		return nil, err
@@ -82,6 +100,19 @@ func Open(o Options) (*Client, error) {
 	if o.route() == (identity.Route{}) {
 		c.profilePath = folder.Path(name)
 	}
+	return c, nil
+}
+
+func openAccessKey(key string, o *Options) (*Client, error) {
+	profile, err := identity.ParseAccessKey(key)
+	if err != nil {
+		return nil, err
+	}
+	c, err := newClient(profile, o, wire.SessionPath)
+	if err != nil {
+		return nil, err
+	}
+	c.settings, _ = contexts.Open(o.Config) // it is only read, for the release key
 	return c, nil
 }
 
@@ -113,7 +144,9 @@ func Login(ctx context.Context, token string, o Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !invite.Invite {
+	if invite.SSO {
+		return nil, fleet.Invalid("that token is for single sign-on").WithHint("give it to `edgectl login --sso`")
+	} else if !invite.Invite {
 		return nil, fleet.Invalid("that token enrols a bot").
 			WithHint("give it to `edgectl bot run`, or ask an admin for `edgectl access invite`")
 	}
@@ -135,7 +168,7 @@ func Login(ctx context.Context, token string, o Options) (*Client, error) {
 	return Open(o)
 }
 
-// Context returns the name of the client's context.
+// Context returns the name of the client's context, or "" if it has an access key.
 func (c *Client) Context() string { return c.context }
 
 // Name returns the identity that the client calls as.

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -41,16 +42,31 @@ type ReleaseKey struct {
 
 func (c *Client) keysFolder() string { return filepath.Join(string(c.settings), "release-keys") }
 
-func (c *Client) secretPath(key minisign.PublicKey) string {
-	return filepath.Join(c.keysFolder(), release.KeyID(key)+".key")
+// keyPath is empty, and so names no file, if there is no settings folder.
+func (c *Client) keyPath(name string) string {
+	if c.settings == "" {
+		return ""
+	}
+	return filepath.Join(c.keysFolder(), name)
 }
+
+func (c *Client) secretPath(key minisign.PublicKey) string {
+	return c.keyPath(release.KeyID(key) + ".key")
+}
+
+// writesNoFile is true of a client that has an access key.
+func (c *Client) writesNoFile() bool { return c.profile.Bearer != "" }
 
 // pinPath holds the key that this machine believes to be the fleet's, so that the relay cannot put another in a token.
 func (c *Client) pinPath() string {
-	return filepath.Join(c.keysFolder(), "fleet-"+c.profile.CA.Short()+".pub")
+	return c.keyPath("fleet-" + c.profile.CA.Short() + ".pub")
 }
 
 func (c *Client) writeKey(path string, text []byte) error {
+	if c.writesNoFile() {
+		return fleet.Conflict("a new release key would have to be kept, and with %s no file is written", identity.AccessKeyVariable).
+			WithHint("have an admin who is logged in run `edgectl release keygen` or `rotate-key`")
+	}
 	if err := os.MkdirAll(c.keysFolder(), 0o700); err != nil {
 		return err
 	}
@@ -58,6 +74,9 @@ func (c *Client) writeKey(path string, text []byte) error {
 }
 
 func (c *Client) pin(key minisign.PublicKey) (*ReleaseKey, error) {
+	if c.writesNoFile() {
+		return c.describeKey(key), nil
+	}
 	text, _ := key.MarshalText() // it never fails
 	return c.describeKey(key), c.writeKey(c.pinPath(), text)
 }
@@ -106,7 +125,7 @@ func (c *Client) ReleaseKey(ctx context.Context) (*ReleaseKey, error) {
 			release.KeyID(key), release.KeyID(pinned)).WithHint("if an admin has replaced a lost key, delete %s; if none has, do not trust this relay", c.pinPath())
 	}
 	k, _ := c.pin(key) // settings may be read-only, as in a container, and then each run takes the relay's word
-	k.Learned = unpinned != nil && k.File == ""
+	k.Learned = unpinned != nil && k.File == "" && !c.writesNoFile()
 	return k, nil
 }
 
@@ -201,7 +220,7 @@ func (c *Client) signingKey(ctx context.Context, from KeyFile) (secret minisign.
 		return secret, fleet.Conflict("the fleet has no release key yet").WithHint("`edgectl release keygen` makes it, as the first `edgectl enroll` would")
 	case from.Path == "" && k.File == "":
 		return secret, fleet.Conflict("the secret half of the fleet's release key %s is not on this machine", k.ID).
-			WithHint("get it from whoever made it, and give it with --key FILE or save it as %s", c.secretPath(k.key))
+			WithHint("get it from whoever made it, and give it with --key FILE or save it as %s", cmp.Or(c.secretPath(k.key), "release-keys/"+k.ID+".key in $EDGECTL_CONFIG"))
 	case from.Path == "":
 		from.Path = k.File
 	}

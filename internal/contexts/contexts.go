@@ -125,6 +125,20 @@ func (f Folder) Remove(name string) error {
 // NameFor returns base, or base with a number, such that the name is free or
 // already stands for the fleet whose authority is ca.
 func (f Folder) NameFor(base string, ca identity.Fingerprint) string {
+	return f.firstName(base, func(p *identity.Profile) bool { return p.CA == ca })
+}
+
+// NameForSignIn is NameFor for single sign-on, which must not replace a key that came from an invite.
+func (f Folder) NameForSignIn(ca identity.Fingerprint) string {
+	replaceable := func(p *identity.Profile) bool { return p.CA == ca && p.SSO }
+	if name := f.firstName("default", replaceable); name == "default" {
+		return name
+	}
+	return f.firstName("sso", replaceable)
+}
+
+// firstName returns base, or base with a number, such that the name is free or its profile is replaceable.
+func (f Folder) firstName(base string, replaceable func(*identity.Profile) bool) string {
 	for n := 1; ; n++ {
 		name := base
 		if n > 1 {
@@ -133,7 +147,7 @@ func (f Folder) NameFor(base string, ca identity.Fingerprint) string {
 		if _, err := os.Stat(f.Path(name)); err != nil {
 			return name
 		}
-		if p, err := identity.LoadProfile(f.Path(name)); err == nil && p.CA == ca {
+		if p, err := identity.LoadProfile(f.Path(name)); err == nil && replaceable(p) {
 			return name
 		}
 	}

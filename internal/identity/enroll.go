@@ -66,7 +66,7 @@ func Enroll(ctx context.Context, path string, e Enrollment) (*Profile, error) {
 		return nil, err
 	}
 
-	answer, err := redeem(ctx, conn, next.Relay, &request)
+	answer, err := Post[wire.Enrolled](ctx, conn, next.Relay, wire.EnrollPath, &request)
 	if refusal := Refusal(err); refusal != nil && refusal.Final() {
 		_ = os.Remove(pendingPath)
 	}
@@ -83,12 +83,13 @@ func Enroll(ctx context.Context, path string, e Enrollment) (*Profile, error) {
 	return next, os.Remove(pendingPath)
 }
 
-func redeem(ctx context.Context, conn *transport.Conn, relay transport.Addresses, e *wire.Enrollment) (*wire.Enrolled, error) {
-	body, err := json.Marshal(e)
+// Post makes one JSON request for a key that the relay has yet to let in.
+func Post[Out, In any](ctx context.Context, conn *transport.Conn, relay transport.Addresses, path string, in *In) (*Out, error) {
+	body, err := json.Marshal(in)
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, transport.Origin+wire.EnrollPath, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, transport.Origin+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +105,6 @@ func redeem(ctx context.Context, conn *transport.Conn, relay transport.Addresses
 	if response.StatusCode != http.StatusOK {
 		return nil, ProblemIn(response.StatusCode, body)
 	}
-	answer := &wire.Enrolled{}
+	answer := new(Out)
 	return answer, json.Unmarshal(body, answer)
 }

@@ -33,6 +33,10 @@ type Profile struct {
 	// Token is the hash of the secret that enrolled Key.
 	Token      Fingerprint `json:"token,omitzero"`
 	ReleaseKey []byte      `json:"release_key,omitempty"`
+	// SSO is true if Key was let in by signing in at the identity provider, and so is of no lasting worth.
+	SSO bool `json:"sso,omitempty"`
+	// Bearer, if set, is the key that its requests carry. It is never saved.
+	Bearer string `json:"-"`
 	// Damage is what is wrong with the profile's file, if it was read from the copy.
 	Damage error `json:"-"`
 }
@@ -78,7 +82,7 @@ func (p *Profile) Dialer(userAgent string) (*transport.Dialer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &transport.Dialer{TLS: config, Only: p.Transport, Proxy: p.Proxy, ProxyCA: []byte(p.ProxyCA), UserAgent: userAgent}
+	d := &transport.Dialer{TLS: config, Only: p.Transport, Proxy: p.Proxy, ProxyCA: []byte(p.ProxyCA), UserAgent: userAgent, Bearer: p.Bearer}
 	if err := d.Check(); err != nil {
 		return nil, fleet.Invalid("%v", err)
 	}

@@ -13,10 +13,12 @@ import (
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
-// Prefixes let people and secret scanners tell the three secrets apart.
+// Prefixes let people and secret scanners tell the secrets apart.
 const (
-	botPrefix    = "edgectl_bot_"
-	invitePrefix = "edgectl_login_"
+	botPrefix       = "edgectl_bot_"
+	invitePrefix    = "edgectl_login_"
+	ssoPrefix       = "edgectl_sso_"
+	accessKeyPrefix = "edgectl_cli_"
 	// KeyPrefix starts a bearer key.
 	KeyPrefix = "edgectl_key_"
 )
@@ -31,6 +33,8 @@ var tokenEncoding = base32.StdEncoding.WithPadding(base32.NoPadding)
 type Token struct {
 	// Invite is true of a token for a person.
 	Invite bool
+	// SSO is true of an invite with no secret, whose holder signs in at the identity provider.
+	SSO    bool
 	Relay  transport.Addresses
 	CA     Fingerprint
 	Secret [16]byte
@@ -55,40 +59,59 @@ func NewToken(invite bool, relay transport.Addresses, ca Fingerprint) *Token {
 	return t
 }
 
-// Encode returns the token as one word, with a checksum that catches a slip in copying.
+// Encode returns the token as one word.
 func (t *Token) Encode() string {
-	prefix := botPrefix
-	if t.Invite {
-		prefix = invitePrefix
+	switch {
+	case t.SSO:
+		return encodeWord(ssoPrefix, t)
+	case t.Invite:
+		return encodeWord(invitePrefix, t)
 	}
-	raw := wire.Marshal(t)
+	return encodeWord(botPrefix, t)
+}
+
+// encodeWord adds a checksum that catches a slip in copying.
+func encodeWord(prefix string, value wire.Value) string {
+	raw := wire.Marshal(value)
 	raw = binary.BigEndian.AppendUint32(raw, crc32.ChecksumIEEE(raw))
 	return prefix + strings.ToLower(tokenEncoding.EncodeToString(raw))
 }
 
-// ParseToken reads a token, however it was wrapped, quoted or cased on its way.
-// Its errors never quote the text.
-func ParseToken(text string) (*Token, error) {
-	text = strings.Map(func(r rune) rune {
+// decodeWord reads what follows the prefix, and reports whether it is whole.
+func decodeWord(body string, value wire.Value) bool {
+	raw, err := tokenEncoding.DecodeString(strings.ToUpper(body))
+	end := len(raw) - crc32.Size
+	return err == nil && end >= 0 && crc32.ChecksumIEEE(raw[:end]) == binary.BigEndian.Uint32(raw[end:]) && wire.Unmarshal(raw[:end], value) == nil
+}
+
+// unwrapWord undoes the wrapping, quoting and change of case that a word may have met on its way.
+func unwrapWord(text string) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) || unicode.Is(unicode.Quotation_Mark, r) {
 			return -1
 		}
 		return unicode.ToLower(r)
 	}, text)
-	body, invite := strings.CutPrefix(text, invitePrefix)
+}
+
+// ParseToken reads a token, however it was wrapped, quoted or cased on its way.
+// Its errors never quote the text.
+func ParseToken(text string) (*Token, error) {
+	text = unwrapWord(text)
+	body, sso := strings.CutPrefix(text, ssoPrefix)
+	body, invite := strings.CutPrefix(body, invitePrefix)
 	body, bot := strings.CutPrefix(body, botPrefix)
 	switch {
 	case strings.HasPrefix(text, KeyPrefix):
 		return nil, fleet.Invalid("that is a bearer key, not a token").WithHint("send it in an Authorization header")
-	case !invite && !bot:
+	case strings.HasPrefix(text, accessKeyPrefix):
+		return nil, fleet.Invalid("that is an access key, not a token").WithHint("put it in %s, and there is no need to log in", AccessKeyVariable)
+	case !invite && !bot && !sso:
 		return nil, fleet.Invalid("that is not a token, which starts with %s or %s", botPrefix, invitePrefix).
 			WithHint("`edgectl enroll` makes one for a bot, and `edgectl access invite` for a person")
 	}
-	t := &Token{Invite: invite}
-	raw, err := tokenEncoding.DecodeString(strings.ToUpper(body))
-	end := len(raw) - crc32.Size
-	if err != nil || end < 0 || crc32.ChecksumIEEE(raw[:end]) != binary.BigEndian.Uint32(raw[end:]) ||
-		wire.Unmarshal(raw[:end], t) != nil || len(t.Relay.Direct)+len(t.Relay.Tunnel) == 0 {
+	t := &Token{Invite: invite || sso, SSO: sso}
+	if !decodeWord(body, t) || len(t.Relay.Direct)+len(t.Relay.Tunnel) == 0 {
 		return nil, fleet.Invalid("the token is mistyped or cut short").WithHint("copy the whole of it again")
 	}
 	return t, nil

@@ -13,6 +13,7 @@ import (
 type Conn struct {
 	kind      Kind
 	userAgent string
+	bearer    string
 	carrier   carrier
 	done      <-chan struct{}
 	detour    *detour
@@ -52,13 +53,20 @@ func (c *Conn) Done() <-chan struct{} { return c.done }
 // Close ends the connection and every request on it.
 func (c *Conn) Close() error { return c.carrier.Close() }
 
+func (c *Conn) identify(r *http.Request) {
+	r.Header.Set("User-Agent", c.userAgent)
+	if c.bearer != "" {
+		r.Header.Set("Authorization", "Bearer "+c.bearer)
+	}
+}
+
 // RoundTrip sends a request whose URL starts with Origin.
 func (c *Conn) RoundTrip(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
-	r.Header.Set("User-Agent", c.userAgent)
+	c.identify(r)
 	return c.carrier.RoundTrip(r)
 }
 
@@ -72,7 +80,7 @@ func (c *Conn) Open(ctx context.Context, path string) (Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.Header.Set("User-Agent", c.userAgent)
+	c.identify(r)
 	return c.carrier.open(ctx, r)
 }
 

@@ -34,6 +34,8 @@ type Dialer struct {
 	// ProxyCA is PEM: authorities, beside the system's, that vouch for an https proxy.
 	ProxyCA   []byte
 	UserAgent string
+	// Bearer, if set, is a key that each request shows to the relay, inside TLS.
+	Bearer string
 	// Patient is for a caller that nobody is waiting on. A busy relay answers it with a *BusyError.
 	Patient bool
 	// Socket, if set, carries its HTTP/3 connections. Otherwise each has a UDP socket of its own.

@@ -51,7 +51,7 @@ func (d *Dialer) startH2(ctx context.Context, kind Kind, host string, raw net.Co
 		_ = secure.NetConn().Close()
 		return nil, err
 	}
-	return &Conn{kind: kind, userAgent: d.userAgent(), carrier: h2Carrier{client}, done: life.Done()}, nil
+	return &Conn{kind: kind, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h2Carrier{client}, done: life.Done()}, nil
 }
 
 // watchedConn tells when it is closed, as net/http does to a connection that has failed.

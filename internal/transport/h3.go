@@ -97,7 +97,7 @@ func (d *Dialer) dialQUIC(ctx context.Context, host string, to *net.UDPAddr) (_ 
 	}
 	context.AfterFunc(conn.Context(), release)
 	client := (&http3.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}).NewClientConn(conn)
-	c := &Conn{kind: H3, userAgent: d.userAgent(), carrier: h3Carrier{client}, done: conn.Context().Done()}
+	c := &Conn{kind: H3, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h3Carrier{client}, done: conn.Context().Done()}
 	if slices.Contains(d.allowed(), H2) {
 		c.detour = &detour{
 			dial: func(ctx context.Context) (*Conn, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 const rolesHelp = `A viewer looks, and sends read-only actions. An operator sends any action and cancels runs.
@@ -30,10 +32,13 @@ func (a *App) accessCommand() *cobra.Command {
 		},
 		a.inviteCommand(),
 		a.keyCommand(),
+		a.rotateCommand(),
+		a.ssoCommand(),
 		&cobra.Command{
 			Use: "revoke NAME", Short: "Shut a person or a key out at once, and end what they set going",
 			Long: `Shut a person or a key out at once. Their runs and the job runs that they started are cancelled, their rollouts
-pause, their tokens are void, and their tails, copies, watches and workers are closed. All of that is listed.`,
+pause, their tokens are void, and their tails, copies, watches and workers are closed. All of that is listed.
+A person of the identity provider cannot sign in again until ` + "`edgectl access sso readmit`.",
 			Example: "  edgectl access revoke night-shift",
 			Args:    takes(1, 1), ValidArgsFunction: first(a.completeIdentities), RunE: a.remote(a.revokeAccess),
 		},
@@ -71,42 +76,93 @@ func (a *App) granting(cmd *cobra.Command, give func(context.Context, *client.Cl
 	return cmd
 }
 
-func (a *App) inviteCommand() *cobra.Command {
-	var ttl string
-	cmd := &cobra.Command{
-		Use:     "invite NAME --role ROLE",
-		Short:   "Make a token that a person logs in with",
-		Example: "  edgectl access invite night-shift --role operator --bots region=eu --actions ping,restart-app",
+// endText checks when access is to end. A duration is left to the relay's clock, and a time gets this machine's zone.
+func endText(text string) (string, error) {
+	if _, err := fleet.ParseDuration(text); err == nil {
+		return durationText(text)
 	}
+	end, err := localTime(text)
+	return end.Format(time.RFC3339Nano), err
+}
+
+func untilFlag(cmd *cobra.Command, until *string) {
+	cmd.Flags().Var(value(until, endText), "until", "end the access at this `TIME`, or this long from now: 2027-03-01, 8h (default: when yours ends, if ever)")
+}
+
+func (a *App) noteEnd(name string, until time.Time) {
+	if !until.IsZero() {
+		a.Screen.Notef("The access of %s ends %s, at %s.", name, phrase.Relative(until), phrase.Time(until))
+	}
+}
+
+func (a *App) inviteCommand() *cobra.Command {
+	var ttl, until string
+	cmd := &cobra.Command{
+		Use:   "invite NAME --role ROLE",
+		Short: "Make a token that a person logs in with",
+		Example: "  edgectl access invite night-shift --role operator --bots region=eu --actions ping,restart-app\n" +
+			"  edgectl access invite contractor --role viewer --until 8h",
+	}
+	untilFlag(cmd, &until)
 	cmd.Flags().Var(value(&ttl, durationText), "ttl", "the `DURATION` that the token is good for (default 1h)")
 	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant, consent client.Consent) error {
-		token, err := c.InviteWithin(ctx, fleet.InviteRequest{Grant: grant, TTL: ttl}, consent)
+		token, err := c.InviteWithin(ctx, fleet.InviteRequest{Grant: grant, TTL: ttl, Until: until}, consent)
 		if err != nil {
 			return err
 		}
 		return show(a, token, func() {
 			a.printToken(token.Token, "It is good once, and expires "+phrase.Relative(token.Expires)+". To use it, "+grant.Name+" runs:", "edgectl login")
+			a.noteEnd(token.Name, token.Until)
 		})
 	})
 }
 
 func (a *App) keyCommand() *cobra.Command {
+	var request fleet.KeyRequest
 	cmd := &cobra.Command{
 		Use:     "key NAME --role ROLE",
-		Short:   "Make a bearer key, for curl and devices",
-		Example: "  edgectl access key monitoring --role viewer",
+		Short:   "Make a bearer key, for curl, devices and CI",
+		Example: "  edgectl access key monitoring --role viewer\n  edgectl access key ci --role operator --cli --until 90d",
 	}
+	untilFlag(cmd, &request.Until)
+	cmd.Flags().BoolVar(&request.CLI, "cli", false, "print a value for "+identity.AccessKeyVariable+", with which edgectl needs no context")
 	return a.granting(cmd, func(ctx context.Context, c *client.Client, grant fleet.Grant, consent client.Consent) error {
-		key, err := c.NewKeyWithin(ctx, grant, consent)
+		request.Grant = grant
+		key, err := c.NewKeyWithin(ctx, request, consent)
 		if err != nil {
 			return err
 		}
 		return show(a, key, func() {
 			a.Screen.Out.Linef("%s", key.Key)
-			a.Screen.Notef("It is shown only this once. Use it with ca.pem from the relay's folder:\n" +
-				`  curl --cacert ca.pem -H "Authorization: Bearer KEY" https://RELAY/v1/whoami`)
+			if key.CLI {
+				a.Screen.Notef("It is shown only this once. With it in %s, edgectl needs no context.", identity.AccessKeyVariable)
+			} else {
+				a.Screen.Notef("It is shown only this once. Use it with ca.pem from the relay's folder:\n" +
+					`  curl --cacert ca.pem -H "Authorization: Bearer KEY" https://RELAY/v1/whoami`)
+			}
+			a.noteEnd(key.Name, key.Until)
 		})
 	})
+}
+
+func grantedBots(grant *fleet.Grant) string {
+	if grant.Role == fleet.RoleDevice || grant.Bots == "" && len(grant.Streams) > 0 && len(grant.Actions) == 0 {
+		return "none"
+	}
+	return cmp.Or(grant.Bots, "all")
+}
+
+// describeEnd says when an identity's access ends, or why it has none now. It is empty for access that just lasts.
+func describeEnd(id *fleet.Identity) string {
+	switch {
+	case id.State == fleet.AccessExpired:
+		return "expired " + phrase.Relative(id.Until)
+	case id.State != fleet.AccessActive:
+		return string(id.State)
+	case id.Until.IsZero():
+		return ""
+	}
+	return phrase.Relative(id.Until)
 }
 
 func (a *App) listAccess(ctx context.Context, c *client.Client, _ []string) error {
@@ -118,16 +174,12 @@ func (a *App) listAccess(ctx context.Context, c *client.Client, _ []string) erro
 		columns: []screen.Column{
 			{Title: "NAME"}, {Title: "ROLE"}, {Title: "KIND"}, {Title: "BOTS", Flexible: true},
 			{Title: "ACTIONS", Flexible: true, Optional: true}, {Title: "STREAMS", Flexible: true, Optional: true},
-			{Title: "CREATED"}, {Title: "BY"},
+			{Title: "CREATED"}, {Title: "BY"}, {Title: "GROUP", Flexible: true, Optional: true}, {Title: "UNTIL", Optional: true},
 		},
 		row: func(id *fleet.Identity) []string {
-			bots := cmp.Or(id.Bots, "all")
-			if id.Role == fleet.RoleDevice || id.Bots == "" && len(id.Streams) > 0 && len(id.Actions) == 0 {
-				bots = "none"
-			}
 			return []string{
-				id.Name, string(id.Role), string(id.Kind), bots, strings.Join(id.Actions, ","), strings.Join(id.Streams, ","),
-				phrase.Relative(id.Created), id.By,
+				id.Name, string(id.Role), string(id.Kind), grantedBots(&id.Grant), strings.Join(id.Actions, ","), strings.Join(id.Streams, ","),
+				phrase.Relative(id.Created), id.By, id.Group, describeEnd(id),
 			}
 		},
 		empty: "Nobody has access.",
@@ -142,14 +194,18 @@ func (a *App) revokeAccess(ctx context.Context, c *client.Client, args []string)
 	defer a.noteAdmittedBy(ctx, c, id.Name)
 	return show(a, id, func() {
 		a.Screen.Out.Linef("Revoked the access of %s.", id.Name)
-		var rows [][]string
-		for _, work := range id.Ended {
-			rows = append(rows, []string{work.Kind, work.ID, work.Outcome})
-		}
-		if len(rows) > 0 {
-			a.Screen.Out.Table([]screen.Column{{Title: "ENDED"}, {Title: "ID", Flexible: true}, {Title: "OUTCOME"}}, rows)
-		}
+		a.showEnded(id.Ended)
 	})
+}
+
+func (a *App) showEnded(ended []fleet.EndedWork) {
+	var rows [][]string
+	for _, work := range ended {
+		rows = append(rows, []string{work.Kind, work.ID, work.Outcome})
+	}
+	if len(rows) > 0 {
+		a.Screen.Out.Table([]screen.Column{{Title: "ENDED"}, {Title: "ID", Flexible: true}, {Title: "OUTCOME"}}, rows)
+	}
 }
 
 // noteAdmittedBy names the identities that one who has been revoked let in, and whose secrets that one has seen.
@@ -157,7 +213,7 @@ func (a *App) noteAdmittedBy(ctx context.Context, c *client.Client, name string)
 	identities, _ := c.Identities(ctx) // the revocation stands either way
 	var admitted []string
 	for _, id := range identities {
-		if id.By == name {
+		if id.By == name && id.State != fleet.AccessExpired {
 			admitted = append(admitted, id.Name)
 		}
 	}

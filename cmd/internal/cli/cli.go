@@ -21,6 +21,8 @@ type App struct {
 	Screen  *screen.Screen
 	// Config is the operator's settings folder, and Context the fleet in it. Empty means the user's.
 	Config, Context string
+	// AccessKey, if set, is used in place of the current context.
+	AccessKey string
 	// Connectors are the sources that its bot and its relay can collect from.
 	Connectors connector.Kinds
 
@@ -115,7 +117,7 @@ func parent(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
 }
 
 func (a *App) options() client.Options {
-	return client.Options{Config: a.Config, Context: a.Context, UserAgent: "edgectl/" + a.Version}
+	return client.Options{Config: a.Config, Context: a.Context, AccessKey: a.AccessKey, UserAgent: "edgectl/" + a.Version}
 }
 
 // remote makes a command of a function that needs the operator's client.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/internal/contexts"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 // contextEntry describes a context, without its key or its proxy's password.
@@ -65,6 +66,7 @@ func (a *App) listContexts(folder contexts.Folder, _ []string) error {
 	for i, name := range names {
 		entries[i] = a.describeContext(folder, name)
 	}
+	defer a.noteAccessKey()
 	return listing[contextEntry]{
 		columns: []screen.Column{{Title: "NAME"}, {Title: "CURRENT"}, {Title: "IDENTITY"}, {Title: "RELAY", Flexible: true}, {Title: "ERROR", Optional: true}},
 		row: func(e *contextEntry) []string {
@@ -88,7 +90,15 @@ func (a *App) useContext(folder contexts.Folder, args []string) error {
 		if name := os.Getenv("EDGECTL_CONTEXT"); name != "" && name != entry.Name {
 			a.Screen.Notef("But EDGECTL_CONTEXT is set, so commands here still use %s.", name)
 		}
+		a.noteAccessKey()
 	})
+}
+
+// noteAccessKey says so if the current context is not what commands use.
+func (a *App) noteAccessKey() {
+	if a.AccessKey != "" {
+		a.Screen.Notef("%s is set, so commands here use it unless they are given --context.", identity.AccessKeyVariable)
+	}
 }
 
 func (a *App) removeContext(folder contexts.Folder, args []string) error {

@@ -69,7 +69,10 @@ func natsFlags(cmd *cobra.Command, nats *relay.NATS) {
 	}
 }
 
-const natsVariable = "EDGECTL_NATS"
+const (
+	natsVariable       = "EDGECTL_NATS"
+	oidcSecretVariable = "EDGECTL_OIDC_SECRET"
+)
 
 func (a *App) relayServeCommand() *cobra.Command {
 	var config relay.Config
@@ -83,6 +86,7 @@ With --nats, several relays serve one fleet, which a NATS cluster holds.`,
 		Example: `  edgectl relay serve
   edgectl relay serve --data /var/lib/edgectl --advertise relay.example.com:7443
   edgectl relay serve --tunnel-listen 127.0.0.1:8080 --advertise-tunnel https://fleet.example.com
+  edgectl relay serve --oidc-issuer https://acme.okta.com --oidc-client 0oa1b2c3d4
   edgectl relay serve --nats nats://n1:4222,nats://n2:4222,nats://n3:4222 --lake s3://acme-lake/fleet`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.serveRelay(cmd.Context(), config, noAdmin) },
@@ -97,6 +101,9 @@ With --nats, several relays serve one fleet, which a NATS cluster holds.`,
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
 	flags.Var(value(&config.History, positiveDuration), "history", "keep finished runs for this `DURATION` (default 30d)")
 	flags.StringVar(&config.Lake, "lake", "", "keep the lake at this `PLACE`, a folder or s3://BUCKET/PREFIX (default: lake, in --data)")
+	flags.StringVar(&config.OIDC.Issuer, "oidc-issuer", "", "let people sign in at the OpenID Connect provider of this `URL`")
+	flags.StringVar(&config.OIDC.Client, "oidc-client", "", "the relay's client `ID` at that provider ($"+oidcSecretVariable+" holds its secret, if it has one)")
+	flags.StringVar(&config.OIDC.GroupsClaim, "oidc-groups-claim", "", "the `CLAIM` of an ID token that lists a person's groups (default groups)")
 	natsFlags(cmd, &config.NATS)
 	flags.StringVar(&config.PeerAddress, "peer-address", "", "with --nats, other relays reach this one at `HOST:PORT` (default: this machine's addresses)")
 	flags.BoolVar(&noAdmin, noAdminFlag, false, "make no admin context, as a service has no person behind it")
@@ -126,7 +133,7 @@ func (a *App) serveRelay(ctx context.Context, config relay.Config, noAdmin bool)
 		}
 	}
 	config.Version, config.Log = a.Version, slog.New(slog.NewTextHandler(a.Screen.Err, nil))
-	config.Connectors = a.Connectors
+	config.Connectors, config.OIDC.Secret = a.Connectors, os.Getenv(oidcSecretVariable)
 	r, err := relay.Open(ctx, config)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fleet.Conflict("%v", err).WithHint("stop what is using it, or choose another port with --listen or --tunnel-listen")

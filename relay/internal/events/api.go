@@ -22,13 +22,19 @@ type Lookup func(name string) *fleet.Bot
 
 // Mount adds the routes that read the logs.
 func (l *Logs) Mount(g *gateway.Gateway, lookup Lookup, check func(caller *gateway.Caller, target string) error) {
+	type auditInput struct {
+		gateway.FilterParams
+		By string `query:"by" doc:"Only what this identity asked for. A bot is written bot:NAME."`
+	}
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/audit", Need: gateway.Admin, ID: "list-audit", Summary: "List who asked for what"},
-		func(ctx context.Context, caller *gateway.Caller, in *gateway.FilterParams) ([]fleet.Event, error) {
+		func(ctx context.Context, caller *gateway.Caller, in *auditInput) ([]fleet.Event, error) {
 			v, err := newView(caller, in.Bots, lookup, l.SeesRollout)
 			if err = cmp.Or(err, check(caller, in.Bots)); err != nil {
 				return nil, err
 			}
-			return l.list(ctx, l.audit, v, in.Filter())
+			filter := in.Filter()
+			filter.By = strings.TrimSpace(in.By)
+			return l.list(ctx, l.audit, v, filter)
 		})
 
 	type eventsInput struct {
@@ -159,6 +165,9 @@ func (l *Logs) list(ctx context.Context, j *journal, v *view, filter fleet.Filte
 		from := len(found)
 		seq = entry.Seq
 		for _, e := range j.decode(entry) {
+			if filter.By != "" && !strings.EqualFold(e.By, filter.By) {
+				continue
+			}
 			if e, ok := v.cut(e); ok && filter.Covers(e.Time) {
 				found = append(found, e)
 			}

@@ -17,6 +17,8 @@ type Caller struct {
 	fleet.Grant
 	// Key is the fingerprint of its identity's first key, which a rotation leaves as it is.
 	Key identity.Fingerprint
+	// Term is that of its key.
+	Term Term
 	// By is how it is written in runs and the audit log.
 	By string
 	// NameReused, if set, reports whether a bot of this name has ever been removed.
@@ -28,6 +30,12 @@ type Caller struct {
 
 	mu   sync.Mutex
 	open map[*openRequest]bool
+}
+
+// Term is the time for which a key is good. With no Until it does not end.
+type Term struct {
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
 }
 
 // NewCaller returns the caller that a grant describes.

@@ -135,7 +135,7 @@ func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 			err = g.open.begin(caller)
 		}
 		if err != nil {
-			g.Refused(caller, r.Method+" "+fleet.Clip(r.URL.Path, 200)+" from "+remoteHost(r), err)
+			g.Refused(caller, r.Method+" "+fleet.Clip(r.URL.Path, 200)+" from "+RemoteHost(r), err)
 			Refuse(w, err)
 			return
 		}
@@ -155,7 +155,8 @@ func narrowing(c *Caller) string {
 	return ""
 }
 
-func remoteHost(r *http.Request) string {
+// RemoteHost returns the address of a request's caller, without its port.
+func RemoteHost(r *http.Request) string {
 	if host, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
 		return host
 	}

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"crypto/rand"
 	"path"
 	"slices"
 	"strconv"
@@ -22,39 +23,8 @@ const (
 	localAdmin = "relay:local"
 )
 
-// member is a person or a program, as the store holds it.
-type member struct {
-	fleet.Identity
-	Key identity.Fingerprint `json:"key"`
-}
-
-func (r *Registry) addMember(row store.Row[member]) error {
-	m := row.Value
-	caller, err := gateway.NewCaller(m.Grant, m.Key)
-	if err != nil {
-		return err
-	}
-	caller.NameReused = r.nameReused
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.members[m.Name], r.callers[credential{m.Kind, m.Key}] = row, caller
-	return nil
-}
-
-func (r *Registry) saveMember(grant fleet.Grant, kind fleet.IdentityKind, key identity.Fingerprint, by string) (*member, error) {
-	m := &member{fleet.Identity{Grant: grant, Kind: kind, Created: time.Now().UTC(), By: by}, key}
-	revision, err := r.memberTable.Put(m.Name, m, 0)
-	if err != nil {
-		return nil, err
-	}
-	return m, r.addMember(store.Row[member]{Value: m, Revision: revision})
-}
-
-func (r *Registry) checkGrant(grant *fleet.Grant) error {
-	grant.Name = strings.ToLower(grant.Name)
-	if err := fleet.CheckName(grant.Name); err != nil {
-		return err
-	}
+// checkNarrowing checks a grant's bots, actions and streams.
+func checkNarrowing(grant *fleet.Grant) error {
 	if grant.Bots != "" {
 		if _, err := fleet.ParseGrant(grant.Bots); err != nil {
 			return err
@@ -72,15 +42,34 @@ func (r *Registry) checkGrant(grant *fleet.Grant) error {
 			return fleet.Invalid("%q is not a name, or a name with *", fleet.Clip(pattern, 80))
 		}
 	}
+	return nil
+}
+
+// checkGrant checks a grant for a new identity. The name of one that has expired may be given again.
+func (r *Registry) checkGrant(grant *fleet.Grant) error {
+	grant.Name = strings.ToLower(grant.Name)
+	if err := cmp.Or(fleet.CheckName(grant.Name), checkNarrowing(grant)); err != nil {
+		return err
+	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	if _, taken := r.members[grant.Name]; taken {
-		return fleet.Conflict("%s already has access", grant.Name).WithHint("choose another name, or first run `edgectl access revoke %s`", grant.Name)
-	}
-	if len(r.members) >= maxMembers {
-		return fleet.Conflict("%d identities have access, which is the limit", maxMembers)
+	namesake := r.members[grant.Name].Value
+	switch {
+	case namesake != nil && !r.hasExpired(namesake):
+		return fleet.Conflict("%s already has access", grant.Name).
+			WithHint("choose another name, give it a new key with `edgectl access rotate %s`, or first run `edgectl access revoke %[1]s`", grant.Name)
+	case namesake == nil && len(r.members) >= maxMembers:
+		return tooManyMembers()
 	}
 	return nil
+}
+
+func tooManyMembers() error {
+	return fleet.Conflict("%d identities have access, which is the limit", maxMembers)
+}
+
+func usedKey() error {
+	return fleet.Denied("this key has been let in before").WithHint("log in with a new one")
 }
 
 func describeGrant(g *fleet.Grant) string {
@@ -97,53 +86,88 @@ func describeGrant(g *fleet.Grant) string {
 	return text
 }
 
-func granted(m *member) *fleet.Event {
-	return &fleet.Event{Type: fleet.EventAccessGranted, By: m.By, Detail: describeGrant(&m.Grant) + ", by " + string(m.Kind)}
+func describeTerm(term gateway.Term) string {
+	if term.Until.IsZero() {
+		return ""
+	}
+	return ", until " + term.Until.Format(time.RFC3339)
+}
+
+// grant stores a new member, and returns the line for the audit log. In place of one that
+// has expired it is a renewal, and what that one had set going goes on.
+func (r *Registry) grant(m *member) (*fleet.Event, error) {
+	var retired []Admission
+	if former := r.memberRow(m.Name).Value; former != nil {
+		m.Origin, m.Created = former.Origin, former.Created
+		retired = former.clone().retireAllKeys() // unless its expiry is certain
+	}
+	ended, err := r.saveRetiring(m, retired)
+	detail := describeGrant(&m.Grant) + describeTerm(m.term()) + ", by " + string(m.Kind)
+	return &fleet.Event{Type: fleet.EventAccessGranted, By: m.By, Detail: detail, Ended: ended}, err
 }
 
 func (r *Registry) invite(caller *gateway.Caller, request fleet.InviteRequest) (*fleet.Token, error) {
-	if err := r.checkGrant(&request.Grant); err != nil {
+	term, err := r.termGivenBy(caller, request.Until)
+	if err := cmp.Or(r.checkGrant(&request.Grant), err); err != nil {
 		return nil, err
 	}
-	return r.issue(caller, &token{Token: fleet.Token{Name: request.Name, Uses: 1, Invite: &request.Grant}}, request.TTL)
+	return r.issue(caller, &token{Token: fleet.Token{Name: request.Name, Uses: 1, Invite: &request.Grant, Until: term.Until}, Term: term}, request.TTL)
 }
 
-func (r *Registry) considerMember(t *token, key identity.Fingerprint) (*entry, error) {
+func (r *Registry) considerMember(t *token, fingerprint identity.Fingerprint) (*entry, error) {
+	if r.knows(fingerprint) {
+		return nil, usedKey()
+	}
+	key := memberKey{Key: fingerprint, Term: t.Term}
+	if t.Rotates != (identity.Fingerprint{}) {
+		return r.considerRotation(t, key)
+	}
 	grant := *t.Invite
 	if err := r.checkGrant(&grant); err != nil {
 		return nil, err
 	}
-	return &entry{grant.Name, t, func() (*fleet.Event, error) {
-		m, err := r.saveMember(grant, fleet.KindCertificate, key, t.By)
-		if err != nil {
-			return nil, err
-		}
-		return granted(m), nil
-	}}, nil
-}
-
-func (r *Registry) newKey(caller *gateway.Caller, grant fleet.Grant) (*fleet.Key, error) {
-	r.admitting.Lock()
-	defer r.admitting.Unlock()
-	if err := cmp.Or(caller.CheckAdmitted(), r.checkGrant(&grant)); err != nil {
+	if err := r.dropClaimsOf(r.memberRow(grant.Name).Value); err != nil {
 		return nil, err
 	}
-	key := identity.NewBearerKey()
-	m, err := r.saveMember(grant, fleet.KindKey, identity.Hash([]byte(key)), caller.By)
+	return &entry{grant.Name, t, func() (*fleet.Event, error) { return r.grant(newMember(grant, fleet.KindCertificate, key, t.By)) }}, nil
+}
+
+// newBearerKey returns a key that also says where the relay is and how to know it, if it is for the command line.
+func (r *Registry) newBearerKey(name string, cli bool) string {
+	if cli {
+		return identity.NewAccessKey(name, r.Relay(rand.Text()), r.CA).Encode()
+	}
+	return identity.NewBearerKey()
+}
+
+func (r *Registry) newKey(caller *gateway.Caller, request fleet.KeyRequest) (*fleet.Key, error) {
+	r.admitting.Lock()
+	defer r.admitting.Unlock()
+	term, err := r.termGivenBy(caller, request.Until)
+	if err := cmp.Or(caller.CheckAdmitted(), r.checkGrant(&request.Grant), err); err != nil {
+		return nil, err
+	}
+	if err := r.dropClaimsOf(r.memberRow(request.Name).Value); err != nil {
+		return nil, err
+	}
+	key := r.newBearerKey(request.Name, request.CLI)
+	m := newMember(request.Grant, fleet.KindKey, memberKey{Key: identity.Hash([]byte(key)), Term: term}, caller.By)
+	m.CLI = request.CLI
+	event, err := r.grant(m)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Events.Record(*granted(m)); err != nil {
+	if err := r.Events.Record(*event); err != nil {
 		return nil, err
 	}
-	return &fleet.Key{Identity: m.Identity, Key: key}, nil
+	return &fleet.Key{Identity: r.describeMember(m), Key: key}, nil
 }
 
 // FirstAdmin is the name of the admin that a new relay makes.
 const FirstAdmin = "admin"
 
 // IsNew reports whether nobody has been given access yet.
-func (r *Registry) IsNew() bool { return len(r.identities()) == 0 }
+func (r *Registry) IsNew() bool { return len(r.memberList()) == 0 }
 
 // AddFirstAdmin lets in the holder of key.
 func (r *Registry) AddFirstAdmin(key identity.Fingerprint) error {
@@ -152,11 +176,11 @@ func (r *Registry) AddFirstAdmin(key identity.Fingerprint) error {
 }
 
 func (r *Registry) addLocalAdmin(name string, key identity.Fingerprint) (string, error) {
-	m, err := r.saveMember(fleet.Grant{Name: name, Role: fleet.RoleAdmin}, fleet.KindCertificate, key, localAdmin)
+	event, err := r.grant(newMember(fleet.Grant{Name: name, Role: fleet.RoleAdmin}, fleet.KindCertificate, memberKey{Key: key}, localAdmin))
 	if err != nil {
 		return "", err
 	}
-	return name, r.Events.Record(*granted(m))
+	return name, r.Events.Record(*event)
 }
 
 // freeName returns base, with a number if an identity has that name.
@@ -170,56 +194,94 @@ func (r *Registry) freeName(base string) string {
 	return name
 }
 
-func (r *Registry) identities() []fleet.Identity {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	list := make([]fleet.Identity, 0, len(r.members))
-	for _, row := range r.members {
-		list = append(list, row.Value.Identity)
+func (r *Registry) findMember(name string) (store.Row[member], error) {
+	name = strings.ToLower(name)
+	row := r.memberRow(name)
+	if row.Value != nil {
+		return row, nil
 	}
-	slices.SortFunc(list, func(a, b fleet.Identity) int { return cmp.Compare(a.Name, b.Name) })
-	return list
+	var names []string
+	for _, other := range r.memberList() {
+		names = append(names, other.Name)
+	}
+	return row, fleet.NotFound("nobody named %q has access", fleet.Clip(name, 80)).
+		WithHint("an invite that is not yet used is revoked with `edgectl tokens revoke ID`").Suggest(name, names)
 }
 
-// revokeAccess also voids the tokens that the identity made, since it has seen their secrets.
+// checkWayIn refuses to take its key, or its lasting, from the last admin who is not narrowed and whose access has no end.
+func (r *Registry) checkWayIn(m *member) error {
+	isWayIn := func(m *member) bool {
+		narrowed := m.Bots != "" || len(m.Actions)+len(m.Streams) > 0
+		return m.Role == fleet.RoleAdmin && !narrowed && m.lastingKey() != (identity.Fingerprint{})
+	}
+	if !isWayIn(m) || slices.ContainsFunc(r.memberList(), func(other *member) bool { return other.Name != m.Name && isWayIn(other) }) {
+		return nil
+	}
+	return fleet.Conflict("%s is the last admin whose access does not end, and that could leave the relay with no way in", m.Name).
+		WithHint("first let in another, as `edgectl relay admin` on the relay's machine does")
+}
+
+// revokeAccess is for a caller of the API.
 func (r *Registry) revokeAccess(caller *gateway.Caller, name string) (*fleet.Revocation, error) {
 	r.admitting.Lock()
 	defer r.admitting.Unlock()
-	name = strings.ToLower(name)
-	row, found := r.members[name] // only holders of admitting write to it
-	switch {
-	case name == caller.Name:
-		return nil, fleet.Conflict("%s cannot revoke itself", name).WithHint("have another admin do it")
-	case !found:
-		var names []string
-		for _, other := range r.identities() {
-			names = append(names, other.Name)
-		}
-		return nil, fleet.NotFound("nobody named %q has access", fleet.Clip(name, 80)).
-			WithHint("an invite that is not yet used is revoked with `edgectl tokens revoke ID`").Suggest(name, names)
+	row, err := r.findMember(name)
+	if err := cmp.Or(caller.CheckAdmitted(), err); err != nil {
+		return nil, err
 	}
-	tokens, err := r.voidTokensOf(name)
+	switch m := row.Value; {
+	case m.Name == caller.Name:
+		return nil, fleet.Conflict("%s cannot revoke itself", m.Name).WithHint("have another admin do it")
+	case m.isRevoked():
+		return nil, fleet.Conflict("%s has been revoked already", m.Name)
+	}
+	if err := r.checkWayIn(row.Value); err != nil {
+		return nil, err
+	}
+	return r.revokeMember(caller.By, row)
+}
+
+// revokeAgain is for a member whose revocation the store has lost.
+func (r *Registry) revokeAgain(by, name string) error {
+	r.admitting.Lock()
+	defer r.admitting.Unlock()
+	row := r.memberRow(name)
+	if row.Value == nil || row.Value.isRevoked() {
+		return nil
+	}
+	_, err := r.revokeMember(by, row)
+	return err
+}
+
+// revokeMember also voids the tokens that the identity made, since it has seen their secrets. It is called with admitting held.
+func (r *Registry) revokeMember(by string, row store.Row[member]) (*fleet.Revocation, error) {
+	m := row.Value
+	id := r.describeMember(m)
+	id.State = fleet.AccessRevoked
+	tokens, err := r.voidTokens(func(t *token) bool { return t.By == m.Name || t.invites(m.Name) })
 	if err != nil {
 		return nil, err
 	}
-	if err := r.dropClaims(row.Value.Key); err != nil {
+	if err := r.dropClaimsOf(m); err != nil {
 		return nil, err
 	}
-	if err := r.memberTable.Delete(row.Revision); err != nil {
+	var requests []fleet.EndedWork
+	if m.Person == nil {
+		requests, err = r.deleteMember(row)
+	} else {
+		// The row stays, or they would only have to sign in again.
+		revoked := m.clone()
+		revoked.Person.Revoked = true
+		requests, err = r.saveMember(revoked)
+	}
+	if err != nil {
 		return nil, err
 	}
-	key := credential{row.Value.Kind, row.Value.Key}
-	r.mu.Lock()
-	revoked := r.callers[key]
-	delete(r.callers, key)
-	delete(r.members, name)
-	r.mu.Unlock()
-	r.memberShutOut(row.Value)
-	requests := revoked.Revoke()
-	ended := append(append(r.endWork(name, caller.By), tokens...), requests...)
-	event := fleet.Event{Type: fleet.EventAccessRevoked, By: caller.By, Detail: describeGrant(&row.Value.Grant) + describeEnded(ended), Ended: ended}
+	r.witness(m.admission())
+	ended := append(append(r.endWork(m.Name, by), tokens...), requests...)
+	event := fleet.Event{Type: fleet.EventAccessRevoked, By: by, Detail: describeGrant(&id.Grant) + describeEnded(ended), Ended: ended}
 	if err := r.Events.Record(event); err != nil {
 		return nil, err
 	}
-	return &fleet.Revocation{Identity: row.Value.Identity, Ended: ended}, nil
+	return &fleet.Revocation{Identity: id, Ended: ended}, nil
 }

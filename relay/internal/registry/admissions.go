@@ -16,10 +16,11 @@ func admissionOf(key identity.Fingerprint, at time.Time) Admission {
 	return identity.Hash(binary.BigEndian.AppendUint64(key[:], uint64(at.UnixMicro())))
 }
 
-// OnShutOut adds what is called when a bot, a person or a program loses its admission, before the caller is answered.
+// OnShutOut adds what is called when a bot, a person, a program, a key or a group loses its admission, before the caller is answered.
 // It must not call the registry, and is added before the relay serves. It is called at once for the bots that are revoked.
-func (r *Registry) OnShutOut(listener func(...Admission)) {
-	r.shutOutListener = listener
+// hasEnded reports whether the listener has heard of an admission, now or before the store lost it.
+func (r *Registry) OnShutOut(listener func(...Admission), hasEnded func(Admission) bool) {
+	r.witness, r.hasEnded = listener, hasEnded
 	r.OnChange(func(b *Bot) {
 		if s := b.State(); s.Gone() {
 			listener(admissionOf(s.Key, s.Enrolled))
@@ -34,24 +35,69 @@ func (r *Registry) OnShutOut(listener func(...Admission)) {
 	listener(revoked...)
 }
 
-func (r *Registry) memberShutOut(m *member) {
-	if r.shutOutListener != nil {
-		r.shutOutListener(admissionOf(m.Key, m.Created))
+// admission is the one that ends when the member is revoked. A person's needs nothing from the store, which may have lost all of them.
+func (m *member) admission() Admission {
+	if m.Person != nil {
+		return identity.Hash(binary.BigEndian.AppendUint64(m.Origin[:], uint64(m.Person.Readmissions)))
 	}
+	return admissionOf(m.Origin, m.Created)
 }
 
-// RevokeAgain revokes each bot, person and program whose admission is known to have ended, and returns them as the audit log names them.
-func (r *Registry) RevokeAgain(by string, ended func(Admission) bool) (names []string, err error) {
-	caller := &gateway.Caller{By: by}
+// The kinds of fleet.EndedWork that stand for an admission, whose short form is the ID.
+const (
+	endedKey     = "key"
+	endedMapping = "mapping"
+)
+
+// endAdmissions has the fleet remember that admissions have ended, and lists them for the audit log, where Recheck finds them.
+func (r *Registry) endAdmissions(kind string, admissions ...Admission) (ended []fleet.EndedWork) {
+	r.witness(admissions...)
+	for _, admission := range admissions {
+		ended = append(ended, fleet.EndedWork{Kind: kind, ID: admission.Short(), Outcome: "retired"})
+	}
+	return ended
+}
+
+// endKeysAndGroupsAgain ends the keys and the mappings whose admissions are known to have ended, and names them.
+func (r *Registry) endKeysAndGroupsAgain(by string, ended func(Admission) bool) (names []string, err error) {
 	for _, m := range r.memberList() {
-		if !ended(admissionOf(m.Key, m.Created)) {
+		retired, err := r.retireAgain(by, m.Name, ended)
+		if err != nil {
+			return names, err
+		}
+		if retired {
+			names = append(names, "key:"+m.Name)
+		}
+	}
+	for _, group := range r.Groups() {
+		if !ended(groupAdmission(&group)) {
 			continue
 		}
-		if _, err := r.revokeAccess(caller, m.Name); err != nil {
+		if _, err := r.UnmapGroup(&gateway.Caller{By: by}, group.Name); err != nil {
+			return names, err
+		}
+		names = append(names, "group:"+group.Name)
+	}
+	return names, nil
+}
+
+// RevokeAgain ends whatever has an admission that is known to have ended, and returns the names. Those of bots, keys and groups say what they are.
+func (r *Registry) RevokeAgain(by string, ended func(Admission) bool) (names []string, err error) {
+	for _, m := range r.memberList() {
+		if m.isRevoked() || !ended(m.admission()) {
+			continue
+		}
+		if err := r.revokeAgain(by, m.Name); err != nil {
 			return names, err
 		}
 		names = append(names, m.Name)
 	}
+	others, err := r.endKeysAndGroupsAgain(by, ended)
+	names = append(names, others...)
+	if err != nil {
+		return names, err
+	}
+	caller := &gateway.Caller{By: by}
 	for _, b := range r.All() {
 		if s := b.State(); s.Gone() || !ended(admissionOf(s.Key, s.Enrolled)) {
 			continue
@@ -68,19 +114,11 @@ func (r *Registry) RevokeAgain(by string, ended func(Admission) bool) (names []s
 func (r *Registry) Members() []string {
 	var names []string
 	for _, m := range r.identities() {
-		names = append(names, m.Name)
+		if m.State == fleet.AccessActive {
+			names = append(names, m.Name)
+		}
 	}
 	return names
-}
-
-func (r *Registry) memberList() []*member {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	list := make([]*member, 0, len(r.members))
-	for _, row := range r.members {
-		list = append(list, row.Value)
-	}
-	return list
 }
 
 // Voucher is what it takes to let a bot in again whose row the store has lost.

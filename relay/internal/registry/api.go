@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -29,7 +30,7 @@ func (r *Registry) Mount(g *gateway.Gateway) {
 	g.Raw(gateway.Route{Pattern: "POST " + wire.EnrollPath, Need: gateway.Anyone}, r.serveEnroll)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/whoami", Need: gateway.Viewer | gateway.Device, ID: "whoami", Summary: "Say who is calling"},
 		func(_ context.Context, c *gateway.Caller, _ *struct{}) (fleet.Whoami, error) {
-			return fleet.Whoami{Grant: c.Grant, RelayVersion: r.Version}, nil
+			return fleet.Whoami{Grant: c.Grant, Until: c.Term.Until, RelayVersion: r.Version}, nil
 		})
 	r.mountBots(g)
 	r.mountTokens(g)
@@ -91,18 +92,26 @@ func (r *Registry) mountAccess(g *gateway.Gateway) {
 			return r.identities(), nil
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/access/invites", Need: gateway.Owner, ID: "create-invite", Summary: "Invite a person"},
-		func(_ context.Context, c *gateway.Caller, in *grantInput[fleet.InviteRequest]) (*fleet.Token, error) {
+		func(_ context.Context, c *gateway.Caller, in *GrantInput[fleet.InviteRequest]) (*fleet.Token, error) {
 			if err := r.checkGrantLabels(c, in.Body.Bots, in.AllowUnknownLabels); err != nil {
 				return nil, err
 			}
 			return r.invite(c, in.Body)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/access/keys", Need: gateway.Owner, ID: "create-key", Summary: "Make a bearer key"},
-		func(_ context.Context, c *gateway.Caller, in *grantInput[fleet.Grant]) (*fleet.Key, error) {
+		func(_ context.Context, c *gateway.Caller, in *GrantInput[fleet.KeyRequest]) (*fleet.Key, error) {
 			if err := r.checkGrantLabels(c, in.Body.Bots, in.AllowUnknownLabels); err != nil {
 				return nil, err
 			}
 			return r.newKey(c, in.Body)
+		})
+	type rotateInput struct {
+		Name string `path:"name"`
+		Body *fleet.RotateRequest
+	}
+	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/access/{name}/rotate", Need: gateway.Owner, ID: "rotate-access", Summary: "Replace an identity's key"},
+		func(_ context.Context, c *gateway.Caller, in *rotateInput) (*fleet.Rotation, error) {
+			return r.rotate(c, in.Name, *cmp.Or(in.Body, &fleet.RotateRequest{}))
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "DELETE /v1/access/{name}", Need: gateway.Owner, ID: "revoke-access", Summary: "Shut an identity out"},
 		func(_ context.Context, c *gateway.Caller, in *nameParam) (*fleet.Revocation, error) {

@@ -119,3 +119,16 @@ func (r *Registry) dropClaims(key identity.Fingerprint) error {
 	}
 	return nil
 }
+
+// dropClaimsOf is dropClaims for each key of a member, which may be nil.
+func (r *Registry) dropClaimsOf(m *member) error {
+	if m == nil {
+		return nil
+	}
+	for _, key := range m.Keys {
+		if err := r.dropClaims(key.Key); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -66,7 +66,7 @@ func TestWhatAClockThatWasAheadWroteIsBroughtBack(t *testing.T) {
 		s.Linked, s.Online, s.LastSeen, s.Enrolled = false, false, future, future
 		return true
 	}))
-	key := must(o.newKey(o.admin, fleet.Grant{Name: "narrow", Role: fleet.RoleViewer, Bots: "a"}))
+	key := must(o.newKey(o.admin, fleet.KeyRequest{Grant: fleet.Grant{Name: "narrow", Role: fleet.RoleViewer, Bots: "a"}}))
 	o.stop()
 	o.start()
 	o.mendLastSeen()

@@ -14,8 +14,8 @@ func (r *Registry) UnknownLabels(caller *gateway.Caller, target string) error {
 	return r.unknownLabels(caller, target, nil)
 }
 
-// grantInput is a request that gives a grant.
-type grantInput[T any] struct {
+// GrantInput is a request that gives a grant.
+type GrantInput[T any] struct {
 	AllowUnknownLabels bool `query:"allow_unknown_labels" doc:"Needed if the grant's target has != and tests a label that no bot has."`
 	Body               T
 }

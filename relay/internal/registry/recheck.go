@@ -44,13 +44,22 @@ func (s standing) hasEnded(admitted time.Time) bool {
 	return s.ended.After(admitted) && (!s.in || !s.admitted.Before(s.ended))
 }
 
-// standings reads the audit log, for people and programs and for bots.
-func (r *Registry) standings(ctx context.Context) (members, bots map[string]standing, err error) {
-	members, bots = map[string]standing{}, map[string]standing{}
-	types := []string{fleet.EventAccessGranted, fleet.EventAccessRevoked, fleet.EventBotEnrolled, fleet.EventBotRevoked, fleet.EventBotRemoved}
+// standings reads the audit log, for people and programs and for bots. retired has the short admissions of the keys and mappings that have ended.
+func (r *Registry) standings(ctx context.Context) (members, bots map[string]standing, retired map[string]bool, err error) {
+	members, bots, retired = map[string]standing{}, map[string]standing{}, map[string]bool{}
+	ofNames := []string{fleet.EventAccessGranted, fleet.EventAccessRevoked, fleet.EventBotEnrolled, fleet.EventBotRevoked, fleet.EventBotRemoved}
+	types := append([]string{fleet.EventAccessRotated, fleet.EventGroupMapped, fleet.EventGroupUnmapped}, ofNames...)
 	for event, err := range r.Events.AuditOf(ctx, types...) {
 		if err != nil {
-			return nil, nil, err
+			return nil, nil, nil, err
+		}
+		for _, work := range event.Ended {
+			if work.Kind == endedKey || work.Kind == endedMapping {
+				retired[work.ID] = true
+			}
+		}
+		if !slices.Contains(ofNames, event.Type) {
+			continue
 		}
 		all, names := bots, event.Subjects()
 		if event.Type == fleet.EventAccessGranted || event.Type == fleet.EventAccessRevoked {
@@ -68,18 +77,22 @@ func (r *Registry) standings(ctx context.Context) (members, bots map[string]stan
 			all[name] = s
 		}
 	}
-	return members, bots, nil
+	return members, bots, retired, nil
 }
 
 // Recheck shuts out again whoever the store lets in although the audit log says that they were revoked, removed or replaced.
 // A revocation is in both before it is acknowledged, so it outlives damage to either. It is for a relay that does not yet serve.
 func (r *Registry) Recheck(ctx context.Context, by string) (found fleet.Rechecked, err error) {
-	members, bots, err := r.standings(ctx)
+	members, bots, retired, err := r.standings(ctx)
 	if err != nil {
 		return found, err
 	}
 	caller := &gateway.Caller{By: by}
-	for _, m := range r.identities() {
+	for _, m := range r.memberList() {
+		if m.isRevoked() {
+			delete(members, m.Name)
+			continue
+		}
 		if !members[m.Name].hasEnded(m.Created) {
 			delete(members, m.Name)
 			if m.By != localAdmin || !r.Store.OnHold() || m.Created.Before(r.Store.Hold().Since) {
@@ -87,11 +100,16 @@ func (r *Registry) Recheck(ctx context.Context, by string) (found fleet.Rechecke
 			}
 			continue
 		}
-		if _, err := r.revokeAccess(caller, m.Name); err != nil {
+		if err := r.revokeAgain(by, m.Name); err != nil {
 			return found, err
 		}
 		found.Revoked = append(found.Revoked, m.Name)
 	}
+	others, err := r.endKeysAndGroupsAgain(by, func(admission Admission) bool { return retired[admission.Short()] })
+	if err != nil {
+		return found, err
+	}
+	found.Revoked = append(found.Revoked, others...)
 	if !r.inDoubt("members") {
 		found.Doubtful = nil
 	}

@@ -1,5 +1,5 @@
-// Package registry owns who belongs to the fleet: bots, people, keys and the
-// tokens that let them in. It is read from memory and written through to the store.
+// Package registry owns who belongs to the fleet: bots, people, keys, and the
+// tokens and groups that let them in. It is read from memory and written through to the store.
 package registry
 
 import (
@@ -35,18 +35,20 @@ type Config struct {
 // Registry is the fleet's members.
 type Registry struct {
 	Config
-	botTable        *store.Table[Record]
-	tokenTable      *store.Table[token]
-	memberTable     *store.Table[member]
-	removedTable    *store.Table[removedBot]
-	catalogs        catalogs
-	presence        *presenceLog
-	entrants        *commit.Group[*entrant]
-	listeners       []func(*Bot)
-	shutOutListener func(...Admission)
-	enders          []func(name, by string) []fleet.EndedWork
-	stop            context.CancelFunc
-	upkeep          sync.WaitGroup
+	botTable     *store.Table[Record]
+	tokenTable   *store.Table[token]
+	memberTable  *store.Table[member]
+	groupTable   *store.Table[fleet.SSOGroup]
+	removedTable *store.Table[removedBot]
+	catalogs     catalogs
+	presence     *presenceLog
+	entrants     *commit.Group[*entrant]
+	listeners    []func(*Bot)
+	witness      func(...Admission)
+	hasEnded     func(Admission) bool
+	enders       []func(name, by string) []fleet.EndedWork
+	stop         context.CancelFunc
+	upkeep       sync.WaitGroup
 
 	// labelling is held from the reading of the old labels until the new ones are stored.
 	labelling sync.Mutex
@@ -61,7 +63,11 @@ type Registry struct {
 	bots    map[string]*Bot
 	removed map[string]store.Row[removedBot]
 	members map[string]store.Row[member]
-	callers map[credential]*gateway.Caller
+	// origins has every member by Origin. expiring has those, by name, with a key whose end is yet to be stored.
+	origins  map[identity.Fingerprint]*member
+	expiring map[string]*member
+	groups   map[string]store.Row[fleet.SSOGroup]
+	callers  map[credential]*gateway.Caller
 	// sorted is bots by name. While unsorted is set, it lacks added and may have some that were removed.
 	sorted, added []*Bot
 	unsorted      bool
@@ -79,6 +85,8 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 		Config: config,
 		tokens: map[identity.Fingerprint]store.Row[token]{}, bots: map[string]*Bot{}, removed: map[string]store.Row[removedBot]{},
 		members: map[string]store.Row[member]{}, callers: map[credential]*gateway.Caller{},
+		origins: map[identity.Fingerprint]*member{}, expiring: map[string]*member{}, groups: map[string]store.Row[fleet.SSOGroup]{},
+		witness: func(...Admission) {}, hasEnded: func(Admission) bool { return false },
 	}
 	presences, latest, err := openPresence(ctx, r.Store, r.All)
 	if err != nil {
@@ -109,7 +117,10 @@ func Open(ctx context.Context, config Config) (*Registry, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.memberTable, err = load(ctx, r.Store, "members", r.addMember); err != nil {
+	if r.groupTable, err = load(ctx, r.Store, "sso-groups", r.loadGroup); err != nil {
+		return nil, err
+	}
+	if r.memberTable, err = load(ctx, r.Store, "members", r.loadMember); err != nil {
 		return nil, err
 	}
 	r.presence, presences.Group = presences, commit.Start(presences.write)
@@ -154,17 +165,19 @@ func (r *Registry) changed(b *Bot) {
 // Authenticate implements gateway.Directory.
 func (r *Registry) Authenticate(kind fleet.IdentityKind, key identity.Fingerprint) (*gateway.Caller, error) {
 	r.mu.RLock()
+	defer r.mu.RUnlock()
 	caller := r.callers[credential{kind, key}]
-	r.mu.RUnlock()
 	switch {
 	case caller == nil:
 		return nil, fleet.Problemf(http.StatusUnauthorized, "the relay does not know this key: it was revoked, removed or replaced, or never let in").
 			WithHint("ask an admin for a new token or key")
-	case caller.Revoked():
+	case caller.Role == fleet.RoleBot && caller.Revoked():
 		return nil, fleet.Problemf(http.StatusUnauthorized, "%s has been revoked", caller.By).
 			WithHint("an admin can let it back in with `edgectl enroll %s --replace`", caller.Name)
+	case caller.Ending() == nil && r.isOver(caller.Term): // KeepTerms has yet to notice
+		return caller, expiredEnding(r.members[caller.Name].Value, caller.Term).Problem
 	}
-	return caller, nil
+	return caller, caller.CheckAdmitted()
 }
 
 // Bot returns the named bot, or nil.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/identity"
 )
 
 // OnRevoke adds what ends the work that a person or a program set going, and lists it. It is called with the
@@ -23,13 +24,12 @@ func (r *Registry) endWork(name, by string) []fleet.EndedWork {
 	return ended
 }
 
-// voidTokensOf revokes the tokens that an identity made, and those that invite it. One that has expired
+// voidTokens revokes the tokens that concerns picks. One that has expired
 // goes too, since a wrong clock may be the cause. It is called with admitting held.
-func (r *Registry) voidTokensOf(name string) (ended []fleet.EndedWork, err error) {
+func (r *Registry) voidTokens(concerns func(*token) bool) (ended []fleet.EndedWork, err error) {
 	for _, row := range r.tokens {
 		t := *row.Value
-		concerned := t.By == name || t.Invite != nil && t.Name == name
-		if !concerned || t.Revoked || t.Used >= t.Uses {
+		if !concerns(&t) || t.Revoked || t.Used >= t.Uses {
 			continue
 		}
 		if !r.expired(&t) {
@@ -57,12 +57,22 @@ func describeEnded(ended []fleet.EndedWork) string {
 	return text.String()
 }
 
-// IsMember reports whether a person or a program has the name. That is all that a service need ask at
+// IsMember reports whether a person or a program has the name, even one whose access has expired. That is all that a service need ask at
 // its start, since the name of one who was revoked cannot be granted again before the relay serves.
 func (r *Registry) IsMember(name string) bool {
+	m := r.memberRow(name).Value
+	return m != nil && !m.isRevoked()
+}
+
+// Stands reports whether the identity whose caller had this Key has not been revoked. It may have expired, or have another key by now.
+func (r *Registry) Stands(key identity.Fingerprint) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.members[name].Value != nil
+	if m := r.origins[key]; m != nil {
+		return !m.isRevoked()
+	}
+	bot := r.callers[credential{fleet.KindCertificate, key}]
+	return bot != nil && bot.Role == fleet.RoleBot && !bot.Revoked()
 }
 
 // StillAdmitted reports whether the person or program that had a name at some time has not been revoked since.

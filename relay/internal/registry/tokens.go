@@ -38,7 +38,12 @@ type token struct {
 	// Issued is when it was made, and Saved when it last changed. Version 0.1.0 stored neither.
 	Issued time.Time `json:"issued,omitzero"`
 	Saved  time.Time `json:"saved,omitzero"`
+	// Term is that of the key which an invite lets in. Rotates is the Origin of its member, if that has one already.
+	Term    gateway.Term         `json:"term,omitzero"`
+	Rotates identity.Fingerprint `json:"rotates,omitzero"`
 }
+
+func (t *token) invites(name string) bool { return t.Invite != nil && t.Name == name }
 
 // expiredFor asks the store's clock, which knows what was written while the machine's was wrong.
 func (r *Registry) expiredFor(t *token, d time.Duration) bool {
@@ -94,33 +99,52 @@ func (r *Registry) newBotToken(caller *gateway.Caller, request fleet.TokenReques
 	return r.issue(caller, t, request.TTL)
 }
 
-func (r *Registry) issue(caller *gateway.Caller, t *token, ttlText string) (*fleet.Token, error) {
-	ttl := defaultTTL
-	if ttlText != "" {
-		var err error
-		if ttl, err = fleet.ParseDuration(ttlText); err != nil {
-			return nil, err
-		}
+// tokenLife reads how long a token is to be good for.
+func (r *Registry) tokenLife(caller *gateway.Caller, text string) (time.Duration, error) {
+	if text == "" {
+		return defaultTTL, nil
+	}
+	ttl, err := fleet.ParseDuration(text)
+	if err != nil {
+		return 0, err
 	}
 	if ttl <= 0 || ttl > maxTTL {
-		return nil, fleet.Invalid("a token can last for up to %s, and must last for some time", fleet.FormatDuration(maxTTL))
+		return 0, fleet.Invalid("a token can last for up to %s, and must last for some time", fleet.FormatDuration(maxTTL))
 	}
-	secret := identity.NewToken(t.Invite != nil, r.Relay(rand.Text()), r.CA)
-	t.stamp(secret, caller.By, ttl)
+	return ttl, r.checkWithinTerm(caller, time.Now().Add(ttl), "that token")
+}
 
+func (r *Registry) issue(caller *gateway.Caller, t *token, ttlText string) (*fleet.Token, error) {
+	ttl, err := r.tokenLife(caller, ttlText)
+	if err != nil {
+		return nil, err
+	}
 	r.admitting.Lock()
-	err := cmp.Or(caller.CheckAdmitted(), r.sweepTokens())
-	if err == nil && len(r.tokens) >= maxTokens {
-		err = fleet.Conflict("the relay holds %d tokens, which is the limit", maxTokens).WithHint("one token with --uses serves many bots")
-	}
-	if err == nil {
-		err = r.saveToken(t)
-	}
+	issued, err := r.saveNewToken(caller, t, ttl)
 	r.admitting.Unlock()
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Events.Record(fleet.Event{Type: fleet.EventTokenCreated, By: caller.By, Detail: t.summary()}); err != nil {
+	return issued, r.Events.Record(fleet.Event{Type: fleet.EventTokenCreated, By: caller.By, Detail: t.summary()})
+}
+
+// saveNewToken gives t a secret, and returns it with that. It expires no later than its maker or its invitee.
+// It is called with admitting held.
+func (r *Registry) saveNewToken(caller *gateway.Caller, t *token, ttl time.Duration) (*fleet.Token, error) {
+	if err := cmp.Or(caller.CheckAdmitted(), r.sweepTokens()); err != nil {
+		return nil, err
+	}
+	if len(r.tokens) >= maxTokens {
+		return nil, fleet.Conflict("the relay holds %d tokens, which is the limit", maxTokens).WithHint("one token with --uses serves many bots")
+	}
+	secret := identity.NewToken(t.Invite != nil, r.Relay(rand.Text()), r.CA)
+	t.stamp(secret, caller.By, ttl)
+	for _, end := range []time.Time{r.endOf(t.Term), r.endOf(caller.Term)} {
+		if !end.IsZero() && end.Before(t.Expires) {
+			t.Expires = end
+		}
+	}
+	if err := r.saveToken(t); err != nil {
 		return nil, err
 	}
 	d := r.describeToken(t)
@@ -136,7 +160,7 @@ func (t *token) stamp(secret *identity.Token, by string, ttl time.Duration) {
 
 func (t *token) summary() string {
 	if t.Invite != nil {
-		return t.ID + " invites " + describeGrant(t.Invite)
+		return t.ID + " invites " + describeGrant(t.Invite) + describeTerm(t.Term)
 	}
 	verb := " enrols "
 	if t.Replace {

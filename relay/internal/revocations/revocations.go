@@ -71,7 +71,7 @@ func Open(ctx context.Context, c Config) (_ *Service, err error) {
 		}
 		s.remember(stored.Items)
 	}
-	c.Registry.OnShutOut(s.sign)
+	c.Registry.OnShutOut(s.sign, s.hasEnded)
 	c.Hub.Listen(s)
 	return s, nil
 }

@@ -48,10 +48,7 @@ func (s *Service) cancelAllOfLocked(sender, by string) (ended []fleet.EndedWork)
 // senderIsAdmitted is asked at a start, since the last relay may have died between a revocation and its cancels.
 func (s realStorage) senderIsAdmitted(r *spec) bool {
 	if len(r.SenderKey) == len(identity.Fingerprint{}) {
-		return slices.ContainsFunc([]fleet.IdentityKind{fleet.KindCertificate, fleet.KindKey}, func(kind fleet.IdentityKind) bool {
-			_, err := s.members.Authenticate(kind, identity.Fingerprint(r.SenderKey))
-			return err == nil
-		})
+		return s.members.Stands(identity.Fingerprint(r.SenderKey))
 	}
 	// Any other run has only the name. Version 0.1.0 cancelled nothing, so the name on a run of its may
 	// have been given out again, which only the times can tell. Otherwise no clock is asked.

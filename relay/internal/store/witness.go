@@ -26,7 +26,7 @@ const (
 )
 
 // syncedTables are written seldom, and say who may do what. The witness knows of each write to them even after a power cut.
-var syncedTables = []string{"authority", "members", "removed", "revocations", "config", holdTable}
+var syncedTables = []string{"authority", "members", "sso-groups", "removed", "revocations", "config", holdTable}
 
 // Counts are two numbers of a log's owner, such as those of the records before its first entry and through its last.
 // The store gives them back when the entries that would have told them are lost.
