@@ -161,7 +161,8 @@ func (r *Registry) ReadmitPerson(caller *gateway.Caller, name string) (*fleet.Id
 	}
 	m := row.Value.clone()
 	m.Keys, m.Created = nil, time.Now().UTC()
-	m.Person = &person{Readmissions: m.Person.Readmissions + 1}
+	m.Person.Revoked = false
+	m.Person.Readmissions++
 	for r.hasEnded(m.admission()) { // the store has lost earlier ones
 		m.Person.Readmissions++
 	}
