@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -271,7 +272,8 @@ func TestNothingOfTheBotsReachesTheProgram(t *testing.T) {
 		t.Errorf("the environment is\n%s", env)
 	}
 	got := printedBy(bot(t.TempDir(), own.Name, "sh", "-c", `umask; for fd in 3 4 5 6 7 8 9; do [ -e /dev/fd/$fd ] && echo $fd; done; grep SigIgn /proc/$$/status 2>&-`))
-	if got != "0022" && got != "0022\nSigIgn:\t0000000000000000" {
+	// The signals from 32 up are the C library's, which ignores them in some programs that it starts.
+	if !regexp.MustCompile(`^0022(\nSigIgn:\t\w{8}[08]0{7})?$`).MatchString(got) {
 		t.Errorf("the umask, open files and ignored signals are\n%s", got)
 	}
 }
