@@ -93,7 +93,10 @@ class Connection(ConnectionBase):
     def exec_command(self, cmd, in_data=None, sudoable=True):
         super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
         cmd = to_text(cmd)
-        if sudoable and self._become_password() and self.become.success in cmd:
+        # Ansible leaves sudo out for the account that it already has, and `success` is then empty or absent.
+        if self._become_password() and self.become.success and self.become.success in cmd:
+            if in_data:
+                raise AnsibleError("a command cannot have both input and a become password")
             return self._exec_with_password(cmd)
         stdin = to_bytes(in_data or b"")
         if not fits_a_run(stdin):

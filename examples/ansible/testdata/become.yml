@@ -15,6 +15,14 @@
       register: id
       failed_when: id.stdout != 'nobody'
 
+    - name: Nor does one for the bot's own account, where no sudo is run
+      raw: id -un; cat
+      become_user: root
+      become_exe: /no/such/sudo
+      vars: {ansible_become_password: hunter2}
+      register: id
+      failed_when: id.stdout != 'root\n'
+
     - raw: id -un; cat
       become_method: su
       become_flags: -s /bin/sh
