@@ -16,6 +16,7 @@ import (
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
+	"github.com/edgectl/edgectl/botkit/internal/consoles"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/files"
 	"github.com/edgectl/edgectl/botkit/internal/upgrade"
@@ -124,7 +125,7 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 		h.Warn("identity", fmt.Sprintf("%v; its copy %s was used, and a restart clears this warning", profile.Damage, identity.BotCopyFile))
 	}
 	var runners []func(context.Context)
-	for _, part := range slices.Concat([]host.Part{files.Part, upgrade.Part}, b.Parts) {
+	for _, part := range slices.Concat([]host.Part{files.Part, consoles.Part, upgrade.Part}, b.Parts) {
 		run, err := part(h)
 		if err != nil {
 			return err

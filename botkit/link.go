@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,9 @@ var (
 	errClosed = errors.New("the relay closed the link")
 	errMoving = errors.New("a better transport has come up")
 )
+
+// lightServices are seldom worth the handshake of a connection of their own. Their pings also find a link that has died.
+var lightServices = []string{wire.OutputService, wire.ConsoleService, wire.PermitService}
 
 // link is one stream to the relay, with all that lives as long as it does.
 type link struct {
@@ -259,7 +263,7 @@ func (l *link) pipe(asked *wire.Pipe) {
 	count := l.pipes.Add(1)
 	defer l.pipes.Add(-1)
 	open := l.conn.OpenBulk
-	if asked.Service == wire.OutputService { // every send to one bot has one, which is seldom worth a handshake
+	if slices.Contains(lightServices, asked.Service) {
 		open = l.conn.Open
 	}
 	stream, err := open(l.ctx, wire.PipesPath+asked.ID)
@@ -272,7 +276,7 @@ func (l *link) pipe(asked *wire.Pipe) {
 	case serve == nil:
 		host.Refuse(stream, fleet.Invalid("the bot has no %s service", fleet.Clip(asked.Service, 40)).WithHint("upgrade it"))
 	case count > maxPipes:
-		host.Refuse(stream, fleet.Problemf(http.StatusTooManyRequests, "the bot has %d tails, copies and live outputs open, which is the limit", maxPipes))
+		host.Refuse(stream, fleet.Problemf(http.StatusTooManyRequests, "the bot has %d tails, copies, consoles, forwards and live outputs open, which is the limit", maxPipes))
 	default:
 		serve(l.ctx, stream, asked)
 	}

@@ -110,6 +110,15 @@ func (args Args) JSON() []byte {
 // most 1 KiB, and without the values whose names suggest a secret.
 func (args Args) Describe() string { return Clip(args.describe().line(), maxDescribed) }
 
+// DescribeArgv is Describe for a command line alone.
+func DescribeArgv(argv []string) string {
+	words := make([]string, len(argv))
+	for i := range argv {
+		words[i] = describeWord(argv, i)
+	}
+	return Clip(strings.Join(words, " "), maxDescribed)
+}
+
 // HiddenValue is a value that Describe leaves out.
 type HiddenValue struct {
 	// Name is the argument's. That of a word of the command line is like "argv[2]".

@@ -38,6 +38,8 @@ type Host struct {
 	// Actions and Services are for parts to add to while they register.
 	Actions  []executor.Action
 	Services map[string]Service
+	// Quiescers are for parts to add to as well. Each does for its part's work what Executor.Quiesce does for actions.
+	Quiescers []func(context.Context) (resume func(), err error)
 
 	// saving is held while a document is written.
 	saving sync.Mutex

@@ -18,17 +18,26 @@ func (c *Client) pipe(ctx context.Context, bot, service, path string, first wire
 
 // pipeWith is pipe for a route that takes more than a path.
 func (c *Client) pipeWith(ctx context.Context, bot, service string, query url.Values, first wire.Frame) (transport.Stream, func(), error) {
+	stream, release, err := c.openWatched(ctx, named("/v1/bots", bot)+"/"+service+"?"+query.Encode(), true)
+	if err != nil {
+		return nil, nil, err
+	}
+	_ = wire.Write(stream, first) // the next read says what went wrong
+	return stream, release, nil
+}
+
+// openWatched is open for a request that must break if the relay goes without a word.
+func (c *Client) openWatched(ctx context.Context, path string, bulk bool) (transport.Stream, func(), error) {
 	// An open call keeps the session pinging, which is what notices a relay that has gone.
 	call, err := c.newCall(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	stream, release, err := c.open(ctx, named("/v1/bots", bot)+"/"+service+"?"+query.Encode(), true)
+	stream, release, err := c.open(ctx, path, bulk)
 	if err != nil {
 		call.leave(false)
 		return nil, nil, err
 	}
-	_ = wire.Write(stream, first) // the next read says what went wrong
 	return stream, func() { release(); call.leave(false) }, nil
 }
 

@@ -198,7 +198,7 @@ func (s *shell) quiesce(ctx context.Context, c *child) error {
 	c.tell(supervision.Quiesce + " " + word)
 	beat, quiet := c.await(ctx, func(b supervision.Beat) bool { return b.Quiet == word })
 	if !quiet && beat.Format != 0 && ctx.Err() != nil {
-		return errors.New("an action is still running")
+		return errors.New("an action or a console is still running")
 	}
 	return s.allowed(beat)
 }

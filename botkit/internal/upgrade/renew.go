@@ -116,7 +116,7 @@ func (r *renewer) restart(ctx context.Context, installed *service.Shell) error {
 	resume, err := r.Executor.Quiesce(patient)
 	if err != nil {
 		resume()
-		return errors.New("an action is still running")
+		return errors.New("an action or a console is still running")
 	}
 	err = r.mayGoOn()
 	if err == nil {

@@ -9,12 +9,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
-	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/shell"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/supervision"
@@ -111,22 +111,34 @@ func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-c
 			resume()
 			b.Quiet, quiet, resume = "", nil, func() {}
 			if verb, word, _ := strings.Cut(command, " "); verb == supervision.Quiesce {
-				quiet, resume = quiesce(ctx, h.Executor, word)
+				quiet, resume = quiesce(ctx, h, word)
 			}
 		}
 	}
 }
 
-// quiesce sends word on quiet once no action that changes anything is running.
-func quiesce(ctx context.Context, e *executor.Executor, word string) (quiet <-chan string, resume func()) {
+// quiesce sends word on quiet once no console is open, and no action that changes anything is running.
+func quiesce(ctx context.Context, h *host.Host, word string) (quiet <-chan string, resume func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	done, undo := make(chan string, 1), make(chan func(), 1)
-	go func() {
-		resume, err := e.Quiesce(ctx)
-		undo <- resume
-		if err == nil {
-			done <- word
+	done := make(chan string, 1)
+	var resumes []func()
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		// The executor comes last, so that a long wait for a console holds no action back.
+		for _, wait := range append(slices.Clone(h.Quiescers), h.Executor.Quiesce) {
+			resume, err := wait(ctx)
+			resumes = append(resumes, resume)
+			if err != nil {
+				return
+			}
 		}
-	}()
-	return done, func() { cancel(); (<-undo)() }
+		done <- word
+	})
+	return done, func() {
+		cancel()
+		waiting.Wait()
+		for _, resume := range resumes {
+			resume()
+		}
+	}
 }

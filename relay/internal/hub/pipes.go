@@ -48,36 +48,44 @@ func (h *Hub) Splice(w http.ResponseWriter, r *http.Request, bot *registry.Bot, 
 
 // SpliceThrough is Splice for a service that has to see, or to change, what passes.
 func (h *Hub) SpliceThrough(joint Joint, w http.ResponseWriter, r *http.Request, bot *registry.Bot, service string, params []byte) error {
-	id := rand.Text()
-	p := &pipe{bot: bot, opened: make(chan io.ReadWriteCloser), done: make(chan struct{})}
-	h.mu.Lock()
-	h.pipes[id] = p
-	h.mu.Unlock()
-	defer func() {
-		h.mu.Lock()
-		delete(h.pipes, id)
-		h.mu.Unlock()
-		close(p.done)
-	}()
-
 	caller := gateway.CallerOf(r.Context())
-	ask := &wire.Pipe{ID: id, Service: service, Params: params, By: caller.By, MayRead: caller.MayUse("file.read")}
-	botEnd, err := h.askToOpen(r.Context(), p, ask)
+	botEnd, done, err := h.Open(r.Context(), bot, wire.Pipe{Service: service, Params: params, By: caller.By, MayRead: caller.MayUse("file.read")})
 	if err != nil {
 		return err
 	}
+	defer done()
 	callerEnd, release, err := gateway.Duplex(w, r)
 	if err != nil {
 		return err
 	}
 	defer release()
-	copyBothWays(joint, callerEnd, botEnd)
+	CopyBothWays(joint, callerEnd, botEnd)
 	return nil
 }
 
-// copyBothWays returns when either direction has ended. Closing the two streams only stops the copying.
+// Open asks a bot to open a stream for a service. ctx bounds only the wait. The bot sees the stream's end when done is called.
+func (h *Hub) Open(ctx context.Context, bot *registry.Bot, ask wire.Pipe) (botEnd io.ReadWriteCloser, done func(), err error) {
+	ask.ID = rand.Text()
+	p := &pipe{bot: bot, opened: make(chan io.ReadWriteCloser), done: make(chan struct{})}
+	h.mu.Lock()
+	h.pipes[ask.ID] = p
+	h.mu.Unlock()
+	done = func() {
+		h.mu.Lock()
+		delete(h.pipes, ask.ID)
+		h.mu.Unlock()
+		close(p.done)
+	}
+	if botEnd, err = h.askToOpen(ctx, p, &ask); err != nil {
+		done()
+		return nil, nil, err
+	}
+	return botEnd, done, nil
+}
+
+// CopyBothWays returns when either direction has ended. Closing the two streams only stops the copying.
 // What was written to each is delivered when its handler returns, and only then does its peer see the end.
-func copyBothWays(joint Joint, caller, bot io.ReadWriteCloser) {
+func CopyBothWays(joint Joint, caller, bot io.ReadWriteCloser) {
 	ended := make(chan error, 2) // the bot and the caller each notice a break for themselves
 	go func() { ended <- joint.ToBot(bot, caller) }()
 	go func() { ended <- joint.FromBot(caller, bot) }()
@@ -103,7 +111,7 @@ func (h *Hub) askToOpen(ctx context.Context, p *pipe, ask *wire.Pipe) (io.ReadWr
 	return nil, fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", p.bot.Name)
 }
 
-// servePipe hands the bot's end of a pipe to Splice, and keeps the request open until that has finished.
+// servePipe hands the bot's end of a pipe to Open, and keeps the request open until that has finished.
 func (h *Hub) servePipe(w http.ResponseWriter, r *http.Request) error {
 	bot, err := h.botOf(r)
 	if err != nil {

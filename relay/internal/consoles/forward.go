@@ -1,0 +1,121 @@
+package consoles
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/wire"
+	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
+)
+
+const (
+	// maxAddress is the length of a forward's address, and maxID that of a connection's id.
+	maxAddress, maxID = 300, 40
+	// hangUpTime is how long a bot has to hear that a connection's user has lost their access.
+	hangUpTime = 5 * time.Second
+)
+
+// reachable returns the bot of that name, if a console or a forward can reach it now.
+func (s *Service) reachable(caller *gateway.Caller, name string) (*registry.Bot, error) {
+	bot, err := s.Registry.Named(caller, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkTrusted(bot); err != nil {
+		return nil, err
+	}
+	if s.Hub.Link(bot) == nil {
+		return nil, fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
+	}
+	return bot, nil
+}
+
+// forwardOf returns the bot and the address that a request is for, and the audit log's line of that, which lacks its type.
+func (s *Service) forwardOf(request *http.Request) (*registry.Bot, fleet.Event, error) {
+	caller, address := gateway.CallerOf(request.Context()), request.URL.Query().Get("to")
+	if err := caller.CheckUse(fleet.ForwardAction); err != nil {
+		return nil, fleet.Event{}, err
+	}
+	if address == "" || len(address) > maxAddress || address != fleet.PrintableLine(address) {
+		return nil, fleet.Event{}, fleet.Invalid("the address must be a host and a port, of at most %d bytes", maxAddress)
+	}
+	bot, err := s.reachable(caller, request.PathValue("bot"))
+	if err != nil {
+		return nil, fleet.Event{}, err
+	}
+	return bot, fleet.Event{By: caller.By, Bot: bot.Name, Action: fleet.ForwardAction, Detail: address}, nil
+}
+
+// servePermit joins the caller to the pipe on which a bot says whether it allows a forward.
+func (s *Service) servePermit(w http.ResponseWriter, request *http.Request) error {
+	bot, event, err := s.forwardOf(request)
+	if err != nil {
+		return err
+	}
+	if !request.URL.Query().Has("resume") {
+		event.Type = fleet.EventForwardStarted
+		s.Events.Note(event)
+	}
+	return s.Hub.Splice(w, request, bot, wire.PermitService, wire.Marshal(&wire.Session{Address: event.Detail}))
+}
+
+// serveForward joins the caller to one connection. The bot makes a new one only if it is told to here, which is audited first.
+func (s *Service) serveForward(w http.ResponseWriter, request *http.Request) error {
+	bot, event, err := s.forwardOf(request)
+	if err != nil {
+		return err
+	}
+	query := request.URL.Query()
+	params := wire.Session{ID: query.Get("id"), Address: event.Detail, Dial: !query.Has("resume"), Attended: true}
+	if params.ID == "" || len(params.ID) > maxID {
+		return fleet.Invalid("a connection needs an id of at most %d bytes", maxID)
+	}
+	if err := s.countForwarded(event.By); err != nil {
+		return err
+	}
+	defer s.uncountForwarded(event.By)
+	if params.Dial {
+		event.Type = fleet.EventForwardConnection
+		if err := s.Events.Record(event); err != nil {
+			return err
+		}
+	}
+	err = s.Hub.Splice(w, request, bot, wire.ForwardService, wire.Marshal(&params))
+	if ending := gateway.EndingOf(request.Context()); ending != nil && ending.Problem.Final() {
+		s.background.Go(func() { s.hangUp(bot, event.By, params.ID, ending.Problem.Detail) })
+	}
+	return err
+}
+
+// hangUp has the bot close a connection that it would otherwise keep for its user's return.
+func (s *Service) hangUp(bot *registry.Bot, by, id, reason string) {
+	ctx, cancel := context.WithTimeout(s.life, hangUpTime)
+	defer cancel()
+	ask := wire.Pipe{Service: wire.ForwardService, Params: wire.Marshal(&wire.Session{ID: id, End: reason}), By: by}
+	// The bot acts on the asking alone. If that fails, nothing can pass on the connection, and the bot closes it in time.
+	if _, done, err := s.openPipe(ctx, bot, ask); err == nil {
+		done()
+	}
+}
+
+func (s *Service) countForwarded(identity string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.forwarded[identity] >= fleet.MaxForwardedOfIdentity {
+		return fleet.Problemf(http.StatusTooManyRequests, "%s has %d forwarded connections open, which is the limit", identity, fleet.MaxForwardedOfIdentity)
+	}
+	s.forwarded[identity]++
+	return nil
+}
+
+func (s *Service) uncountForwarded(identity string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forwarded[identity]--
+	if s.forwarded[identity] == 0 {
+		delete(s.forwarded, identity)
+	}
+}
