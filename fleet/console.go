@@ -1,14 +1,31 @@
 package fleet
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The actions that a narrowed grant names for consoles and forwards.
 const (
 	ConsoleAction = "console"
 	// ConsoleAccountPrefix, followed by an account's name, allows consoles only as that account.
 	ConsoleAccountPrefix = ConsoleAction + ":"
-	ForwardAction = "forward"
+	ForwardAction        = "forward"
 )
+
+// IsConsoleAccountGrant reports whether one of a grant's actions allows consoles as one account, which it must name in full.
+func IsConsoleAccountGrant(action string) bool {
+	account, ok := strings.CutPrefix(action, ConsoleAccountPrefix)
+	return ok && account != "" && CheckAccount(account) == nil && !strings.ContainsAny(account, "*?[")
+}
+
+// CheckAccount refuses what cannot be the name of an account on any machine.
+func CheckAccount(name string) error {
+	if len(name) > MaxAccount || name != PrintableLine(name) {
+		return Invalid("%q cannot name an account", Clip(name, 80))
+	}
+	return nil
+}
 
 // The limits of consoles and forwards. docs/limits.md lists them.
 const (
@@ -24,6 +41,8 @@ const (
 	MaxForwardedOfIdentity = 1000
 	// MaxConsoleCommand is the size of a console's command, with its arguments.
 	MaxConsoleCommand = 128 << 10
+	// MaxAccount is the length of an account's name.
+	MaxAccount = 256
 )
 
 // The events of consoles and forwards.

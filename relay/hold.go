@@ -20,13 +20,17 @@ var botRoutesOnHold = []string{"POST " + wire.LinkPath, "POST " + wire.ResultsPa
 
 // sendingRoutes begin the patterns of the routes that have bots do something, but for those of harmlessRoutes.
 var (
-	sendingRoutes  = []string{"POST " + wire.SessionPath, "POST /v1/bots/", "POST /v1/runs/", "POST /v1/jobs/", "POST /v1/rollouts"}
+	sendingRoutes  = []string{"POST " + wire.SessionPath, "POST /v1/bots/", "POST /v1/consoles/{id}/attach", "POST /v1/runs/", "POST /v1/jobs/", "POST /v1/rollouts"}
 	harmlessRoutes = []string{"POST /v1/bots/{bot}/revoke", "POST /v1/rollouts/{id}/pause", "POST /v1/rollouts/{id}/abort"}
 )
 
 func sendsToBots(route gateway.Route) bool {
 	begins := func(prefix string) bool { return strings.HasPrefix(route.Pattern, prefix) }
 	return slices.ContainsFunc(sendingRoutes, begins) && !slices.Contains(harmlessRoutes, route.Pattern)
+}
+
+func addsRecords(route gateway.Route) bool {
+	return route.Pattern == "POST "+wire.UploadPath || strings.HasPrefix(route.Pattern, "POST /v1/streams/")
 }
 
 // checkHold is the gateway's gate. A held relay may have forgotten that an identity was revoked, so it trusts none that it had.
@@ -37,7 +41,7 @@ func (r *services) checkHold(caller *gateway.Caller, route gateway.Route) error 
 	}
 	held := fleet.Problemf(http.StatusServiceUnavailable, "the relay is held, since it was %s", hold.Reason)
 	switch {
-	case caller.Role == fleet.RoleBot && route.Pattern == "POST "+wire.UploadPath && !r.hasFoundLake():
+	case addsRecords(route) && !r.hasFoundLake():
 		return held // a stream that the store has lost would give out the numbers in the lake again
 	case caller.Role == fleet.RoleBot && slices.Contains(botRoutesOnHold, route.Pattern):
 		return nil

@@ -64,6 +64,9 @@ type Config struct {
 	// History is how long runs are kept, and HistoryRuns how many at most.
 	History     time.Duration
 	HistoryRuns int
+	// RecordingsRetain is how long the recording of a console is kept, and RecordingsQuota the bytes of all. By default they are 30 days and 8 GiB.
+	RecordingsRetain time.Duration
+	RecordingsQuota  int64
 	// Patience is how long a bot that has gone away is waited for.
 	Patience time.Duration
 	// Connectors are the sources and sinks that the fleet file may name.

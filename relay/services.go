@@ -10,6 +10,7 @@ import (
 	"github.com/edgectl/edgectl/fleet/job/drivers"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/trial"
+	"github.com/edgectl/edgectl/relay/internal/consoles"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -60,7 +61,7 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	all := &services{Relay: r, store: s}
 	all.onClose(s.Close)
 	err := all.open(ctx,
-		all.openAuthority, all.openSafeguards, all.openCore, all.openUpgrades, all.openStreams, all.openCollectors,
+		all.openAuthority, all.openSafeguards, all.openCore, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors,
 		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
 		all.openHold, all.keepTime, all.welcomeAdmin,
 	)
@@ -155,6 +156,19 @@ func (r *services) openStreams(ctx context.Context) (err error) {
 	}
 	r.onClose(work.Close)
 	work.Mount(r.gateway)
+	return nil
+}
+
+func (r *services) openConsoles(ctx context.Context) error {
+	service, err := consoles.Open(ctx, consoles.Config{
+		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events, IsDiskLow: r.streams.IsDiskLow,
+		Retain: r.config.RecordingsRetain, Quota: r.config.RecordingsQuota,
+	})
+	if err != nil {
+		return err
+	}
+	r.onClose(service.Close)
+	service.Mount(r.gateway)
 	return nil
 }
 

@@ -95,6 +95,23 @@ func (h *Host) Linked(ctx context.Context) (*Link, error) {
 	}
 }
 
+// Quiesce is Executor.Quiesce for the work of the parts too. The executor comes last, so that a long wait for a part holds no action back.
+func (h *Host) Quiesce(ctx context.Context) (resume func(), err error) {
+	var resumes []func()
+	for _, quiesce := range append(slices.Clone(h.Quiescers), h.Executor.Quiesce) {
+		resume, err = quiesce(ctx)
+		resumes = append(resumes, resume)
+		if err != nil {
+			break
+		}
+	}
+	return sync.OnceFunc(func() {
+		for _, resume := range resumes {
+			resume()
+		}
+	}), err
+}
+
 // Warn sets the warning on a subject, which `bots` and `bot status` show. An empty one clears it.
 func (h *Host) Warn(subject, warning string) {
 	h.mu.Lock()

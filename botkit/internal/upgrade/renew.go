@@ -113,7 +113,7 @@ func (r *renewer) attempt(ctx context.Context) error {
 func (r *renewer) restart(ctx context.Context, installed *service.Shell) error {
 	patient, cancel := context.WithTimeout(ctx, restartWait)
 	defer cancel()
-	resume, err := r.Executor.Quiesce(patient)
+	resume, err := r.Quiesce(patient)
 	if err != nil {
 		resume()
 		return errors.New("an action or a console is still running")

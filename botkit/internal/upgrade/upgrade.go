@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -120,25 +119,13 @@ func beat(ctx context.Context, h *host.Host, notice *host.Document, commands <-c
 // quiesce sends word on quiet once no console is open, and no action that changes anything is running.
 func quiesce(ctx context.Context, h *host.Host, word string) (quiet <-chan string, resume func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan string, 1)
-	var resumes []func()
-	var waiting sync.WaitGroup
-	waiting.Go(func() {
-		// The executor comes last, so that a long wait for a console holds no action back.
-		for _, wait := range append(slices.Clone(h.Quiescers), h.Executor.Quiesce) {
-			resume, err := wait(ctx)
-			resumes = append(resumes, resume)
-			if err != nil {
-				return
-			}
+	done, undo := make(chan string, 1), make(chan func(), 1)
+	go func() {
+		resume, err := h.Quiesce(ctx)
+		undo <- resume
+		if err == nil {
+			done <- word
 		}
-		done <- word
-	})
-	return done, func() {
-		cancel()
-		waiting.Wait()
-		for _, resume := range resumes {
-			resume()
-		}
-	}
+	}()
+	return done, func() { cancel(); (<-undo)() }
 }

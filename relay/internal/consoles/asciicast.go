@@ -68,8 +68,8 @@ func (s *Service) export(ctx context.Context, w io.Writer, r *row) error {
 
 // asciicast writes pieces as asciicast v2, which holds text and not bytes.
 type asciicast struct {
-	out     *bufio.Writer
-	err     error
+	out *bufio.Writer
+	err error
 	// isPlain is set if no terminal has added carriage returns, which a player needs.
 	isPlain bool
 	// texts hold back the start of a character that the next piece of the same type completes.

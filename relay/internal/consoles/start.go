@@ -15,12 +15,8 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 )
 
-const (
-	// startTime is how long a bot has to start a console.
-	startTime = 30 * time.Second
-	// maxAccount is the length of an account's name.
-	maxAccount = 256
-)
+// startTime is how long a bot has to start a console.
+const startTime = 30 * time.Second
 
 type startInput struct {
 	Bot  string `path:"bot"`
@@ -48,10 +44,7 @@ func checkRequest(request *fleet.ConsoleRequest) error {
 	if size > fleet.MaxConsoleCommand {
 		return fleet.Invalid("the command has %d bytes, and the limit is %d", size, fleet.MaxConsoleCommand).WithHint("give a long script on standard input")
 	}
-	if len(request.User) > maxAccount || request.User != fleet.PrintableLine(request.User) {
-		return fleet.Invalid("%q cannot name an account", fleet.Clip(request.User, 80))
-	}
-	return nil
+	return fleet.CheckAccount(request.User)
 }
 
 func (s *Service) serveStart(ctx context.Context, caller *gateway.Caller, in *startInput) (*fleet.Console, error) {
@@ -113,7 +106,7 @@ func (c *console) start(ctx context.Context, request *fleet.ConsoleRequest) erro
 		return cmp.Or(c.end(reason, r.By), error(fleet.Problemf(http.StatusBadGateway, "%s did not say whether it had started the console, which is now ended", r.Bot)))
 	}
 	return c.change(r.By, func(stored *row) error {
-		stored.User = fleet.PrintableLine(fleet.Clip(account, maxAccount))
+		stored.User = fleet.PrintableLine(fleet.Clip(account, fleet.MaxAccount))
 		return nil
 	})
 }

@@ -131,7 +131,7 @@ func (l *Logs) Note(e fleet.Event) {
 // only looked, and what was done to no bot.
 func private(e *fleet.Event) bool {
 	switch e.Type {
-	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyEnded:
+	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyEnded, fleet.EventConsoleViewed, fleet.EventForwardConnection:
 		return true
 	}
 	return len(e.Subjects()) == 0 && e.By != "" && !ofUpgrades(e)

@@ -37,7 +37,8 @@ func checkNarrowing(grant *fleet.Grant) error {
 		return fleet.Invalid("a grant can name up to %d actions and as many streams", maxGrantItems)
 	}
 	streams := slices.DeleteFunc(slices.Clone(grant.Streams), func(name string) bool { return name == fleet.EventsStream })
-	for _, pattern := range slices.Concat(grant.Actions, streams) {
+	actions := slices.DeleteFunc(slices.Clone(grant.Actions), fleet.IsConsoleAccountGrant)
+	for _, pattern := range slices.Concat(actions, streams) {
 		if _, err := path.Match(pattern, ""); err != nil || fleet.CheckActionName(strings.ReplaceAll(pattern, "*", "x")) != nil {
 			return fleet.Invalid("%q is not a name, or a name with *", fleet.Clip(pattern, 80))
 		}

@@ -40,6 +40,9 @@ func (s *Service) lowDisk() *fleet.Problem {
 		humanize.IBytes(usage.Free), humanize.IBytes(reserve)).WithHint("make room on it; bots keep their records until then")
 }
 
+// IsDiskLow reports whether the disk is down to the reserve, which others who store bulk must leave alone too.
+func (s *Service) IsDiskLow() bool { return s.lowDisk() != nil }
+
 // hold returns the reader that is furthest behind, and the last record that it has committed.
 func (j *journal) hold() (reader string, through uint64) {
 	j.mu.Lock()
