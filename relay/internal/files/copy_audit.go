@@ -74,9 +74,10 @@ func (a *copyAudit) ToBot(bot io.Writer, caller io.Reader) error { return a.pass
 // FromBot implements hub.Joint.
 func (a *copyAudit) FromBot(caller io.Writer, bot io.Reader) error { return a.pass(caller, bot, true) }
 
-// pass forwards bytes as they are read, so frames and fields that this relay does not know pass too.
+// pass forwards the bytes that came, so frames and fields that this relay does not know pass too.
 func (a *copyAudit) pass(to io.Writer, from io.Reader, fromBot bool) error {
-	frames := wire.NewReader(bufio.NewReaderSize(io.TeeReader(from, to), passSize), auditedKinds, wire.MaxFrame)
+	tee := &lateTee{from: from, to: to}
+	frames := wire.NewReader(bufio.NewReaderSize(tee, passSize), auditedKinds, wire.MaxFrame)
 	frames.Reuse = true
 	var item *wire.Item
 	for {
@@ -89,6 +90,33 @@ func (a *copyAudit) pass(to io.Writer, from io.Reader, fromBot bool) error {
 		}
 		a.note(frame, item, fromBot)
 	}
+}
+
+// lateTee is an io.TeeReader that writes what it has read only when it is asked for more. So no
+// frame gets through whole before it has been noted, and none at all that the audit cannot read.
+type lateTee struct {
+	from io.Reader
+	to   io.Writer
+	held []byte
+	// failure is kept for the next Read, so that there is one.
+	failure error
+}
+
+// Read implements io.Reader.
+func (t *lateTee) Read(into []byte) (n int, err error) {
+	if len(t.held) > 0 {
+		if _, err := t.to.Write(t.held); err != nil {
+			return 0, err
+		}
+	}
+	if t.failure == nil {
+		n, t.failure = t.from.Read(into)
+	}
+	t.held = append(t.held[:0], into[:n]...)
+	if n > 0 {
+		return n, nil
+	}
+	return 0, t.failure
 }
 
 // note takes in a frame. item is the last one that came the same way.
@@ -160,8 +188,8 @@ func (a *copyAudit) notePlacedLocked(placed *wire.Placed, fromBot bool) {
 	case placed.Type == wire.ItemOffer && placed.Unchanged && fromBot:
 		a.compared++
 	}
-	// An answer may be looked at before what it answers, and so adds the file. A caller cannot fill the list in that way.
-	if !fromBot && a.files[nameOf(&placed.Item)] == nil && len(a.files) >= fleet.MaxAuditedFiles/2 {
+	// A caller cannot fill the list with answers to what was never sent.
+	if !fromBot && a.files[nameOf(&placed.Item)] == nil {
 		return
 	}
 	file := a.fileLocked(&placed.Item)
