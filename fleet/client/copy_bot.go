@@ -64,6 +64,8 @@ func (b *botCopy) run(ctx context.Context, attempt func(context.Context, *botCop
 
 func (b *botCopy) conclude(ctx context.Context, err error) error {
 	switch status := fleet.AsProblem(err).Status; {
+	case err == nil && b.Unreadable > 0 && b.request.Delete:
+		b.Status, err = fleet.Failed, fmt.Errorf("%d of its files and folders could not be read; the rest were copied, and --delete has left what is extra", b.Unreadable)
 	case err == nil && b.Unreadable > 0:
 		b.Status, err = fleet.Failed, fmt.Errorf("%d of its files and folders could not be read; the rest were copied", b.Unreadable)
 	case err == nil:
@@ -97,6 +99,9 @@ func (b *botCopy) wait(waiting bool) {
 
 func (b *botCopy) connect(ctx context.Context, service string, query url.Values) (*transfer.Pipe, transport.Stream, func(), error) {
 	options := wire.CopyOptions{Mode: b.request.Mode, Owner: b.request.Owner, Delete: b.request.Delete, DryRun: b.request.DryRun}
+	if b.Unreadable > 0 && !options.DryRun {
+		options.Delete = false // the receiver would not hear again of what an earlier attempt could not read
+	}
 	b.ask.Options = options
 	if service == wire.CopyFromService {
 		b.ask.Options.Mode, b.ask.Options.Owner = nil, "" // they are for this machine alone

@@ -52,7 +52,7 @@ type committer struct {
 
 // startCommitter calls abort if it fails, since the receiver may be waiting for a sender that waits for it.
 func startCommitter(p *Pipe, abort func(error)) *committer {
-	c := &committer{pipe: p, queue: make(chan *pending, window/2), done: make(chan struct{})}
+	c := &committer{pipe: p, queue: make(chan *pending, window()/2), done: make(chan struct{})}
 	go func() {
 		defer close(c.done)
 		for first := range c.queue {

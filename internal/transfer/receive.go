@@ -18,7 +18,8 @@ type receiver[P Place[P]] struct {
 	committer *committer
 
 	// count is how many items have come, less those that answer a Want.
-	count int
+	count  int
+	window int
 	// folders lead to the present item, from the source's own.
 	folders []*folder[P]
 	last    []string
@@ -27,6 +28,8 @@ type receiver[P Place[P]] struct {
 	// extras are what Delete removes at the end, and extraCount how many names that is.
 	extras     []extras
 	extraCount int
+	// isIncomplete says that the sender could not read all of the source.
+	isIncomplete bool
 
 	block, zip []byte
 }
@@ -44,7 +47,7 @@ type folder[P Place[P]] struct {
 // Receive puts what is sent in its place, and tells the sender of each item.
 // If it fails, it calls abort, which must end the stream.
 func Receive[P Place[P]](p *Pipe, to Destination[P], abort func(error)) error {
-	r := &receiver[P]{Pipe: p, Destination: to, committer: startCommitter(p, abort)}
+	r := &receiver[P]{Pipe: p, Destination: to, window: window(), committer: startCommitter(p, abort)}
 	defer r.leave(0)
 	err := r.items()
 	r.release()
@@ -95,7 +98,7 @@ func (r *receiver[P]) items() error {
 		case err != nil:
 		case item.Type == wire.ItemEnd && !slices.ContainsFunc(r.waiting, func(p *pending) bool { return p.isWanted }):
 			return nil
-		case item.Type == wire.ItemEnd, len(r.waiting) > window:
+		case item.Type == wire.ItemEnd, len(r.waiting) > r.window:
 			err = errOrder
 		case len(r.waiting) > 0 && r.waiting[0].isWanted && slices.Equal(item.Names, r.waiting[0].Names):
 			err = r.wanted(item)
@@ -105,6 +108,7 @@ func (r *receiver[P]) items() error {
 		if err != nil {
 			return err
 		}
+		r.isIncomplete = r.isIncomplete || item.Type == wire.ItemFailed
 	}
 }
 
@@ -136,7 +140,7 @@ func (r *receiver[P]) add(p *pending) {
 	r.count++
 	r.waiting = append(r.waiting, p)
 	// An item that is there already is no work, so several share one wake of the committer, and one packet.
-	if !p.Unchanged || p.Size > smallFile || len(r.waiting) >= window/8 {
+	if !p.Unchanged || p.Size > smallFile || len(r.waiting) >= r.window/8 {
 		r.release()
 	}
 }
@@ -301,7 +305,9 @@ func (r *receiver[P]) folder(place P, p *pending) (err error) {
 		return err
 	}
 	p.Unchanged = !p.made && !f.isMissing
-	p.TakesOffers = p.Unchanged && len(p.Names) == 0
+	if len(p.Names) == 0 {
+		p.TakesOffers, p.Window = p.Unchanged, r.window
+	}
 	if !f.isMissing {
 		if f.place, err = place.Enter(); err != nil {
 			return err

@@ -95,3 +95,31 @@ func TestABotCannotChooseTheModeOfAFileThatItReplaces(t *testing.T) {
 		t.Errorf("got %v, and the mode %v", err, info.Mode())
 	}
 }
+
+func TestASenderCannotChooseHowMuchOfAPartialFileIsHashed(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, ".f.edgectl-part"), []byte("secret"), 0o600))
+	var answers bytes.Buffer
+	pipe := transfer.NewPipe(stream{bytes.NewReader(encode(&wire.Item{Type: wire.ItemLargeFile, Size: 1})), &answers})
+	to := local(dir)
+	to.Name = "f"
+	_ = transfer.Receive(pipe, to, func(error) {}) // the sender hangs up
+	have, err := transfer.Expect[*wire.Have](transfer.NewPipe(&answers))
+	if err != nil || have.Size != 0 || have.SHA256 != sha256.Sum256(nil) {
+		t.Errorf("got %+v, %v", have, err)
+	}
+}
+
+func TestNothingExtraIsRemovedIfSomeOfTheSourceCouldNotBeRead(t *testing.T) {
+	for failure, left := range map[wire.ItemType]int{wire.ItemFailed: 1, wire.ItemSkipped: 0} {
+		dir := t.TempDir()
+		must(t, os.WriteFile(filepath.Join(dir, "extra"), nil, 0o600))
+		data := encode(&wire.Item{Type: wire.ItemOptions}, &wire.Item{Type: wire.ItemFolder}, &wire.Item{Type: failure, Names: []string{"f"}}, &wire.Item{Type: wire.ItemEnd})
+		pipe := transfer.NewPipe(stream{bytes.NewReader(data), io.Discard})
+		pipe.Options.Delete = true
+		must(t, transfer.Receive(pipe, local(dir), func(error) {}))
+		if entries, _ := os.ReadDir(dir); len(entries) != left {
+			t.Errorf("after an item of type %d, the folder holds %v", failure, entries)
+		}
+	}
+}

@@ -103,6 +103,9 @@ func (r *receiver[P]) noteExtras(depth int) error {
 }
 
 func (r *receiver[P]) removeExtras() error {
+	if r.isIncomplete {
+		return nil // what could not be read may be the new name of what would be removed
+	}
 	if err := r.noteExtras(0); err != nil {
 		return err
 	}

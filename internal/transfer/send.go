@@ -20,6 +20,7 @@ type sender[P Source[P]] struct {
 
 	// sent and answered count items, less those that answer a Want.
 	sent, answered int
+	window         int
 	takesOffers    bool
 	// offers are the files that may yet be wanted, by index.
 	offers map[int]offer[P]
@@ -42,7 +43,10 @@ type have struct {
 // Send sends the source, less the files up to after, and returns once the receiver
 // has it all. If the failure is the source's, it calls abort, which must end the stream.
 func Send[P Source[P]](p *Pipe, source P, after []string, abort func(error)) error {
-	s := &sender[P]{Pipe: p, after: after, answers: make(chan wire.Frame, 2*window), haves: make(chan have, 1), offers: map[int]offer[P]{}}
+	s := &sender[P]{
+		Pipe: p, after: after, answers: make(chan wire.Frame, 2*maxWindow), haves: make(chan have, 1),
+		window: window(), offers: map[int]offer[P]{},
+	}
 	heard := make(chan error, 1)
 	go func() {
 		heard <- s.listen()
@@ -156,6 +160,9 @@ func (s *sender[P]) take(answer wire.Frame) error {
 		return errHungUp
 	case *wire.Placed:
 		s.takesOffers = s.takesOffers || f.TakesOffers
+		if f.Window > 0 {
+			s.window = min(s.window, f.Window)
+		}
 		s.forget(s.answered)
 		s.answered++
 		return nil
@@ -228,7 +235,7 @@ func (s *sender[P]) folder(place P, names []string, mode fs.FileMode) error {
 		}
 	}
 	for _, e := range entries {
-		if err := s.await(func() bool { return s.sent-s.answered < window }); err != nil {
+		if err := s.await(func() bool { return s.sent-s.answered < s.window }); err != nil {
 			return err
 		}
 		if err := s.child(folder, append(slices.Clip(names), e.name), e.mode); err != nil {

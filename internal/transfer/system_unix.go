@@ -24,3 +24,11 @@ func nextData(f *os.File, within span) span {
 	}
 	return span{start, min(end, within.end)}
 }
+
+// window is how many items this end can have unanswered. Each may hold a file or a folder
+// open, and the copies to or from many bots must together leave the process some of its own.
+func window() int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // if that fails, the window is the least
+	return int(min(max(limit.Cur/32, minWindow), maxWindow))
+}

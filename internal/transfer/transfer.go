@@ -32,8 +32,8 @@ const (
 	tinyFile = 64 << 10
 	// maxHole bounds the work that one frame can ask for. A longer hole takes several.
 	maxHole = 64 << 20
-	// window is how many items may be unanswered. Each may hold a file or a folder open.
-	window = 1024
+	// The window is how many items may be unanswered. See window.
+	minWindow, maxWindow = 16, 1024
 	// bufferSize is how much of the stream is read or written at once.
 	bufferSize = 64 << 10
 	// MaxEntries is how many names one folder may hold, and how many one copy may have waiting to be removed.

@@ -215,6 +215,8 @@ type Placed struct {
 	Unchanged bool
 	// TakesOffers, for the source's own folder, says that its files may be there already.
 	TakesOffers bool
+	// Window, for that folder too, is how many items the receiver can have unanswered.
+	Window int
 }
 
 // Kind implements Frame.
@@ -228,6 +230,7 @@ func (f *Placed) Fields(c *Codec) {
 	c.Array(f.SHA256[:])
 	c.Bool(&f.Unchanged)
 	c.Bool(&f.TakesOffers)
+	Int(c, &f.Window)
 }
 
 // RoomsPath opens a room: a place on the relay for the blocks of a copy to many bots. The relay answers
