@@ -35,6 +35,7 @@ func benchmarks() map[string]func(*bench) error {
 		"files":      files,
 		"backlog":    backlog,
 		"collectors": collectors,
+		"console":    console,
 		"device":     device,
 		"entities":   entities,
 		"fleet":      largeFleet,

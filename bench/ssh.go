@@ -2,10 +2,9 @@ package main
 
 import (
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
-	"path/filepath"
+
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 // sshServer is an sshd on loopback that lets this user in with a key.
@@ -28,27 +27,12 @@ func (b *bench) startSSH() (*sshServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, key := range []string{"host", "user"} {
-		if _, err := b.output(nil, "ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", filepath.Join(dir, key)); err != nil {
-			return nil, err
-		}
+	args, config, err := testnet.ConfigureSSH(dir, address)
+	if err != nil {
+		return nil, err
 	}
-	_, port, _ := net.SplitHostPort(address)
-	s := &sshServer{dir: dir, address: address, config: filepath.Join(dir, "ssh_config")}
-	for name, text := range map[string]string{
-		"sshd_config": fmt.Sprintf("ListenAddress %s\nHostKey %s/host\nAuthorizedKeysFile %[2]s/user.pub\nPidFile none\nStrictModes no\n"+
-			"UsePAM no\nUseDNS no\nPasswordAuthentication no\nMaxStartups 100\nSubsystem sftp internal-sftp\n", address, dir),
-		"ssh_config": fmt.Sprintf("HostName 127.0.0.1\nPort %s\nIdentityFile %s/user\nUserKnownHostsFile %[2]s/known\n"+
-			"StrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel ERROR\nCiphers aes128-gcm@openssh.com\n", port, dir),
-	} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			return nil, err
-		}
-	}
-	if os.Geteuid() == 0 {
-		_ = os.MkdirAll("/run/sshd", 0o755) // as root it will not start without it, and says so
-	}
-	server, err := b.spawn(nil, sshd, "-D", "-e", "-f", filepath.Join(dir, "sshd_config"))
+	s := &sshServer{dir: dir, address: address, config: config}
+	server, err := b.spawn(nil, append([]string{sshd}, args...)...)
 	if err != nil {
 		return nil, err
 	}

@@ -23,6 +23,9 @@ type Forward struct {
 	permitted    sync.WaitGroup
 }
 
+// ErrHungUp is in the error of a Carry whose own connection was broken off.
+var ErrHungUp = resumable.ErrHungUp
+
 // HalfCloser is a connection whose directions end apart, as a *net.TCPConn's do.
 type HalfCloser interface {
 	io.ReadWriteCloser

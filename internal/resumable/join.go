@@ -1,8 +1,10 @@
 package resumable
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -15,6 +17,9 @@ import (
 
 // lastWordsTime is how long the rest of what a failed connection said has to reach the other end.
 const lastWordsTime = 5 * time.Second
+
+// ErrHungUp wraps a failure of the joined connection itself, as against one of the stream or of its other end.
+var ErrHungUp = errors.New("the connection was broken off")
 
 // Conn is a connection whose directions end apart. Close must unblock Write.
 type Conn interface {
@@ -48,12 +53,13 @@ func (e *End) Join(conn Conn) error {
 		}
 	}
 	if failure != nil {
+		failure = cmp.Or(context.Cause(e.life), fmt.Errorf("%w: %w", ErrHungUp, failure))
 		e.fail(failure, sent)
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = tcp.SetLinger(0)
 		}
 		_ = conn.Close()
-		return context.Cause(e.life)
+		return failure
 	}
 	_ = conn.Close()
 	// The other end forgets the stream once it has used all, so its last word of that can be lost with nothing amiss.
@@ -73,7 +79,7 @@ func (e *End) fail(failure error, sent <-chan error) {
 		}
 	}
 	_ = e.Drain(ctx)
-	e.Close(fleet.Problemf(http.StatusBadGateway, "the connection was broken off: %v", failure))
+	e.Close(fleet.Problemf(http.StatusBadGateway, "at the far end, %v", failure))
 }
 
 func (e *End) sendFrom(conn Conn) error {

@@ -74,6 +74,7 @@ func (a *App) root() *cobra.Command {
 		a.runsCommand(),
 		a.tailCommand(),
 		a.cpCommand(),
+		a.forwardCommand(),
 		a.eventsCommand(),
 	)
 	section(root, "Upgrade them:", a.upgradeCommands()...)
