@@ -238,3 +238,18 @@ func TestAProviderThatIsDownStopsOnlyNewSignIns(t *testing.T) {
 		wantProblem(t, err, http.StatusBadRequest, "--oidc-issuer")
 	}
 }
+
+func TestTheRelayKeepsTheClientsSecretAndReadsGroupsFromAnyClaim(t *testing.T) {
+	t.Parallel()
+	f := startWithSSO(t)
+	f.mapGroup("ops", fleet.RoleOperator, "")
+	user := testoidc.Claims{"sub": "1", "preferred_username": "ana", "roles": []string{"ops"}}
+	f.Config.OIDC.Client, f.Config.OIDC.GroupsClaim = testoidc.ConfidentialClient, "roles"
+	f.RestartRelay()
+	wantProblem(t, failure(f.as(user)), http.StatusForbidden, "invalid_client")
+	f.Config.OIDC.Secret = testoidc.Secret
+	f.RestartRelay()
+	for _, device := range []bool{false, true} {
+		wantGrant(t, got(f.signIn(user, client.SignInOptions{Device: device}, t.TempDir())), "ana@sso operator")
+	}
+}

@@ -109,7 +109,7 @@ func (a *App) readmitPerson(ctx context.Context, c *client.Client, args []string
 }
 
 func (a *App) completeSSOGroups(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-	groups := func(c *client.Client, ctx context.Context) ([]fleet.SSOGroup, error) { //nolint:revive // the shape of a client's method
+	groups := func(c *client.Client, ctx context.Context) ([]fleet.SSOGroup, error) {
 		sso, err := c.SSO(ctx)
 		if err != nil {
 			return nil, err

@@ -22,8 +22,24 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// Client is the only client that it knows.
-const Client = "edgectl"
+// The clients that it knows. Client is public, and ConfidentialClient must show Secret.
+const (
+	Client             = "edgectl"
+	ConfidentialClient = "confidential"
+	Secret             = "hunter2"
+)
+
+// clientOf returns the client that has proved itself in a request, or "".
+func clientOf(r *http.Request) string {
+	id, secret, inHeader := r.BasicAuth()
+	if !inHeader {
+		id, secret = r.Form.Get("client_id"), r.Form.Get("client_secret")
+	}
+	if id == Client && secret == "" || id == ConfidentialClient && secret == Secret {
+		return id
+	}
+	return ""
+}
 
 // Claims go into an ID token, in place of the provider's own of the same names.
 type Claims map[string]any
@@ -120,7 +136,7 @@ func (p *Provider) describe(w http.ResponseWriter, _ *http.Request) {
 
 func (p *Provider) authorize(w http.ResponseWriter, r *http.Request) {
 	back := url.Values{"state": {r.Form.Get("state")}, "error": {"access_denied"}}
-	if p.user != nil && r.Form.Get("client_id") == Client {
+	if p.user != nil {
 		code := rand.Text()
 		p.grants[code] = &grant{asked: r.Form, answered: true, user: p.user}
 		back = url.Values{"state": back["state"], "code": {code}}
@@ -129,6 +145,10 @@ func (p *Provider) authorize(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Provider) giveDeviceCode(w http.ResponseWriter, r *http.Request) {
+	if clientOf(r) == "" {
+		answer(w, http.StatusUnauthorized, Claims{"error": "invalid_client"})
+		return
+	}
 	code := rand.Text()
 	r.Form.Del("nonce") // as the standard has none
 	p.grants[code] = &grant{asked: r.Form}
@@ -147,7 +167,9 @@ func (p *Provider) redeem(w http.ResponseWriter, r *http.Request) {
 	byDevice := r.Form.Get("grant_type") == "urn:ietf:params:oauth:grant-type:device_code"
 	refusal := ""
 	switch {
-	case g == nil || r.Form.Get("client_id") != Client || byDevice == g.asked.Has("redirect_uri"),
+	case clientOf(r) == "":
+		refusal = "invalid_client"
+	case g == nil || clientOf(r) != g.asked.Get("client_id") || byDevice == g.asked.Has("redirect_uri"),
 		r.Form.Get("redirect_uri") != g.asked.Get("redirect_uri"),
 		!byDevice && oauth2.S256ChallengeFromVerifier(r.Form.Get("code_verifier")) != g.asked.Get("code_challenge"):
 		refusal = "invalid_grant"
@@ -161,7 +183,7 @@ func (p *Provider) redeem(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	delete(p.grants, code)
-	claims := Claims{"iss": p.URL, "aud": Client, "exp": time.Now().Add(time.Hour).Unix(), "nonce": g.asked.Get("nonce")}
+	claims := Claims{"iss": p.URL, "aud": clientOf(r), "exp": time.Now().Add(time.Hour).Unix(), "nonce": g.asked.Get("nonce")}
 	maps.Copy(claims, g.user)
 	if !strings.Contains(g.asked.Get("scope"), "groups") {
 		delete(claims, "groups")
