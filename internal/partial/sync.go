@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// fewSyncs is how many files and folders a Syncer syncs one by one. A sync of the
+	// fewSyncs is how many files and folders are still synced one by one. A sync of the
 	// whole file system also waits for what others have written, so it pays only for more.
 	fewSyncs = 16
 	// syncsAtOnce lets a file system that must be asked for each file put many in one commit of its journal.
@@ -79,7 +79,8 @@ func (s *Syncer) IsSynced(folder *os.Root) bool {
 
 func (s *Syncer) sync(files []*os.File) error {
 	s.count += len(files)
-	if s.count > fewSyncs {
+	// Once is worth it even for a trickle, since IsSynced then spares the folders that have not changed.
+	if len(files) > fewSyncs || s.count > fewSyncs && len(s.whole) == 0 {
 		var err error
 		if files, err = s.syncFileSystems(files); err != nil {
 			return err

@@ -53,7 +53,9 @@ func FuzzARoomPutsInOnlyBlocksAndLeavesOtherFramesAsTheyCame(f *testing.F) {
 	f.Add(encode(later, &wire.Held{Offset: -1, Size: 2}, later))
 	const held = "0123456789"
 	r := newRoom(f)
-	r.fill(strings.NewReader(held), 100)
+	if problem := r.fill(strings.NewReader(held), 100); problem != nil {
+		f.Fatal(problem)
+	}
 	close(r.ended)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var want []byte
