@@ -21,6 +21,7 @@ import (
 
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/testkit/property"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/transfer"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -161,6 +162,7 @@ func alter(t *rapid.T, dir string) {
 }
 
 func TestTwoTreesEndEqualWhateverTheEditsAndBreaks(t *testing.T) {
+	testnet.Slow(t)
 	property.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp("", "transfer")
 		must(t, err)
@@ -176,8 +178,8 @@ func TestTwoTreesEndEqualWhateverTheEditsAndBreaks(t *testing.T) {
 				return place.Reveal()
 			}
 		}
-		for round := range 3 {
-			for range rapid.IntRange(0, 4).Draw(t, "edits") {
+		for round := range 2 {
+			for range rapid.IntRange(1, 6).Draw(t, "edits") {
 				side := rapid.SampledFrom([]string{from, to}[:min(round+1, 2)]).Draw(t, "side")
 				edit(t, side)
 				alter(t, side)

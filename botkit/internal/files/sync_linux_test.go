@@ -167,6 +167,19 @@ func openRooms(f *testfleet.Fleet) (count int) {
 	return count
 }
 
+func TestARoomWorksAndIsFreedOnEachTransport(t *testing.T) {
+	testfleet.OnEachTransport(t, func(t *testing.T, f *testfleet.Fleet) {
+		_, dir := addBot(f, "a")
+		f.AddBot(testfleet.BotSpec{Name: "b"})
+		source := testfleet.Write(t, t.TempDir()+"/f", noise(2<<20))
+		if got := copyOne(t, f.CopyTo, client.CopyRequest{Target: "a,b", Local: source, Remote: dir}); got.Status != fleet.OK {
+			t.Fatalf("%+v", got)
+		}
+		sameTree(t, dir, filepath.Dir(source))
+		testfleet.Await(t, "the relay to free the room", func() bool { return openRooms(f) == 0 })
+	})
+}
+
 func TestForManyBotsTheOperatorSendsTheBytesOnce(t *testing.T) {
 	t.Parallel()
 	f := testfleet.Start(t, func(f *testfleet.Fleet) { f.Transport = "h2" }) // on which no byte is counted twice
