@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/edgectl/edgectl/cmd/internal/cli"
@@ -23,8 +24,15 @@ func main() {
 	// No program that this one starts, such as a worker or a bot's command, inherits the key.
 	accessKey := os.Getenv(identity.AccessKeyVariable)
 	_ = os.Unsetenv(identity.AccessKeyVariable)
-	os.Exit(service.Run(untilSignal(), func(ctx context.Context) int {
+	var inUse atomic.Pointer[screen.Screen]
+	restoreTerminal := func() {
+		if s := inUse.Load(); s != nil {
+			s.PrepareForcedExit()
+		}
+	}
+	os.Exit(service.Run(untilSignal(restoreTerminal), func(ctx context.Context) int {
 		app := cli.App{Version: buildVersion(), Screen: screen.New(os.Stdin, os.Stdout, service.Output()), Connectors: all.Kinds(), AccessKey: accessKey}
+		inUse.Store(app.Screen)
 		return app.Run(ctx, os.Args[1:])
 	}))
 }
@@ -39,8 +47,8 @@ func buildVersion() string {
 	return "dev"
 }
 
-// untilSignal returns a context that the first Ctrl-C ends. The second ends the process.
-func untilSignal() context.Context {
+// untilSignal returns a context that the first Ctrl-C ends. The second ends the process, after beforeExit.
+func untilSignal(beforeExit func()) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -51,6 +59,7 @@ func untilSignal() context.Context {
 		<-signals
 		cancel()
 		<-signals
+		beforeExit()
 		os.Exit(cli.ExitInterrupted)
 	}()
 	return ctx

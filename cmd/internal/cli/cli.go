@@ -34,7 +34,7 @@ func (a App) Run(ctx context.Context, args []string) int {
 	root := a.root()
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
-	if wantsRemoteExitCode(cmd, args) {
+	if _, always := cmd.Annotations[exitsAsRemote]; always || wantsRemoteExitCode(cmd, args) {
 		return a.exitAsRemote(err)
 	}
 	return a.exit(err)
@@ -72,6 +72,8 @@ func (a *App) root() *cobra.Command {
 		a.actionsCommand(),
 		a.sendCommand(),
 		a.runsCommand(),
+		a.consoleCommand(),
+		a.consolesCommand(),
 		a.tailCommand(),
 		a.cpCommand(),
 		a.forwardCommand(),

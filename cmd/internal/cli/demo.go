@@ -36,7 +36,7 @@ All of it lives in a temporary folder, which is removed at the end. Your setting
 			if tour || !a.fullScreen() {
 				return a.demo(ctx, cmp.Or(bots, 5), demo.Start, a.tour)
 			}
-			return a.demo(ctx, cmp.Or(bots, 12), demo.StartShops, explore)
+			return a.demo(ctx, cmp.Or(bots, 12), demo.StartShops, a.explore)
 		},
 	}
 	cmd.Flags().Var(value(&bots, between(1, demo.MaxBots)), "bots", "start `N` bots (default 12, or 5 for the tour)")
@@ -60,8 +60,8 @@ func (a *App) tour(ctx context.Context, f *demo.Fleet) error {
 	return demo.Tour(ctx, f, a.Screen.Out, operator.Run)
 }
 
-func explore(ctx context.Context, f *demo.Fleet) error {
-	return tui.Run(ctx, tui.Options{Client: f.Client, Welcome: f.Welcome, Probation: demo.Probation, Join: f.Join})
+func (a *App) explore(ctx context.Context, f *demo.Fleet) error {
+	return tui.Run(ctx, tui.Options{Client: f.Client, Screen: a.Screen, Welcome: f.Welcome, Probation: demo.Probation, Join: f.Join})
 }
 
 // demoMachineCommand is what the demo's releases run. Its arguments after the version are a shell's.

@@ -26,7 +26,7 @@ The keys that apply are at the foot of the screen, and ? explains them. Runs and
 			}
 			ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
 			defer stop()
-			return tui.Run(ctx, tui.Options{Client: c})
+			return tui.Run(ctx, tui.Options{Client: c, Screen: a.Screen})
 		}),
 	}
 }

@@ -60,7 +60,13 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	return misuse(cmd, "%s has no command %q", cmd.CommandPath(), fleet.Clip(args[0], 24)).Suggest(args[0], commandNames(cmd))
+	problem := misuse(cmd, "%s has no command %q", cmd.CommandPath(), fleet.Clip(args[0], 24))
+	for _, child := range cmd.Commands() {
+		if slices.Contains(child.SuggestFor, args[0]) {
+			return problem.WithHint("did you mean %s?", child.Name())
+		}
+	}
+	return problem.Suggest(args[0], commandNames(cmd))
 }
 
 func commandNames(cmd *cobra.Command) (names []string) {
@@ -71,6 +77,10 @@ func commandNames(cmd *cobra.Command) (names []string) {
 }
 
 func flagError(cmd *cobra.Command, err error) error {
+	// The flags of a command that does not exist are not the fault.
+	if words := cmd.Flags().Args(); !cmd.HasParent() && len(words) > 0 {
+		return unknownCommand(cmd, words)
+	}
 	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
 		if p, ok := errors.AsType[*fleet.Problem](err); ok {
 			return fleet.Invalid("--%s: %s", invalid.GetFlag().Name, p.Detail).WithHint("%s", p.Hint)

@@ -16,8 +16,14 @@ func ExitCode(r *fleet.Result) int {
 		return 0
 	case r.Status != fleet.Failed || r.ExitCode == nil || *r.ExitCode == 0:
 		return NoExitCode
-	case *r.ExitCode < 0 || *r.ExitCode > 255:
+	}
+	return NarrowExitCode(*r.ExitCode)
+}
+
+// NarrowExitCode returns a remote program's exit code as this process can exit with it.
+func NarrowExitCode(code int) int {
+	if code < 0 || code > 255 {
 		return wideExitCode
 	}
-	return *r.ExitCode
+	return code
 }

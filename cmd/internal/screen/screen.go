@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/term"
@@ -21,6 +22,8 @@ import (
 type Screen struct {
 	Out, Err *Stream
 	in       io.Reader
+	// beforeExit restores the terminal, if a command has changed its modes.
+	beforeExit atomic.Pointer[func()]
 
 	mu       sync.Mutex // orders what reaches the terminal
 	progress bool       // the last line is a progress line

@@ -47,7 +47,8 @@ func (v *botView) keys() []binding {
 	if m == nil {
 		return nil
 	}
-	return append(u.jobKeys(func() selection { return only(v.name) }),
+	keys := append(u.jobKeys(func() selection { return only(v.name) }), u.consoleKeys(v.name)...)
+	return append(keys,
 		binding{"r", "runs", "list this bot's runs", func() {
 			u.push(func(ctx context.Context, u *ui) view { return newRuns(ctx, u, v.name, maxRuns) })
 		}},

@@ -80,6 +80,7 @@ func (v *fleetView) keys() (keys []binding) {
 			}
 			return only(m.Name)
 		})...)
+		keys = append(keys, u.consoleKeys(m.Name)...)
 	}
 	if u.is(fleet.RoleAdmin) {
 		keys = append(keys, binding{"e", "enrol", "add a bot", func() { u.push(openEnrol) }})

@@ -15,6 +15,7 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/edgectl/edgectl/cmd/internal/screen"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -22,6 +23,8 @@ import (
 // Options say which fleet to show.
 type Options struct {
 	Client *client.Client
+	// Screen is the terminal, which a console takes over.
+	Screen *screen.Screen
 	// Welcome is shown until the first key is pressed.
 	Welcome string
 	// Probation is what a new rollout suggests; by default, fleet.DefaultProbation.
@@ -123,8 +126,9 @@ type ui struct {
 	stack         []layer
 	prompt        *prompt
 	notice        notice
-	copied        string // on its way to the clipboard
-	leaving       bool   // it will quit once the relay has answered
+	copied        string  // on its way to the clipboard
+	handOver      tea.Cmd // gives the terminal to a console
+	leaving       bool    // it will quit once the relay has answered
 	quitting      bool
 	refusal       error
 }
@@ -263,6 +267,8 @@ func (u *ui) Update(msg tea.Msg) (_ tea.Model, next tea.Cmd) {
 	case news:
 		u.take(msg)
 		next = u.listen
+	case returned:
+		msg()
 	case tea.KeyPressMsg:
 		if msg.String() == "ctrl+z" {
 			return u, tea.Suspend
@@ -273,6 +279,9 @@ func (u *ui) Update(msg tea.Msg) (_ tea.Model, next tea.Cmd) {
 	}
 	if u.quitting {
 		return u, tea.Quit
+	}
+	if u.handOver != nil {
+		next, u.handOver = tea.Batch(next, u.handOver), nil
 	}
 	if u.copied != "" {
 		next, u.copied = tea.Batch(next, tea.SetClipboard(u.copied)), ""
