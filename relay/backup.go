@@ -27,6 +27,9 @@ func (r *services) openBackup(context.Context) error {
 		Summary: "Give a backup of all that the relay stores, with the key of the fleet's authority",
 	}, func(w http.ResponseWriter, request *http.Request) error {
 		ctx := request.Context()
+		if err := r.registry.CheckLasting(gateway.CallerOf(ctx), "the authority's key in a backup"); err != nil {
+			return err
+		}
 		peer := share.NewPeer(w)
 		leave, err := turn.Enter(ctx, gateway.CallerOf(ctx).By, peer)
 		if err != nil {

@@ -3,6 +3,7 @@
 package relay_test
 
 import (
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -113,6 +114,7 @@ func TestAnIdentityThatEndsGivesNothingThatOutlastsIt(t *testing.T) {
 		failure(temp.RotateAccess(ctx, "temp", fleet.RotateRequest{Until: "2h"})),
 		failure(temp.RotateAccess(ctx, "lasting", fleet.RotateRequest{})),
 		failure(temp.RotateAccess(ctx, "admin", fleet.RotateRequest{})),
+		failure(temp.Backup(ctx, io.Discard)),
 	} {
 		wantProblem(t, err, http.StatusForbidden, "would outlast it")
 	}

@@ -107,7 +107,7 @@ func (r *Registry) MapGroup(caller *gateway.Caller, in *GrantInput[fleet.Grant])
 	}
 	r.admitting.Lock()
 	defer r.admitting.Unlock()
-	if err := cmp.Or(caller.CheckAdmitted(), checkNarrowing(&grant), r.checkWithinTerm(caller, time.Time{}, "a group's mapping")); err != nil {
+	if err := cmp.Or(caller.CheckAdmitted(), checkNarrowing(&grant), r.CheckLasting(caller, "a group's mapping")); err != nil {
 		return nil, err
 	}
 	former, count := r.groupRow(grant.Name)

@@ -156,7 +156,7 @@ func (r *Registry) ReadmitPerson(caller *gateway.Caller, name string) (*fleet.Id
 	if !row.Value.isRevoked() {
 		return nil, fleet.Conflict("%s is not a revoked person of the identity provider", row.Value.Name)
 	}
-	if err := r.checkWithinTerm(caller, time.Time{}, "a readmission"); err != nil {
+	if err := r.CheckLasting(caller, "a readmission"); err != nil {
 		return nil, err
 	}
 	m := row.Value.clone()

@@ -80,6 +80,11 @@ func (r *Registry) checkWithinTerm(caller *gateway.Caller, end time.Time, what s
 		WithHint("ask an admin whose access lasts longer")
 }
 
+// CheckLasting refuses something that has no end to a caller whose access has one.
+func (r *Registry) CheckLasting(caller *gateway.Caller, what string) error {
+	return r.checkWithinTerm(caller, time.Time{}, what)
+}
+
 // KeepTerms closes the requests of each key as its term ends, until ctx does.
 func (r *Registry) KeepTerms(ctx context.Context) {
 	var forgot time.Time
