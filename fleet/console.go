@@ -53,7 +53,8 @@ const (
 	// EventConsoleViewed is the playing or export of a recording.
 	EventConsoleViewed  = "console.viewed"
 	EventForwardStarted = "forward.started"
-	// EventForwardConnection is one connection through a forward.
+	EventForwardEnded   = "forward.ended"
+	// EventForwardConnection is one connection that was asked for. If the bot did not make it, a second line has a status.
 	EventForwardConnection = "forward.connection"
 )
 

@@ -32,7 +32,12 @@ func (s *service) startConsole(_ context.Context, one *session, params *wire.Ses
 	if err != nil {
 		return nil, err
 	}
-	one.log.Info("console started", "user", one.account, "terminal", request.Terminal != nil, "args", fleet.DescribeArgv(request.Argv))
+	log := one.log.With("user", one.account, "terminal", request.Terminal != nil)
+	if len(request.Argv) > 0 {
+		// Other operators can read this log, and the arguments are not for them.
+		log = log.With("path", fleet.DescribeArgv(request.Argv[:1]))
+	}
+	log.Info("console started")
 	one.allowed = func(current *policy.Policy) error {
 		_, err := current.ConsoleAccount(one.account)
 		return err

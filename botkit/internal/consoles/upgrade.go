@@ -11,7 +11,7 @@ import (
 
 // upgradeWait is what the consoles know of an upgrade. The shell waits for a while, and asks again later.
 type upgradeWait struct {
-	// deadline is when consoles are ended for it, and lastAsked when the shell last stopped waiting.
+	// deadline is when consoles are ended for it, and lastAsked when the shell last began or stopped waiting.
 	deadline, lastAsked time.Time
 	// warned are the consoles whose operators have been told.
 	warned map[sessionKey]bool
@@ -54,6 +54,7 @@ func (s *service) beginUpgradeWait() (deadline time.Time) {
 		s.upgrade.deadline = time.Now().Add(s.upgradeWait)
 		s.upgrade.warned = map[sessionKey]bool{}
 	}
+	s.upgrade.lastAsked = time.Now()
 	return s.upgrade.deadline
 }
 
@@ -69,6 +70,7 @@ func (s *service) holdUnlessRunning() (running []*session, changed <-chan struct
 	running = s.runningLocked(wire.ConsoleService)
 	if len(running) == 0 {
 		s.upgrade.holders++
+		s.upgrade.deadline = time.Time{} // if the upgrade is put off for another reason, a later console gets the whole wait
 	}
 	return running, s.changed.Next()
 }

@@ -3,7 +3,6 @@ package consoles
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
-	"github.com/edgectl/edgectl/relay/internal/hub"
 )
 
 // endTime is how long the answer to an end waits for the bot, so that it can have the exit code.
@@ -151,40 +149,4 @@ func (c *console) awaitSettled(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-}
-
-// serveAttach joins a console to its own user.
-func (s *Service) serveAttach(w http.ResponseWriter, request *http.Request) error {
-	caller := gateway.CallerOf(request.Context())
-	c, r, err := s.find(caller, request.PathValue("id"))
-	if err != nil {
-		return err
-	}
-	if !s.isOwn(caller, &r) {
-		return fleet.Denied("the console %s is %s's, and nobody else can attach to it", r.ID, r.By)
-	}
-	ctx, release, err := c.takeTurn(request.Context(), true)
-	if err != nil {
-		return err
-	}
-	defer release()
-	// One whose program has exited may be attached to still, for the last of its output.
-	if r = c.snapshot(); r.Reason != "" {
-		return r.over()
-	}
-	bot, done, err := c.openPipe(ctx, wire.Session{Attended: true})
-	if err != nil {
-		return err
-	}
-	defer done()
-	operator, releaseOperator, err := gateway.Duplex(w, request)
-	if err != nil {
-		return err
-	}
-	defer releaseOperator()
-	defer context.AfterFunc(ctx, func() { _ = operator.Close() })()
-	recorder := newRecorder(c, bot, true)
-	defer recorder.close()
-	hub.CopyBothWays(recorder, operator, bot)
-	return nil
 }

@@ -169,5 +169,8 @@ func (a *asciicast) finish(r *row) error {
 	if r.Reason != "" {
 		a.remark("the console was ended: " + r.Reason)
 	}
+	if r.Ended != nil && r.ExitCode == nil {
+		a.remark("the bot has not reported the end, so the last of the output may be missing")
+	}
 	return cmp.Or(a.err, a.out.Flush())
 }

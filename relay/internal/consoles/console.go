@@ -10,7 +10,6 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
-	"github.com/edgectl/edgectl/internal/wire"
 )
 
 // row is what is stored of a console.
@@ -46,6 +45,8 @@ type console struct {
 	queued int
 	// hasBeenAttached is false until the attaching that follows the start.
 	hasBeenAttached bool
+	// holder names the process that last took the console over. After a start of the relay only the bot knows that.
+	holder string
 }
 
 type turn struct {
@@ -123,26 +124,19 @@ func endedEvent(r *row, by string) fleet.Event {
 	return r.event(fleet.EventConsoleEnded, by, fmt.Sprintf(": exit code %d", *r.ExitCode))
 }
 
-// auditAttaching notes that another of its user's processes takes the console over. A return after a break is no news.
-func (c *console) auditAttaching(greeting *wire.Resume) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if greeting.TakeOver && c.hasBeenAttached {
-		c.service.Events.Note(c.row.event(fleet.EventConsoleAttached, c.row.By, ""))
-	}
-	c.hasBeenAttached = true
-}
-
 // markEnded leaves the first time and reason as they are.
 func (r *row) markEnded(reason string) {
 	if r.Ended == nil {
 		r.Ended = new(time.Now().UTC())
 		r.RecordedAtEnd = r.Recorded
-		r.Reason = fleet.PrintableLine(fleet.Clip(reason, maxReason))
+		r.Reason = reasonOf(reason)
 	}
 }
 
 const maxReason = 500
+
+// reasonOf makes a text, which may be a bot's, fit for a list.
+func reasonOf(text string) string { return fleet.PrintableLine(fleet.Clip(text, maxReason)) }
 
 // end cuts the operator off at once. The console's follower then tells the bot, as soon as that can be reached.
 func (c *console) end(reason, by string) error {

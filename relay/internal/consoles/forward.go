@@ -8,6 +8,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/hub"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
@@ -55,11 +56,8 @@ func (s *Service) servePermit(w http.ResponseWriter, request *http.Request) erro
 	if err != nil {
 		return err
 	}
-	if !request.URL.Query().Has("resume") {
-		event.Type = fleet.EventForwardStarted
-		s.Events.Note(event)
-	}
-	return s.Hub.Splice(w, request, bot, wire.PermitService, wire.Marshal(&wire.Session{Address: event.Detail}))
+	joint := &permitJoint{events: s.Events, event: event, isResumed: request.URL.Query().Has("resume")}
+	return s.Hub.SpliceThrough(joint, w, request, bot, wire.PermitService, wire.Marshal(&wire.Session{Address: event.Detail}))
 }
 
 // serveForward joins the caller to one connection. The bot makes a new one only if it is told to here, which is audited first.
@@ -77,13 +75,15 @@ func (s *Service) serveForward(w http.ResponseWriter, request *http.Request) err
 		return err
 	}
 	defer s.uncountForwarded(event.By)
+	var joint hub.Joint = hub.Plain{}
 	if params.Dial {
 		event.Type = fleet.EventForwardConnection
 		if err := s.Events.Record(event); err != nil {
 			return err
 		}
+		joint = &dialJoint{events: s.Events, event: event}
 	}
-	err = s.Hub.Splice(w, request, bot, wire.ForwardService, wire.Marshal(&params))
+	err = s.Hub.SpliceThrough(joint, w, request, bot, wire.ForwardService, wire.Marshal(&params))
 	if ending := gateway.EndingOf(request.Context()); ending != nil && ending.Problem.Final() {
 		s.background.Go(func() { s.hangUp(bot, event.By, params.ID, ending.Problem.Detail) })
 	}

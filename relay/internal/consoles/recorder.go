@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"io"
 	"math"
+	"net/http"
 	"sync"
 	"time"
 
@@ -45,10 +46,11 @@ type recorder struct {
 
 	// telling is held across each write to the bot, and guards the rest of these.
 	telling sync.Mutex
-	bot     io.Writer
+	bot     io.WriteCloser
 	// used is how far the operator has used the output, and told how far the bot knows that it may forget it.
 	used, told uint64
-	isGreeted  bool
+	// mayTell is true from the greeting until close.
+	mayTell bool
 
 	mu sync.Mutex
 	// unsaved are the frames of the pieces from the row's Recorded to the offset next.
@@ -57,15 +59,19 @@ type recorder struct {
 	exit    *wire.Piece
 }
 
-func newRecorder(c *console, bot io.Writer, attended bool) *recorder {
+func newRecorder(c *console, bot io.WriteCloser, attended bool) *recorder {
 	r := &recorder{console: c, bot: bot, attended: attended, next: c.snapshot().Recorded}
 	r.timer = time.AfterFunc(math.MaxInt64, func() { _ = r.saveAndTell() }) // the pipe's reader meets the same failure
 	return r
 }
 
-// close saves what is left. Nothing may be read from the pipe after it.
+// close closes the pipe, and saves what is left. The timer may have fired already, and must not write to a request that is over.
 func (r *recorder) close() {
 	r.timer.Stop()
+	_ = r.bot.Close()
+	r.telling.Lock()
+	r.mayTell = false
+	r.telling.Unlock()
 	_ = r.save() // a failed write stops the relay
 }
 
@@ -77,7 +83,7 @@ func (r *recorder) greet(greeting *wire.Resume) error {
 	r.told = r.forgettableLocked()
 	greeting.Received = min(greeting.Received, r.console.snapshot().Recorded)
 	greeting.Used = r.told
-	r.isGreeted = true
+	r.mayTell = true
 	return wire.Write(r.bot, greeting)
 }
 
@@ -95,35 +101,11 @@ func (r *recorder) tell(used uint64) error {
 	defer r.telling.Unlock()
 	r.used = max(r.used, used)
 	forgettable := r.forgettableLocked()
-	if !r.isGreeted || forgettable <= r.told {
+	if !r.mayTell || forgettable <= r.told {
 		return nil
 	}
 	r.told = forgettable
 	return wire.Write(r.bot, &wire.Used{Offset: forgettable})
-}
-
-// ToBot implements hub.Joint. It keeps nothing of what the operator types.
-func (r *recorder) ToBot(_ io.Writer, caller io.Reader) error {
-	frames := wire.NewReader(caller, wire.SessionKinds, resumable.MaxFrame)
-	greeting, err := resumable.ReadGreeting(frames)
-	if err == nil {
-		r.console.auditAttaching(greeting)
-		err = r.greet(greeting)
-	}
-	frames.Reuse = true
-	var encoded []byte
-	for err == nil {
-		var frame wire.Frame
-		frame, err = frames.Next()
-		switch f := frame.(type) {
-		case *wire.Used:
-			err = cmp.Or(err, r.tell(f.Offset))
-		case *wire.Piece: // nothing else, since a Problem would have the bot drop output that is not yet recorded
-			encoded = wire.Append(encoded[:0], f)
-			err = cmp.Or(err, r.writeToBot(encoded))
-		}
-	}
-	return err
 }
 
 func (r *recorder) writeToBot(frame []byte) error {
@@ -144,6 +126,11 @@ func (r *recorder) FromBot(caller io.Writer, bot io.Reader) error {
 			return err
 		}
 		r.console.reached.Store(true)
+		if refusal, ok := frame.(*wire.Problem); ok {
+			problem := r.explain(&refusal.Problem)
+			_ = wire.Write(caller, &wire.Problem{Problem: *problem}) // one who misses it asks again
+			return problem
+		}
 		encoded = wire.Append(encoded[:0], frame)
 		if piece, ok := frame.(*wire.Piece); ok {
 			if err := r.record(piece, encoded); err != nil {
@@ -153,19 +140,27 @@ func (r *recorder) FromBot(caller io.Writer, bot io.Reader) error {
 		if _, err := caller.Write(encoded); err != nil {
 			return err
 		}
-		if problem, ok := frame.(*wire.Problem); ok {
-			return &problem.Problem
-		}
 		if !r.attended && r.console.snapshot().Settled {
 			return nil
 		}
 	}
 }
 
+// explain words a bot's refusal. A bot cannot tell a console that has ended from one that it has lost.
+func (r *recorder) explain(refusal *fleet.Problem) *fleet.Problem {
+	if stored := r.console.snapshot(); stored.Ended != nil && refusal.Status == http.StatusGone {
+		return fleet.AsProblem(stored.over())
+	}
+	return botRefusal(refusal)
+}
+
 var errAfterEnd = fleet.Conflict("the bot sent output after the console's end")
 
 // record takes in a piece, unless the recording has it. The last is on disk before the operator sees it.
 func (r *recorder) record(piece *wire.Piece, frame []byte) error {
+	if piece.End() < piece.Offset {
+		return wire.ErrMalformed // offsets that wrapped round would lift the bound on what is unsaved
+	}
 	r.mu.Lock()
 	if piece.Offset < r.next {
 		r.mu.Unlock()

@@ -33,7 +33,9 @@ func allowedAccount(caller *gateway.Caller, asked string) (string, error) {
 			return account, nil
 		}
 	}
-	return "", caller.CheckUse(strings.TrimSuffix(fleet.ConsoleAccountPrefix+asked, ":"))
+	// The account's name is the caller's choice, so it must never be matched against a pattern such as *-status.
+	return "", fleet.Denied("%s may send only %s, and this needs %s", caller.By, strings.Join(caller.Actions, ", "),
+		strings.TrimSuffix(fleet.ConsoleAccountPrefix+asked, ":")).WithHint("ask an admin for more access")
 }
 
 func checkRequest(request *fleet.ConsoleRequest) error {
@@ -89,15 +91,17 @@ func (c *console) start(ctx context.Context, request *fleet.ConsoleRequest) erro
 	if err := c.change(r.By, func(*row) error { return nil }); err != nil {
 		return err
 	}
-	detail := " as " + cmp.Or(r.User, "the first account listed") + ": " + cmp.Or(r.Command, "its login shell")
-	if err := s.Events.Record(r.event(fleet.EventConsoleStarted, r.By, detail)); err != nil {
+	// Other operators follow the events, and the command is not for them.
+	started := r.event(fleet.EventConsoleStarted, r.By, " as "+cmp.Or(r.User, "the first account listed"))
+	s.Events.NoteWithAuditDetail(started, started.Detail+": "+cmp.Or(r.Command, "its login shell"))
+	if err := s.Events.AwaitDisk(); err != nil {
 		return err
 	}
 	account, isRefusal, err := c.askToStart(ctx, request)
 	if isRefusal {
-		event := r.event(fleet.EventConsoleEnded, r.By, ": "+fleet.PrintableLine(fleet.Clip(fleet.AsProblem(err).Detail, maxReason)))
+		event := r.event(fleet.EventConsoleEnded, r.By, "")
 		event.Statuses = []fleet.Status{fleet.Refused}
-		s.Events.Note(event)
+		s.Events.NoteWithAuditDetail(event, event.Detail+": "+reasonOf(fleet.AsProblem(err).Detail)) // it may quote the command
 		return cmp.Or(s.remove(c), err)
 	}
 	defer s.background.Go(c.follow)
@@ -130,7 +134,7 @@ func (c *console) askToStart(ctx context.Context, request *fleet.ConsoleRequest)
 }
 
 // botRefusal returns a bot's problem as the relay can answer with it: a bot must not choose any status, nor pass for the relay's word on a caller's key.
-func botRefusal(problem *fleet.Problem) error {
+func botRefusal(problem *fleet.Problem) *fleet.Problem {
 	status := problem.Status
 	if status < http.StatusBadRequest || status > http.StatusInsufficientStorage || status == http.StatusUnauthorized {
 		status = http.StatusBadGateway

@@ -127,6 +127,12 @@ func (l *Logs) Note(e fleet.Event) {
 	l.group.AddLazy(note{events: []Item{{Event: e, Private: private(&e)}}})
 }
 
+// NoteWithAuditDetail is Note for an event whose line in the audit log says more than its followers may hear.
+func (l *Logs) NoteWithAuditDetail(e fleet.Event, detail string) {
+	e.Time = time.Now().UTC()
+	l.group.AddLazy(note{events: []Item{{Event: e, Private: private(&e), AuditDetail: detail}}})
+}
+
 // private reports whether an event is for the audit log alone: who was refused, who
 // only looked, and what was done to no bot.
 func private(e *fleet.Event) bool {
