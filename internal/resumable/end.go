@@ -217,8 +217,9 @@ func (e *End) acceptLocked(piece *wire.Piece) error {
 
 // releaseLocked forgets the pieces that the other end has used.
 func (e *End) releaseLocked(through uint64) {
+	// An end that has taken the stream over does not have the pieces of the one before it.
+	e.released = max(e.released, min(through, e.next))
 	for len(e.kept) > 0 && e.kept[0].end <= through {
-		e.released = e.kept[0].end
 		e.kept[0] = keptPiece{}
 		e.kept = e.kept[1:]
 	}
