@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/cmd/internal/screen"
@@ -17,8 +18,10 @@ import (
 )
 
 const (
-	// endWait is how long one who leaves waits for the relay to confirm the console's end.
-	endWait = 2 * time.Second
+	// endWait is how long one who leaves waits for the relay to confirm the console's end, and endWaitWhileDown
+	// how long if the link is known to be down.
+	endWait          = 4 * time.Second
+	endWaitWhileDown = time.Second
 	// detachWait is how long one who detaches waits for their last keys to be sent, and then for the link to close.
 	detachWait = 500 * time.Millisecond
 )
@@ -92,6 +95,7 @@ type session struct {
 
 	// departures has room for one, and the first counts.
 	departures chan departure
+	isDown     atomic.Bool
 	// typed is nil unless a keyboard is read in raw mode.
 	typed *keyQueue
 	// over is closed when the attachment has ended, with exitCode and failure.
@@ -160,10 +164,12 @@ func (s *session) run(ctx context.Context) (Outcome, error) {
 // departureAfter says what a failure of the operator's own input or output does to the console.
 func (s *session) departureAfter(failure error) departure {
 	file, isLocal := errors.AsType[*os.PathError](failure)
-	switch {
-	case !isLocal:
+	if !isLocal {
 		return stay
-	case file.Op == "write" && s.Screen.Out.Terminal() && s.Screen.Out.Failure() != nil:
+	}
+	_, isKeyboard := s.Screen.In()
+	hasLostDisplay := s.Screen.Out.Terminal() && s.Screen.Out.Failure() != nil
+	if hasLostDisplay || isKeyboard && file.Op == "read" {
 		return detach
 	}
 	return endConsole
@@ -174,11 +180,13 @@ func (s *session) joinPipes(context.Context) (_ client.Attachment, release func(
 	in, _ := s.Screen.In()
 	out, errs := newPipeOutput(s.Screen.Out), newPipeOutput(s.Screen.Err)
 	notice := func(text string) { s.Screen.Notef("edgectl: %s", text) }
-	attachment := client.Attachment{In: in, Out: out, Err: errs, OnNotice: notice, OnLink: func(cause error) { notice(s.linkNews(cause)) }}
+	attachment := client.Attachment{In: in, Out: out, Err: errs, OnNotice: notice, OnLink: func(cause error) { notice(s.noteLink(cause)) }}
 	return attachment, func() { out.close(); errs.close() }, nil
 }
 
-func (s *session) linkNews(cause error) string {
+// noteLink remembers whether the link is down, and returns what to tell the operator.
+func (s *session) noteLink(cause error) string {
+	s.isDown.Store(cause != nil)
 	if cause == nil {
 		return "reconnected to " + s.console.Bot
 	}
@@ -205,7 +213,11 @@ func lingerInWords() string { return fmt.Sprintf("%.0f minutes", fleet.Linger.Mi
 
 // end has the relay end the console. The relay's answer waits for the program to die, so the attachment often hears of it first.
 func (s *session) end(ctx context.Context) Outcome {
-	ctx, cancel := context.WithTimeout(ctx, endWait)
+	wait := endWait
+	if s.isDown.Load() {
+		wait = endWaitWhileDown
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	answer := make(chan error, 1)
 	go func() {

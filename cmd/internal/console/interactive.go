@@ -33,14 +33,16 @@ func (s *session) joinTerminal(ctx context.Context) (_ client.Attachment, releas
 		in = s.typed
 		greeting += s.Escape.hint()
 	}
-	t.display.notice(greeting)
+	if s.console.Ended == nil {
+		t.display.notice(greeting)
+	}
 	if isKeyboard {
 		t.readKeys(s.keyHandler(t.display, redraw), func() { s.depart(detach) })
 	}
 	return client.Attachment{
 		In: in, Out: t.display, Err: t.display, Sizes: sizes, OnNotice: t.display.notice,
 		OnLink: func(cause error) {
-			t.display.notice(s.linkNews(cause))
+			t.display.notice(s.noteLink(cause))
 			if cause == nil {
 				redraw()
 			}

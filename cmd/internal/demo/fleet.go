@@ -148,7 +148,7 @@ func (f *Fleet) addBots(ctx context.Context, bots int, version string) error {
 		}
 		m := &member{bot: botkit.Bot{
 			Dir: filepath.Join(f.dir, name), Token: token.Token, Version: version, Log: io.Discard,
-			Transport: transportOf(i), AllowExec: new(role == "shop"),
+			Transport: transportOf(i), AllowExec: new(role == "shop"), AllowConsole: consoleAccounts(name),
 		}}
 		if name == firstShop {
 			if err := f.cold.equip(&m.bot, filepath.Join(f.dir, "cold-store")); err != nil {

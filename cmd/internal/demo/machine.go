@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/user"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit"
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/internal/await"
 )
 
@@ -29,6 +31,19 @@ func shopBot(dir, version string) *botkit.Bot {
 		botkit.NewAction(botkit.Spec{Name: "change-price", Summary: "Set an item's price at the till, which is sometimes busy"}, changePrice),
 		botkit.NewAction(botkit.Spec{Name: "count-stock", Summary: "Say what is on the shelves", ReadOnly: true}, countStock),
 	}}
+}
+
+// consoleAccounts lets a shop open a console as the account that already runs any command there, if bot.yaml can name that.
+func consoleAccounts(bot string) []string {
+	own, err := user.Current()
+	if bot == depot || err != nil {
+		return nil
+	}
+	allowed := policy.Additions{Console: []string{own.Username}}
+	if allowed.Check() != nil {
+		return nil
+	}
+	return allowed.Console
 }
 
 func goods() []string {

@@ -119,6 +119,7 @@ func (f *Fleet) Join(ctx context.Context, token *fleet.Token) error {
 	dir := filepath.Join(f.dir, "bots", name)
 	bot := shopBot(dir, firstVersion)
 	bot.Token, bot.Name, bot.Transport, bot.AllowExec = token.Token, name, transportOf(n), new(name != depot)
+	bot.AllowConsole = consoleAccounts(name)
 	if _, err := bot.Enroll(ctx); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	uv "github.com/charmbracelet/ultraviolet"
 	"github.com/charmbracelet/x/ansi"
+	"github.com/charmbracelet/x/vt"
 
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
@@ -19,24 +20,24 @@ const columns, rows, cellWidth, cellHeight, margin = 104, 22, 8, 18, 14
 // TestPicture makes docs/tui.svg of the demo's own screens: go test -tags picture -run Picture ./cmd/internal/tui
 func TestPicture(t *testing.T) {
 	x := start(t, nil, "demo")
-	x.resize(columns, rows)
-	x.see(`depot-1 +online ! .* [▁-█]{8} +\d+% +[▁-█]{8}`)
-	x.press("j", "j", " ", " ", " ")
-	x.see("3 marked")
+	x.Resize(columns, rows)
+	x.See(`depot-1 +online ! .* [▁-█]{8} +\d+% +[▁-█]{8}`)
+	x.Press("j", "j", " ", " ", " ")
+	x.See("3 marked")
 	screens := []string{x.picture()}
 
-	x.press(esc, "/online", enter, "a", esc, "s")
-	x.see("change-price")
-	x.press(enter, "tea", tab, "2.50", enter, "y")
-	x.see(`[5-9] ok.* running`)
+	x.Press(esc, "/online", enter, "a", esc, "s")
+	x.See("change-price")
+	x.Press(enter, "tea", tab, "2.50", enter, "y")
+	x.See(`[5-9] ok.* running`)
 	screens = append(screens, x.picture())
 
-	x.press("1", "t")
-	x.see(`of [2-9]\d\d`)
+	x.Press("1", "t")
+	x.See(`of [2-9]\d\d`)
 	screens = append(screens, x.picture())
 
 	x.upgradeTo(0, clearLine, "1,40%,100%")
-	x.see(`wave 3 .* probation`)
+	x.See(`wave 3 .* probation`)
 	screens = append(screens, x.picture())
 
 	svg := fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace" font-size="13.3" xml:space="preserve">
@@ -52,15 +53,18 @@ func TestPicture(t *testing.T) {
 
 const background, foreground = "#14171f", "#d5d9e3"
 
-func (x *terminal) picture() string {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (x *terminal) picture() (svg string) {
+	x.Inspect(func(screen *vt.Emulator) { svg = pictureOf(screen) })
+	return svg
+}
+
+func pictureOf(screen *vt.Emulator) string {
 	var svg strings.Builder
 	for y := range rows {
 		for from, to := 0, 0; from < columns; from = to {
-			first, text := x.screen.CellAt(from, y), ""
-			for ; to < columns && x.screen.CellAt(to, y).Style.Equal(&first.Style); to++ {
-				text += x.screen.CellAt(to, y).Content
+			first, text := screen.CellAt(from, y), ""
+			for ; to < columns && screen.CellAt(to, y).Style.Equal(&first.Style); to++ {
+				text += screen.CellAt(to, y).Content
 			}
 			drawRun(&svg, margin+from*cellWidth, margin+y*cellHeight, []rune(text), first.Style)
 		}

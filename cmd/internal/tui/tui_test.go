@@ -43,83 +43,83 @@ func appendTo(t *testing.T, path, text string) {
 func TestAnEmptyFleetLeadsToACommandThatEnrolsABot(t *testing.T) {
 	f, _, _ := shops(t)
 	x := open(f)
-	x.see("There are no bots yet", "Press e")
-	x.press("e", "Till 1", enter)
-	x.see("cannot be a name")
-	x.press(clearLine, "till-1", tab, "region=eu", enter)
-	shown := x.see("Waiting for a machine", `(?s)(sudo edgectl .*?[^\\])\n`)[1]
+	x.See("There are no bots yet", "Press e")
+	x.Press("e", "Till 1", enter)
+	x.See("cannot be a name")
+	x.Press(clearLine, "till-1", tab, "region=eu", enter)
+	shown := x.See("Waiting for a machine", `(?s)(sudo edgectl .*?[^\\])\n`)[1]
 	words, err := exec.Command("sh", "-c", `printf '%s\n' `+shown).Output()
 	testfleet.Check(t, err)
 	command := strings.Fields(string(words))
 
-	x.press("c")
+	x.Press("c")
 	copied := "\x1b]52;c;" + base64.StdEncoding.EncodeToString([]byte(strings.Join(command, " ")))
-	testfleet.Await(t, "the clipboard to be set", func() bool { return strings.Contains(x.written(), copied) })
+	testfleet.Await(t, "the clipboard to be set", func() bool { return strings.Contains(x.Written(), copied) })
 
 	bot := f.BotIn(t.TempDir(), "till-1")
 	bot.Token = command[len(command)-1]
 	bot.Start()
-	x.see("till-1 has joined, and is online")
-	x.press(esc)
-	x.see(`till-1 +online +test .*region=eu`)
+	x.See("till-1 has joined, and is online")
+	x.Press(esc)
+	x.See(`till-1 +online +test .*region=eu`)
 }
 
 func TestTheFleetIsLiveAndCanBeFilteredAndSorted(t *testing.T) {
 	f, bots, _ := shops(t, "shop-10", "shop-9", "depot-1")
 	x := open(f)
-	x.see(`3 bots · 3 online`, `(?s)depot-1.*shop-9.*shop-10`, `shop-9 +online .*\ds.* \d+% .* \d+%|shop-9 +online .*ms.* \d+% .* \d+%`)
+	x.See(`3 bots · 3 online`, `(?s)depot-1.*shop-9.*shop-10`, `shop-9 +online .*\ds.* \d+% .* \d+%|shop-9 +online .*ms.* \d+% .* \d+%`)
 	bots[0].Stop()
-	x.see(`shop-10 +offline`, "1 offline")
-	x.press("o")
-	x.see(`STATUS▾`, `(?s)shop-10.*depot-1.*shop-9`)
-	x.press("/", "region=eu,status=online", enter)
-	x.see("1 of 3 bots", "depot-1")
+	x.See(`shop-10 +offline`, "1 offline")
+	x.Press("o")
+	x.See(`STATUS▾`, `(?s)shop-10.*depot-1.*shop-9`)
+	x.Press("/", "region=eu,status=online", enter)
+	x.See("1 of 3 bots", "depot-1")
 	_, err := f.Label(t.Context(), fleet.LabelChange{Target: "shop-9", Set: fleet.Labels{"region": "eu"}})
 	testfleet.Check(t, err)
-	x.see("2 of 3 bots", "shop-9")
-	x.press(esc, "/", "SHOP off", enter)
-	x.see("1 of 3 bots", "shop-10")
+	x.See("2 of 3 bots", "shop-9")
+	x.Press(esc, "/", "SHOP off", enter)
+	x.See("1 of 3 bots", "shop-10")
 	_, err = f.RemoveBot(t.Context(), "shop-10")
 	testfleet.Check(t, err)
-	x.see("0 of 2 bots", "No bot matches")
+	x.See("0 of 2 bots", "No bot matches")
 }
 
 func TestASendAsksFirstAndCanBeRetriedAndCancelled(t *testing.T) {
 	f, _, dir := shops(t, "shop-1", "shop-2", "shop-3")
 	x := open(f)
 	send := func(command string) {
-		x.press("s")
-		x.see(`exec +changes +2/2`)
-		x.press("/exec", enter, enter, command, enter)
+		x.Press("s")
+		x.See(`exec +changes +2/2`)
+		x.Press("/exec", enter, enter, command, enter)
 	}
-	x.press("  ")
-	x.see("2 marked")
+	x.Press("  ")
+	x.See("2 marked")
 	once := filepath.Join(dir, "once")
 	send("echo a | b")
-	x.see("need a shell")
-	x.press(clearLine, `sh -c 'mkdir "$0" && echo made it' `+once, enter)
-	x.see("Confirm", "It can change shop-1, shop-2")
-	x.press("n")
-	x.see("Send exec to 2 bots")
+	x.See("need a shell")
+	x.Press(clearLine, `sh -c 'mkdir "$0" && echo made it' `+once, enter)
+	x.See("Confirm", "It can change shop-1, shop-2")
+	x.Press("n")
+	x.See("Send exec to 2 bots")
 	if runs, err := f.Runs(t.Context(), fleet.Filter{}); err != nil || len(runs) > 0 {
 		t.Fatalf("before a yes there are the runs %v: %v", runs, err)
 	}
-	x.press(enter, "y")
-	x.see("1 ok, 1 failed", `ok .* made it`)
+	x.Press(enter, "y")
+	x.See("1 ok, 1 failed", `ok .* made it`)
 	testfleet.Check(t, os.Remove(once))
-	x.press("r")
-	x.see("the 1 bot where it did not succeed")
-	x.press("y")
-	x.see(`1 ok\s`, "made it")
+	x.Press("r")
+	x.See("the 1 bot where it did not succeed")
+	x.Press("y")
+	x.See(`1 ok\s`, "made it")
 
-	x.press("1")
+	x.Press("1")
 	send("sleep 600")
-	x.press("y")
-	x.see("2 running")
-	x.press("2") // leaving a run does not end it
-	x.see(`2 running +exec -- sleep 600`, `1 ok, 1 failed`)
-	x.press("c", "y")
-	x.see(`2 cancelled +exec -- sleep 600`)
+	x.Press("y")
+	x.See("2 running")
+	x.Press("2") // leaving a run does not end it
+	x.See(`2 running +exec -- sleep 600`, `1 ok, 1 failed`)
+	x.Press("c", "y")
+	x.See(`2 cancelled +exec -- sleep 600`)
 }
 
 func TestARunShowsABotThatStartsLaterAsRunning(t *testing.T) {
@@ -131,60 +131,60 @@ func TestARunShowsABotThatStartsLaterAsRunning(t *testing.T) {
 	request.Batch = "1"
 	_, err := f.Start(t.Context(), request)
 	testfleet.Check(t, err)
-	x.press("2")
-	x.see("1 running, 1 queued")
-	x.press(enter)
-	x.see(`shop-\d +queued`)
+	x.Press("2")
+	x.See("1 running, 1 queued")
+	x.Press(enter)
+	x.See(`shop-\d +queued`)
 	testfleet.Write(t, signal, "")
-	x.see(`shop-\d +ok`, `shop-\d +running`)
+	x.See(`shop-\d +ok`, `shop-\d +running`)
 }
 
 func TestTheStepOfAJobIsNoActionToPick(t *testing.T) {
 	f, _, _ := shops(t)
 	f.AddBot(testfleet.BotSpec{Name: "depot", Parts: []host.Part{jobs.Part(job.Drivers{})}})
 	x := open(f)
-	x.see(`depot +online`)
-	x.press("s")
-	x.see("pick an action", `(?s)facts +reads.*logs +reads`)
-	x.lacks(fleet.StepAction)
+	x.See(`depot +online`)
+	x.Press("s")
+	x.See("pick an action", `(?s)facts +reads.*logs +reads`)
+	x.Lacks(fleet.StepAction)
 }
 
 func TestATailCanBePausedSearchedAndScrolled(t *testing.T) {
 	f, _, dir := shops(t, "shop-1", "shop-2")
 	log := testfleet.Write(t, filepath.Join(dir, "app.log"), "opening\n")
 	x := open(f)
-	x.press("a", "t")
-	x.see("Tail 2 bots", `shop-1 .*linked`, `shop-2 .*linked`)
-	x.press("f", "/etc/passwd", enter)
-	x.see("allow")
-	x.lacks("root:")
-	x.press("f", clearLine, log, enter)
-	x.see("shop-1 opening", "shop-2 opening")
-	x.press(" ")
-	x.see("paused")
+	x.Press("a", "t")
+	x.See("Tail 2 bots", `shop-1 .*linked`, `shop-2 .*linked`)
+	x.Press("f", "/etc/passwd", enter)
+	x.See("allow")
+	x.Lacks("root:")
+	x.Press("f", clearLine, log, enter)
+	x.See("shop-1 opening", "shop-2 opening")
+	x.Press(" ")
+	x.See("paused")
 	for i := range 100 {
 		appendTo(t, log, fmt.Sprintf("sale %d.\n", i))
 	}
-	x.see("200 new lines")
-	x.lacks("sale")
-	x.press(" ")
-	x.see(`sale 99\.`, "of 202")
-	x.press("g")
-	x.see("paused", "shop-1 opening")
-	x.press("/SALE 42", enter)
-	x.see(`shop-1 sale 42\.`, `shop-2 sale 42\.`)
-	x.gone("opening|sale 41")
+	x.See("200 new lines")
+	x.Lacks("sale")
+	x.Press(" ")
+	x.See(`sale 99\.`, "of 202")
+	x.Press("g")
+	x.See("paused", "shop-1 opening")
+	x.Press("/SALE 42", enter)
+	x.See(`shop-1 sale 42\.`, `shop-2 sale 42\.`)
+	x.Gone("opening|sale 41")
 }
 
 func TestABotsViewShowsItsRunsAndLogAsTheyHappen(t *testing.T) {
 	f, _, _ := shops(t, "shop-1", "shop-2")
 	x := open(f)
-	x.press(":shop-2", enter)
-	x.see("shop-2 +online", `labels +region=us`, `actions .*exec.*ping`, "linked")
+	x.Press(":shop-2", enter)
+	x.See("shop-2 +online", `labels +region=us`, `actions .*exec.*ping`, "linked")
 	f.Must(testfleet.Shell("shop-2", "true"))
-	x.see(`(?s)Recent runs.*exec -- sh -c true.* 1 ok`)
-	x.press("d")
-	x.see(`arch +\w+`)
+	x.See(`(?s)Recent runs.*exec -- sh -c true.* 1 ok`)
+	x.Press("d")
+	x.See(`arch +\w+`)
 }
 
 func TestControlCharactersFromABotNeverReachTheTerminal(t *testing.T) {
@@ -196,17 +196,17 @@ func TestControlCharactersFromABotNeverReachTheTerminal(t *testing.T) {
 	log := testfleet.Write(t, filepath.Join(dir, "log"), hostile+"\n")
 	f.Must(testfleet.Shell("shop-1", `cat "$1"; cat "$1" >&2`, log, hostile))
 	x := open(f)
-	x.see("shop-1")
-	x.press("t", "f", log, enter)
-	x.see(`\\x1b]0;title\\a`)
-	x.press("2")
-	x.see("1 ok")
-	x.press(enter)
-	x.see(`Run \w+`, `\\x1b]0;title\\a`)
-	x.press(enter)
-	x.see("exec on shop-1", `\\x1b]0;title\\a`)
+	x.See("shop-1")
+	x.Press("t", "f", log, enter)
+	x.See(`\\x1b]0;title\\a`)
+	x.Press("2")
+	x.See("1 ok")
+	x.Press(enter)
+	x.See(`Run \w+`, `\\x1b]0;title\\a`)
+	x.Press(enter)
+	x.See("exec on shop-1", `\\x1b]0;title\\a`)
 	for _, part := range []string{"\x1b]0;title", "\x1b[5m", "\u009b", "\u202e"} {
-		if strings.Contains(x.written(), part) {
+		if strings.Contains(x.Written(), part) {
 			t.Errorf("%q reached the terminal", part)
 		}
 	}
@@ -216,51 +216,51 @@ func TestDataIsCalledStaleUntilTheRelayIsBack(t *testing.T) {
 	f, _, _ := shops(t, "shop-1")
 	x := open(f)
 	f.StopRelay()
-	x.see("Stale since", "shop-1")
+	x.See("Stale since", "shop-1")
 	f.StartRelay()
-	x.gone("Stale")
+	x.Gone("Stale")
 	f.AddBot(testfleet.BotSpec{Name: "shop-2"})
-	x.see("● live", "shop-2 +online")
+	x.See("● live", "shop-2 +online")
 }
 
 func TestOnlyWhatTheIdentityMayDoIsOffered(t *testing.T) {
 	f, _, _ := shops(t, "shop-1", "shop-2")
 	x := openAs(f, fleet.Grant{Name: "vera", Role: fleet.RoleViewer, Bots: "region=eu", Actions: []string{"p*", "exec"}})
-	x.see("1 bot", "shop-1", "s send")
-	x.lacks("shop-2|enrol|upgrade|tail")
-	x.press(":enrol", enter)
-	x.see("there is no command")
-	x.press("s")
-	x.see("ping")
-	x.lacks("exec|facts")
-	x.press(enter, enter)
-	x.see("1 ok")
+	x.See("1 bot", "shop-1", "s send")
+	x.Lacks("shop-2|enrol|upgrade|tail")
+	x.Press(":enrol", enter)
+	x.See("there is no command")
+	x.Press("s")
+	x.See("ping")
+	x.Lacks("exec|facts")
+	x.Press(enter, enter)
+	x.See("1 ok")
 
 	_, err := f.RevokeAccess(t.Context(), "vera")
 	testfleet.Check(t, err)
-	x.exits(4)
-	x.see("edgectl: ")
+	x.Exits(4)
+	x.See("edgectl: ")
 }
 
 func TestAnOperatorWhoseActionsLeaveOutUpgradeIsNotOfferedIt(t *testing.T) {
 	f, _, _ := shops(t, "shop-1")
 	x := openAs(f, fleet.Grant{Name: "otto", Role: fleet.RoleOperator, Actions: []string{"exec"}})
-	x.see("shop-1", "s send")
-	x.lacks("upgrade")
+	x.See("shop-1", "s send")
+	x.Lacks("upgrade")
 }
 
 func TestTheScreenFollowsTheWindowAndNoColor(t *testing.T) {
 	f, _, _ := shops(t, "shop-1")
 	colour := regexp.MustCompile(`\x1b\[([0-9]+;)*(3[0-8]|9[0-7]|4[0-8])(;[0-9]+)*m`)
-	if x := open(f); !colour.MatchString(x.written()) {
+	if x := open(f); !colour.MatchString(x.Written()) {
 		t.Error("by default it has no colour")
 	}
 	x := open(f, "NO_COLOR=1")
-	x.resize(20, 5)
-	x.see("small")
-	x.resize(140, 40)
-	x.see("shop-1 +online", "─{140}", `^(.*\n){39}.*q quit`)
-	if found := colour.FindString(x.written()); found != "" {
+	x.Resize(20, 5)
+	x.See("small")
+	x.Resize(140, 40)
+	x.See("shop-1 +online", "─{140}", `^(.*\n){39}.*q quit`)
+	if found := colour.FindString(x.Written()); found != "" {
 		t.Errorf("despite NO_COLOR it wrote %q", found)
 	}
 }
@@ -269,13 +269,13 @@ func TestTheTerminalIsRestoredOnEveryExit(t *testing.T) {
 	f, _, _ := shops(t)
 	for _, keys := range []string{"q", "e\x03", ":quit\r"} {
 		x := open(f)
-		x.press(keys)
-		x.exits(0)
+		x.Press(keys)
+		x.Exits(0)
 	}
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
 		x := open(f)
-		testfleet.Check(t, x.cmd.Process.Signal(signal))
-		x.exits(130)
+		testfleet.Check(t, x.Cmd.Process.Signal(signal))
+		x.Exits(130)
 	}
 }
 
