@@ -29,6 +29,8 @@ const (
 	fileText    = "zq-file"      // in a file that the bots let be read
 	otherRecord = "zq-record"    // in the stream "other"
 	knownValue  = "zq-knowledge" // put for all bots
+	consoleArg  = "zq-command"   // of the admin's console on nearBot
+	consoleText = "zq-screen"    // that the console printed
 	nearBot     = "zq-near"      // in region=eu
 	farBot      = "zq-far"
 )
@@ -36,13 +38,14 @@ const (
 // plantedFleet has every planted word somewhere.
 type plantedFleet struct {
 	*tf.Fleet
-	dir string
-	run fleet.RunID
+	dir     string
+	run     fleet.RunID
+	console string
 }
 
 func plant(t *testing.T) *plantedFleet {
 	f, ctx := &plantedFleet{Fleet: tf.Start(t, tf.Connectors(metrics.Kind())), dir: t.TempDir()}, t.Context()
-	policy := fmt.Sprintf("allow: {exec: true, read: [%q], write: [%[1]q]}\n", f.dir)
+	policy := fmt.Sprintf("allow: {exec: true, read: [%q], write: [%[1]q], console: [%q]}\n", f.dir, tf.OwnAccount(t))
 	for name, region := range map[string]string{nearBot: "eu", farBot: "us"} {
 		f.AddBot(tf.BotSpec{Name: name, Labels: fleet.Labels{"region": region}, Policy: policy, Parts: []host.Part{rules.Part(metrics.Kind())}})
 	}
@@ -60,6 +63,8 @@ rules: {once: {bots: region=eu, from: host, when: "true", do: exec, args: {argv:
 	got(f.Client.Publish(ctx, "open", []byte(`{"word": "plain"}`), ""))
 	got(f.PutKnowledge(ctx, "limits", strings.NewReader(`"`+knownValue+`"`), "all"))
 	got(f.Label(ctx, fleet.LabelChange{Target: "all", Set: fleet.Labels{"ring": "1"}}))
+	f.console = tf.StartConsole(t, f.Client, nearBot, tf.ConsoleScript("echo zq-scr''een", consoleArg))
+	f.AwaitExit(f.console)
 	f.AwaitRecords(fleet.OutcomesStream, 1)
 	f.Must(client.Request{Target: "all", Action: "logs"})
 	return f
@@ -73,7 +78,7 @@ func (f *plantedFleet) everyList(call caller) map[string]string {
 	for _, run := range got(f.Runs(f.T.Context(), fleet.Filter{Limit: 3})) {
 		names["{id}"] = append(names["{id}"], run.ID.String())
 	}
-	names["{id}"] = append(names["{id}"], f.run.String())
+	names["{id}"] = append(names["{id}"], f.run.String(), f.console)
 	answers := map[string]string{}
 	for _, route := range f.Relay.Routes() {
 		pattern, isGet := strings.CutPrefix(route.Pattern, "GET ")
@@ -188,6 +193,8 @@ func dueTo(g fleet.Grant) map[string]*bool {
 		fileText:    new(looks && anyAction),
 		otherRecord: new(looks && allStreams && g.Bots == ""),
 		knownValue:  new(looks && !onlyStreams),
+		consoleArg:  new(g.Role == fleet.RoleAdmin && anyAction),
+		consoleText: new(g.Role == fleet.RoleAdmin && anyAction),
 		nearBot:     onlyIf(seesBots),
 		farBot:      onlyIf(seesBots && g.Bots == ""),
 	}

@@ -3,21 +3,17 @@ package consoles
 import (
 	"context"
 	"net/http"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/hub"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
-const (
-	// maxAddress is the length of a forward's address, and maxID that of a connection's id.
-	maxAddress, maxID = 300, 40
-	// hangUpTime is how long a bot has to hear that a connection's user has lost their access.
-	hangUpTime = 5 * time.Second
-)
+// maxAddress is the length of a forward's address, and maxID that of the id of a connection or a process.
+const maxAddress, maxID = 300, 40
 
 // reachable returns the bot of that name, if a console or a forward can reach it now.
 func (s *Service) reachable(caller *gateway.Caller, name string) (*registry.Bot, error) {
@@ -90,15 +86,27 @@ func (s *Service) serveForward(w http.ResponseWriter, request *http.Request) err
 	return err
 }
 
-// hangUp has the bot close a connection that it would otherwise keep for its user's return.
+// hangUp has the bot close a connection that it would otherwise keep for its user's return. It tries for as long as the bot would keep it.
 func (s *Service) hangUp(bot *registry.Bot, by, id, reason string) {
-	ctx, cancel := context.WithTimeout(s.life, hangUpTime)
+	ctx, cancel := context.WithTimeout(s.life, fleet.Linger)
 	defer cancel()
 	ask := wire.Pipe{Service: wire.ForwardService, Params: wire.Marshal(&wire.Session{ID: id, End: reason}), By: by}
-	// The bot acts on the asking alone. If that fails, nothing can pass on the connection, and the bot closes it in time.
-	if _, done, err := s.openPipe(ctx, bot, ask); err == nil {
-		done()
+	for {
+		err := s.greetOnce(ctx, bot, ask)
+		if err == nil || fleet.AsProblem(err).Final() || await.Sleep(ctx, comebackTime) != nil {
+			return
+		}
 	}
+}
+
+func (s *Service) greetOnce(ctx context.Context, bot *registry.Bot, ask wire.Pipe) error {
+	pipe, done, err := s.openPipe(ctx, bot, ask)
+	if err != nil {
+		return err
+	}
+	defer done()
+	_, err = exchangeGreetings(pipe)
+	return err
 }
 
 func (s *Service) countForwarded(identity string) error {

@@ -15,7 +15,15 @@ import (
 
 // overhear returns the bot's frames, whose bytes are passed to the caller as they are read.
 func overhear(caller io.Writer, bot io.Reader) *wire.Reader {
-	return wire.NewReader(io.TeeReader(bot, caller), wire.SessionKinds, resumable.MaxFrame)
+	return wire.NewReader(io.TeeReader(bot, unfailing{caller}), wire.SessionKinds, resumable.MaxFrame)
+}
+
+// unfailing lets the audit hear a refusal though the caller has left. The other direction notices that, and ends the pipe.
+type unfailing struct{ io.Writer }
+
+func (w unfailing) Write(data []byte) (int, error) {
+	_, _ = w.Writer.Write(data)
+	return len(data), nil
 }
 
 // withOutcome adds to a forward's event what the bot said of it.

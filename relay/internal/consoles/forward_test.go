@@ -5,45 +5,14 @@ package consoles_test
 import (
 	"bytes"
 	"crypto/rand"
-	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"sync"
 	"testing"
 
-	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 )
-
-// listen serves each connection to a loopback port until the test ends, and returns the address.
-func listen(t *testing.T, serve func(*net.TCPConn)) string {
-	t.Helper()
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	tf.Check(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for {
-			conn, err := listener.AcceptTCP()
-			if err != nil {
-				return
-			}
-			go func() {
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
-	return listener.Addr().String()
-}
-
-// forwarded returns a local address that leads through the bot to another.
-func forwarded(t *testing.T, c *client.Client, bot, address string) (local string, forward *client.Forward) {
-	t.Helper()
-	forward, err := c.OpenForward(t.Context(), bot, address, nil)
-	tf.Check(t, err)
-	t.Cleanup(forward.Close)
-	return listen(t, func(conn *net.TCPConn) { _ = forward.Carry(conn) }), forward
-}
 
 // exchange sends data, half-closes, and returns all that comes back.
 func exchange(address string, data []byte) ([]byte, error) {
@@ -61,12 +30,12 @@ func exchange(address string, data []byte) ([]byte, error) {
 
 func TestAForwardCarriesManyConnectionsWithHalfClose(t *testing.T) {
 	tf.OnEachTransport(t, func(t *testing.T, f *tf.Fleet) {
-		answersAtTheEnd := listen(t, func(conn *net.TCPConn) {
+		answersAtTheEnd := tf.ServeTCP(t, func(conn *net.TCPConn) {
 			all, _ := io.ReadAll(conn)
 			_, _ = conn.Write(all)
 		})
-		f.AddBot(tf.BotSpec{Name: "a", Policy: fmt.Sprintf("allow: {forward: [%q]}", answersAtTheEnd)})
-		local, _ := forwarded(t, f.Client, "a", answersAtTheEnd)
+		addBot(f, "a", answersAtTheEnd)
+		local, _ := tf.Forwarded(t, f.Client, "a", answersAtTheEnd)
 		var all sync.WaitGroup
 		for i := range 22 {
 			all.Go(func() {
@@ -79,4 +48,55 @@ func TestAForwardCarriesManyConnectionsWithHalfClose(t *testing.T) {
 		}
 		all.Wait()
 	})
+}
+
+func TestAForwardReachesOnlyAListedAddressAndSaysIfThatIsClosed(t *testing.T) {
+	f, unlisted, closed := start(t), startEchoService(t), tf.FreeAddress(t)
+	addBot(f, "a", closed)
+	wantProblem(t, failure(f.OpenForward(t.Context(), "a", unlisted.address, nil)), http.StatusForbidden, "does not allow")
+	wantProblem(t, failure(f.OpenForward(t.Context(), "a", "a\x1b:1", nil)), http.StatusBadRequest, "a host and a port")
+
+	local, forward := tf.Forwarded(t, f.Client, "a", closed)
+	wantProblem(t, carry(t, forward), http.StatusBadGateway, "could not connect to "+closed)
+	conn, err := net.Dial("tcp", local)
+	if err == nil { // the reset may come before the dial returns
+		defer conn.Close()
+		_, err = io.ReadAll(conn)
+	}
+	wantReset(t, err)
+	awaitAudit(t, f, "forward.connection admin [failed] "+closed)
+}
+
+func TestAConnectionThatEitherEndResetsIsResetAtTheOther(t *testing.T) {
+	f, service := start(t), startEchoService(t)
+	resets := tf.ServeTCP(t, func(conn *net.TCPConn) {
+		_, _ = conn.Read([]byte{0})
+		_, _ = conn.Write([]byte("a part"))
+		_ = conn.SetLinger(0)
+	})
+	addBot(f, "a", resets, service.address)
+	local, _ := tf.Forwarded(t, f.Client, "a", resets)
+	conn := dial(t, local)
+	got(conn.Write([]byte{1}))
+	wantReset(t, failure(io.ReadAll(conn)))
+
+	local, _ = tf.Forwarded(t, f.Client, "a", service.address)
+	conn = dialEcho(t, local)
+	tf.Check(t, conn.SetLinger(0))
+	tf.Check(t, conn.Close())
+	service.awaitReset(t)
+}
+
+func TestTheAnswerOfAServerThatHangsUpWithoutReadingArrives(t *testing.T) {
+	const answer = "413 Content Too Large"
+	f := start(t)
+	curt := tf.ServeTCP(t, func(conn *net.TCPConn) {
+		_, _ = conn.Read([]byte{0})
+		_, _ = conn.Write([]byte(answer))
+	})
+	addBot(f, "a", curt)
+	local, _ := tf.Forwarded(t, f.Client, "a", curt)
+	if back, err := exchange(local, make([]byte, 8<<20)); string(back) != answer {
+		t.Errorf("got %q and %v", back, err)
+	}
 }

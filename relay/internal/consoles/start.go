@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"net/http"
 	"strings"
 	"time"
@@ -122,8 +123,7 @@ func (c *console) askToStart(ctx context.Context, request *fleet.ConsoleRequest)
 		return "", true, err
 	}
 	defer done()
-	_ = wire.Write(bot, &wire.Resume{}) // the next read says what went wrong
-	answer, err := resumable.ReadGreeting(wire.NewReader(bot, wire.SessionKinds, resumable.MaxFrame))
+	answer, err := exchangeGreetings(bot)
 	if problem, ok := errors.AsType[*fleet.Problem](err); ok {
 		return "", true, botRefusal(problem)
 	}
@@ -131,6 +131,12 @@ func (c *console) askToStart(ctx context.Context, request *fleet.ConsoleRequest)
 		return "", false, err
 	}
 	return answer.Account, false, nil
+}
+
+// exchangeGreetings returns the bot's answer on a pipe that is to carry nothing, or its refusal.
+func exchangeGreetings(bot io.ReadWriter) (*wire.Resume, error) {
+	_ = wire.Write(bot, &wire.Resume{}) // the next read says what went wrong
+	return resumable.ReadGreeting(wire.NewReader(bot, wire.SessionKinds, resumable.MaxFrame))
 }
 
 // botRefusal returns a bot's problem as the relay can answer with it: a bot must not choose any status, nor pass for the relay's word on a caller's key.
