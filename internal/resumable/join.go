@@ -31,8 +31,9 @@ type Conn interface {
 // If it fails, a TCP connection is reset, so that its peer cannot take a part for the whole.
 func (e *End) Join(conn Conn) error {
 	sent, delivered := make(chan error, 1), make(chan error, 1)
-	go func() { sent <- e.sendFrom(conn) }()
-	go func() { delivered <- e.deliverTo(conn) }()
+	shared := keepingResets(conn)
+	go func() { sent <- e.sendFrom(shared) }()
+	go func() { delivered <- e.deliverTo(shared) }()
 
 	// A stream can end before what it carried has been written out, and a writer that is stuck must not keep it.
 	abandoned, abandon := context.WithCancelCause(context.Background())
