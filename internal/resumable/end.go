@@ -47,11 +47,11 @@ type End struct {
 
 	mu sync.Mutex
 	// kept are the pieces from the offset released to the offset next.
-	kept           []keptPiece
+	kept           []*keptPiece
 	released, next uint64
 	impatient      bool
 	// inbox has the pieces that have been received and not yet handed over.
-	inbox          []*wire.Piece
+	inbox          []arrival
 	used, received uint64
 	// pipe is nil between pipes.
 	pipe *pipe
@@ -60,6 +60,14 @@ type End struct {
 type keptPiece struct {
 	end   uint64
 	frame []byte
+	// writers counts the pipes that are writing frame. A pipe that is stuck may be, after another has delivered it.
+	writers int
+}
+
+// arrival is a piece, and the buffer that it points into.
+type arrival struct {
+	*wire.Piece
+	buffer []byte
 }
 
 // New returns an end that has no pipe yet.
@@ -92,8 +100,8 @@ func (e *End) Send(piece wire.Piece) error {
 	piece.Offset = e.next
 	piece.Elapsed = time.Since(e.began)
 	e.next = piece.End()
-	frame := wire.Append(make([]byte, 0, len(piece.Data)+wire.ChunkCost), &piece)
-	e.kept = append(e.kept, keptPiece{e.next, frame})
+	frame := wire.Append(takeBuffer(len(piece.Data) + wire.ChunkCost)[:0], &piece)
+	e.kept = append(e.kept, &keptPiece{end: e.next, frame: frame})
 	p := e.pipe
 	e.mu.Unlock()
 	if p != nil {
@@ -150,32 +158,33 @@ func (e *End) Drain(ctx context.Context) error {
 }
 
 // Receive hands each piece to use, once and in order, until that fails or the stream ends. It returns why.
-// What arrived before the end is still handed over.
+// What arrived before the end is still handed over. use must not keep the piece's Data.
 func (e *End) Receive(use func(*wire.Piece) error) error {
 	for {
 		piece, err := e.take()
 		if err != nil {
 			return err
 		}
-		err = use(piece)
-		e.markUsed(piece)
+		err = use(piece.Piece)
+		e.markUsed(piece.Piece)
+		returnBuffer(piece.buffer)
 		if err != nil {
 			return err
 		}
 	}
 }
 
-func (e *End) take() (*wire.Piece, error) {
+func (e *End) take() (arrival, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for len(e.inbox) == 0 {
 		if e.life.Err() != nil {
-			return nil, context.Cause(e.life)
+			return arrival{}, context.Cause(e.life)
 		}
 		e.awaitLocked(&e.arrived)
 	}
 	piece := e.inbox[0]
-	e.inbox[0] = nil
+	e.inbox[0] = arrival{}
 	e.inbox = e.inbox[1:]
 	return piece, nil
 }
@@ -202,7 +211,7 @@ func (e *End) awaitLocked(signal *await.Signal) {
 }
 
 // acceptLocked takes in a piece from the other end, unless it is a repeat.
-func (e *End) acceptLocked(piece *wire.Piece) error {
+func (e *End) acceptLocked(piece arrival) error {
 	if piece.Offset < e.received {
 		return nil
 	}
@@ -220,7 +229,10 @@ func (e *End) releaseLocked(through uint64) {
 	// An end that has taken the stream over does not have the pieces of the one before it.
 	e.released = max(e.released, min(through, e.next))
 	for len(e.kept) > 0 && e.kept[0].end <= through {
-		e.kept[0] = keptPiece{}
+		if e.kept[0].writers == 0 {
+			returnBuffer(e.kept[0].frame)
+		}
+		e.kept[0] = nil
 		e.kept = e.kept[1:]
 	}
 	e.freed.Raise()

@@ -28,12 +28,19 @@ const (
 type Pipe struct {
 	stream transport.Stream
 	frames *wire.Reader
+	// buffer is that of the last frame.
+	buffer []byte
 	heard  atomic.Bool
 }
 
 // NewPipe returns the pipe on a request.
 func NewPipe(stream transport.Stream) *Pipe {
-	return &Pipe{stream: stream, frames: wire.NewReader(stream, wire.SessionKinds, MaxFrame)}
+	p := &Pipe{stream: stream, frames: wire.NewReader(stream, wire.SessionKinds, MaxFrame)}
+	p.frames.Allocate = func(size int) []byte {
+		p.buffer = takeBuffer(size)
+		return p.buffer
+	}
+	return p
 }
 
 // Greeting returns the other end's first frame, or its refusal.
@@ -203,7 +210,7 @@ func (p *pipe) handle(frame wire.Frame) error {
 	}
 	switch f := frame.(type) {
 	case *wire.Piece:
-		return e.acceptLocked(f)
+		return e.acceptLocked(arrival{f, p.buffer})
 	case *wire.Used:
 		e.releaseLocked(f.Offset)
 	case *wire.Problem:
@@ -224,7 +231,7 @@ func (p *pipe) flush() {
 	p.writing = true
 	for {
 		cause := context.Cause(e.life)
-		due := p.dueLocked(cause)
+		due, lent := p.dueLocked(cause)
 		if len(due) == 0 && cause == nil {
 			p.writing = false
 			return
@@ -232,6 +239,9 @@ func (p *pipe) flush() {
 		e.mu.Unlock()
 		err := p.write(due, cause != nil)
 		e.mu.Lock()
+		if lent != nil {
+			lent.writers--
+		}
 		if err != nil || cause != nil {
 			return
 		}
@@ -250,28 +260,30 @@ func (p *pipe) write(frames []byte, last bool) (err error) {
 }
 
 // dueLocked takes the frames of the next write. cause is why the stream has ended, if it has.
-func (p *pipe) dueLocked(cause error) []byte {
+// A piece that goes alone is not copied but lent, and the write is counted among its writers.
+func (p *pipe) dueLocked(cause error) (due []byte, lent *keptPiece) {
 	if cause != nil {
 		p.queueUsedLocked()
 		if problem, ok := errors.AsType[*fleet.Problem](cause); ok {
 			p.urgent = wire.Append(p.urgent, &wire.Problem{Problem: *problem})
 		}
-		return p.urgent
+		return p.urgent, nil
 	}
-	due := p.urgent
-	p.urgent = nil
+	due, p.urgent = p.urgent, nil
 	kept := p.end.kept
-	first := sort.Search(len(kept), func(i int) bool { return kept[i].end > p.written })
-	for _, piece := range kept[first:] {
-		if len(due) > 0 && len(due)+len(piece.frame) > gatherSize {
+	unwritten := kept[sort.Search(len(kept), func(i int) bool { return kept[i].end > p.written }):]
+	for _, piece := range unwritten {
+		fits := len(due)+len(piece.frame) <= gatherSize
+		if len(due) == 0 && (!fits || len(unwritten) == 1) {
+			p.written = piece.end
+			piece.writers++
+			return piece.frame, piece
+		}
+		if !fits {
 			break
 		}
-		if len(due) == 0 {
-			due = piece.frame[:len(piece.frame):len(piece.frame)]
-		} else {
-			due = append(due, piece.frame...)
-		}
 		p.written = piece.end
+		due = append(due, piece.frame...)
 	}
-	return due
+	return due, nil
 }

@@ -15,8 +15,8 @@ const (
 
 var gathered = sync.Pool{New: func() any { return new(make([]byte, 0, gatherSize+2*fullRecord)) }}
 
-// gatherConn lies under TLS, which would make a system call of each record of a large write.
-// It sends full records together with what follows them.
+// gatherConn lies under TLS, which would make a system call of each record of a large write, or of a fast stream that it reads.
+// It sends full records together with what follows them, and reads ahead for as long as much is waiting.
 type gatherConn struct {
 	net.Conn
 
@@ -24,6 +24,35 @@ type gatherConn struct {
 	held  *[]byte
 	timer *time.Timer
 	err   error
+
+	// These are the one reader's. ahead is the unread part of borrowed, which is nil unless there is some.
+	isFast   bool
+	borrowed *[]byte
+	ahead    []byte
+}
+
+func (c *gatherConn) Read(p []byte) (int, error) {
+	if c.borrowed == nil && !c.isFast {
+		n, err := c.Conn.Read(p)
+		c.isFast = n >= fullRecord/2 && n == len(p)
+		return n, err
+	}
+	var err error
+	if c.borrowed == nil {
+		c.borrowed = gathered.Get().(*[]byte)
+		room := (*c.borrowed)[:cap(*c.borrowed)]
+		var n int
+		n, err = c.Conn.Read(room)
+		c.ahead, c.isFast = room[:n], n == len(room)
+	}
+	n := copy(p, c.ahead)
+	c.ahead = c.ahead[n:]
+	if len(c.ahead) > 0 {
+		return n, nil // a connection that has failed says so again
+	}
+	gathered.Put(c.borrowed)
+	c.borrowed, c.ahead = nil, nil
+	return n, err
 }
 
 func (c *gatherConn) Write(p []byte) (int, error) {

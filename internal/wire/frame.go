@@ -109,6 +109,8 @@ type Reader struct {
 	// Reuse makes the byte slices of a frame valid only until the next is read.
 	Reuse bool
 	body  []byte
+	// Allocate, if set, gives the memory of each frame, for a caller that reuses it when done with the frame.
+	Allocate func(size int) []byte
 	// Cork, if set, is held while frames that have arrived are being handed over.
 	Cork *Cork
 	hold hold
@@ -134,10 +136,7 @@ func (r *Reader) Next() (Frame, error) {
 			return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d", ErrMalformed, size, r.limit)
 		}
 		_, _ = r.in.Discard(lengthSize) // they were just seen
-		body := slices.Grow(r.body[:0], int(size))[:size]
-		if r.Reuse {
-			r.body = body
-		}
+		body := r.room(int(size))
 		if _, err := io.ReadFull(r.in, body); err != nil {
 			return nil, cutShort(err, true)
 		}
@@ -146,6 +145,17 @@ func (r *Reader) Next() (Frame, error) {
 			return f, err
 		}
 	}
+}
+
+func (r *Reader) room(size int) []byte {
+	if r.Allocate != nil {
+		return r.Allocate(size)
+	}
+	body := slices.Grow(r.body[:0], size)[:size]
+	if r.Reuse {
+		r.body = body
+	}
+	return body
 }
 
 func cutShort(err error, inFrame bool) error {
