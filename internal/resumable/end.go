@@ -6,6 +6,7 @@
 package resumable
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -20,8 +21,9 @@ import (
 const (
 	// Window is how much an end may have sent that the other has not used.
 	Window = 1 << 20
-	// maxPiece is the most data in one piece, and MaxFrame the limit on a frame that holds it.
+	// maxPiece is the most data in one piece.
 	maxPiece = 128 << 10
+	// MaxFrame is the limit on a frame of a pipe.
 	MaxFrame = 2 * maxPiece
 	// maxOverdraft is how far Send goes past the window after StopWaiting.
 	maxOverdraft = Window / 2
@@ -217,6 +219,10 @@ func (e *End) acceptLocked(piece arrival) error {
 	}
 	if piece.Offset > e.received || piece.End()-e.used > MaxUnused {
 		return wire.ErrMalformed
+	}
+	// The window counts only the data, so a frame that is mostly something else must not be kept for it.
+	if len(piece.buffer) > len(piece.Data)+wire.ChunkCost {
+		piece.Data, piece.buffer = bytes.Clone(piece.Data), nil
 	}
 	e.received = piece.End()
 	e.inbox = append(e.inbox, piece)

@@ -73,6 +73,8 @@ type pipe struct {
 	written, told uint64
 	// urgent are frames that go ahead of the pieces.
 	urgent []byte
+	// mustTell is true if the next write is to say what has been used.
+	mustTell bool
 	// writing is true while a goroutine is in flush, and stays so once the pipe takes no more.
 	writing bool
 }
@@ -177,8 +179,10 @@ func (p *pipe) ping() {
 // tellLocked has the other end told what has been used. It is written on another goroutine,
 // since whoever writes may go on to write the pieces of others for any length of time.
 func (p *pipe) tellLocked() {
-	p.queueUsedLocked()
-	go p.flush()
+	if !p.mustTell {
+		p.mustTell = true
+		go p.flush()
+	}
 }
 
 func (p *pipe) queueUsedLocked() {
@@ -262,8 +266,11 @@ func (p *pipe) write(frames []byte, last bool) (err error) {
 // dueLocked takes the frames of the next write. cause is why the stream has ended, if it has.
 // A piece that goes alone is not copied but lent, and the write is counted among its writers.
 func (p *pipe) dueLocked(cause error) (due []byte, lent *keptPiece) {
-	if cause != nil {
+	if p.mustTell || cause != nil {
+		p.mustTell = false
 		p.queueUsedLocked()
+	}
+	if cause != nil {
 		if problem, ok := errors.AsType[*fleet.Problem](cause); ok {
 			p.urgent = wire.Append(p.urgent, &wire.Problem{Problem: *problem})
 		}
