@@ -38,10 +38,19 @@ func (p *pending) drop() {
 	p.close()
 }
 
+// batchSize is how many bytes of files are a batch, however few they are.
+const batchSize = 8 << 20
+
 // committer makes items durable and answers them, in order. What arrives during one sync shares the next.
 type committer struct {
-	pipe   *Pipe
-	queue  chan *pending
+	pipe *Pipe
+	// batch is the receiver's, which adds to it while more items are at hand. On a fast disk
+	// a sync is over before many more have come, and would otherwise be shared by few.
+	batch      []*pending
+	batchBytes int64
+	batchItems int
+
+	queue  chan []*pending
 	syncer partial.Syncer
 	// lastParent is that of the last item which was there already.
 	lastParent *os.Root
@@ -52,17 +61,18 @@ type committer struct {
 
 // startCommitter calls abort if it fails, since the receiver may be waiting for a sender that waits for it.
 func startCommitter(p *Pipe, abort func(error)) *committer {
-	c := &committer{pipe: p, queue: make(chan *pending, window()/2), done: make(chan struct{})}
+	c := &committer{pipe: p, batchItems: window() / 4, queue: make(chan []*pending, 3), done: make(chan struct{})}
 	go func() {
 		defer close(c.done)
-		for first := range c.queue {
-			if c.failure != nil {
-				first.drop()
-				continue
-			}
-			batch := []*pending{first}
+		for batch := range c.queue {
 			for range len(c.queue) {
-				batch = append(batch, <-c.queue)
+				batch = append(batch, <-c.queue...)
+			}
+			if c.failure != nil {
+				for _, item := range batch {
+					item.drop()
+				}
+				continue
 			}
 			c.failure = c.commit(batch)
 			if c.failure != nil {
@@ -73,8 +83,25 @@ func startCommitter(p *Pipe, abort func(error)) *committer {
 	return c
 }
 
-// stop waits until all that was queued has been dealt with.
+func (c *committer) add(p *pending) {
+	c.batch = append(c.batch, p)
+	c.batchBytes += p.Size
+	if len(c.batch) >= c.batchItems || c.batchBytes >= batchSize {
+		c.handOver()
+	}
+}
+
+// handOver starts on the batch, though it is not full.
+func (c *committer) handOver() {
+	if len(c.batch) > 0 {
+		c.queue <- c.batch
+		c.batch, c.batchBytes = nil, 0
+	}
+}
+
+// stop waits until all that was added has been dealt with.
 func (c *committer) stop() error {
+	c.handOver()
 	close(c.queue)
 	<-c.done
 	return c.failure

@@ -23,7 +23,7 @@ type receiver[P Place[P]] struct {
 	// folders lead to the present item, from the source's own.
 	folders []*folder[P]
 	last    []string
-	// waiting are the items that the committer does not have yet. None may pass one that is wanted.
+	// waiting begins with the oldest item that is wanted. Those behind it must not be answered before it.
 	waiting []*pending
 	// extras are what Delete removes at the end, and extraCount how many names that is.
 	extras     []extras
@@ -50,7 +50,6 @@ func Receive[P Place[P]](p *Pipe, to Destination[P], abort func(error)) error {
 	r := &receiver[P]{Pipe: p, Destination: to, window: window(), committer: startCommitter(p, abort)}
 	defer r.leave(0)
 	err := r.items()
-	r.release()
 	for _, item := range r.waiting {
 		item.drop()
 	}
@@ -77,8 +76,8 @@ func asProblem(err error) error {
 // read returns the next frame. If it has to wait for one, the sender first gets all that has been said.
 func (r *receiver[P]) read() (wire.Frame, error) {
 	if r.in.Buffered() == 0 {
-		r.release()
 		_ = r.flush() // the read says what went wrong
+		r.committer.handOver()
 	}
 	return r.next()
 }
@@ -96,11 +95,11 @@ func (r *receiver[P]) items() error {
 		item, err := as[*wire.Item](r.read())
 		switch {
 		case err != nil:
-		case item.Type == wire.ItemEnd && !slices.ContainsFunc(r.waiting, func(p *pending) bool { return p.isWanted }):
+		case item.Type == wire.ItemEnd && len(r.waiting) == 0:
 			return nil
 		case item.Type == wire.ItemEnd, len(r.waiting) > r.window:
 			err = errOrder
-		case len(r.waiting) > 0 && r.waiting[0].isWanted && slices.Equal(item.Names, r.waiting[0].Names):
+		case len(r.waiting) > 0 && slices.Equal(item.Names, r.waiting[0].Names):
 			err = r.wanted(item)
 		default:
 			err = r.inner(item)
@@ -139,16 +138,13 @@ func (r *receiver[P]) add(p *pending) {
 	p.Path, p.Inside = r.chosen()
 	r.count++
 	r.waiting = append(r.waiting, p)
-	// An item that is there already is no work, so several share one wake of the committer, and one packet.
-	if !p.Unchanged || p.Size > smallFile || len(r.waiting) >= r.window/8 {
-		r.release()
-	}
+	r.release()
 }
 
 // release hands the committer the items that wait for nothing.
 func (r *receiver[P]) release() {
 	for len(r.waiting) > 0 && !r.waiting[0].isWanted {
-		r.committer.queue <- r.waiting[0]
+		r.committer.add(r.waiting[0])
 		r.waiting = r.waiting[1:]
 	}
 }

@@ -17,7 +17,7 @@ func (r *receiver[P]) readOffer(p *pending) error {
 	if p.Type != wire.ItemOffer {
 		return errOrder
 	}
-	offered, err := as[*wire.Digest](r.read())
+	offered, err := Expect[*wire.Digest](r.Pipe)
 	if err == nil {
 		p.SHA256 = offered.SHA256
 	}
@@ -190,7 +190,7 @@ func (r *receiver[P]) fill(in *fileReader) error {
 		}
 		r.progress(in.item, in.at, in.kept)
 	}
-	sent, err := as[*wire.Digest](r.read())
+	sent, err := Expect[*wire.Digest](r.Pipe)
 	if err == nil && sent.SHA256 != sum(in.digest) {
 		err = errors.New("the copy's digest differs from the source's, so it was thrown away")
 	}
@@ -198,7 +198,7 @@ func (r *receiver[P]) fill(in *fileReader) error {
 }
 
 func (r *receiver[P]) piece(in *fileReader) error {
-	frame, err := r.read()
+	frame, err := r.next() // within a file, the sender waits for nothing
 	switch f := frame.(type) {
 	case nil:
 		return err
