@@ -162,12 +162,22 @@ func (c *consoleBench) forwards() error {
 	if err != nil {
 		return err
 	}
-	rates, err := alternate(c.rounds, c.carrying(ours, upward), c.carrying(theirs, upward), c.carrying(ours, downward), c.carrying(theirs, downward))
+	// A jump host stands where the relay does. It is there to show what the second hop costs, and has no target.
+	jumping, err := c.startForward(func(route string) []string {
+		return []string{"ssh", "-F", c.ssh.config, "-J", "jump", "-N", "-L", route, "host"}
+	})
 	if err != nil {
 		return err
 	}
-	c.more(row{Name: "forward to a bot", Unit: "MB/s", Ours: rates[0], Peer: rates[1], PeerName: "ssh -L", Target: 0.8})
-	c.more(row{Name: "forward from a bot", Unit: "MB/s", Ours: rates[2], Peer: rates[3], PeerName: "ssh -L", Target: 0.8})
+	for _, way := range []byte{upward, downward} {
+		rates, err := alternate(c.rounds, c.carrying(ours, way), c.carrying(theirs, way), c.carrying(jumping, way))
+		if err != nil {
+			return err
+		}
+		name := map[byte]string{upward: "forward to a bot", downward: "forward from a bot"}[way]
+		c.more(row{Name: name, Unit: "MB/s", Ours: rates[0], Peer: rates[1], PeerName: "ssh -L", Target: 0.8})
+		c.more(row{Name: name + ", two hops each", Unit: "MB/s", Ours: rates[0], Peer: rates[2], PeerName: "ssh -J -L"})
+	}
 	return nil
 }
 

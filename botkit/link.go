@@ -36,8 +36,8 @@ var (
 	errMoving = errors.New("a better transport has come up")
 )
 
-// lightServices are seldom worth the handshake of a connection of their own. Their pings also find a link that has died.
-var lightServices = []string{wire.OutputService, wire.ConsoleService, wire.PermitService}
+// lightServices are seldom worth the handshake of a connection of their own.
+var lightServices = []string{wire.OutputService, wire.PermitService}
 
 // link is one stream to the relay, with all that lives as long as it does.
 type link struct {
@@ -54,6 +54,8 @@ type link struct {
 	arrived atomic.Int64 // bytes since the last sign of life
 	latency atomic.Int64
 	pipes   atomic.Int32
+	// pingUntil is the age of the link until which it pings at each pulse, though it has no work.
+	pingUntil atomic.Int64
 
 	bulkOnce sync.Once
 	bulk     *wire.Writer
@@ -188,7 +190,8 @@ func (l *link) beat(stopping context.Context) error {
 			l.report(l)
 		}
 		// The second ping carries the first one's round trip.
-		if heartbeat := age <= 2*pulse || age%wire.Heartbeat == 0; heartbeat || l.executor.Busy() {
+		heartbeat := age <= 2*pulse || age%wire.Heartbeat == 0
+		if heartbeat || l.executor.Busy() || time.Since(l.opened) < time.Duration(l.pingUntil.Load()) {
 			var load wire.Load
 			if heartbeat {
 				load = meter.read()
@@ -262,6 +265,10 @@ func (s *lateStream) Close() error {
 func (l *link) pipe(asked *wire.Pipe) {
 	count := l.pipes.Add(1)
 	defer l.pipes.Add(-1)
+	if asked.Service == wire.ConsoleService {
+		// Its pipe may have a connection of its own, whose end is the first sign of a relay that has gone. A person then waits for the link to notice.
+		defer func() { l.pingUntil.Store(int64(time.Since(l.opened) + wire.Heartbeat)) }()
+	}
 	open := l.conn.OpenBulk
 	if slices.Contains(lightServices, asked.Service) {
 		open = l.conn.Open
