@@ -32,3 +32,27 @@ func TestGatheredWritesArriveInOrderWithNoneAfterThem(t *testing.T) {
 		}
 	})
 }
+
+func TestReadingAheadChangesNoByteAndKeepsNoBuffer(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		sizes := rapid.SampledFrom([]int{1, 900, fullRecord, 3 * gatherSize})
+		near, far := net.Pipe()
+		var writes [][]byte
+		for i, size := range rapid.SliceOfN(sizes, 1, 12).Draw(t, "writes") {
+			writes = append(writes, bytes.Repeat([]byte{byte(i), byte(size), 7}, size))
+		}
+		go func() {
+			defer far.Close()
+			for _, p := range writes {
+				_, _ = far.Write(p)
+			}
+		}()
+		conn := &gatherConn{Conn: near}
+		room := make([]byte, rapid.SampledFrom([]int{900, fullRecord / 2, fullRecord + 22}).Draw(t, "room"))
+		var got bytes.Buffer
+		_, err := io.CopyBuffer(struct{ io.Writer }{&got}, conn, room)
+		if err != nil || !bytes.Equal(got.Bytes(), bytes.Join(writes, nil)) || conn.borrowed != nil {
+			t.Fatalf("the bytes differ, a buffer is kept, or %v", err)
+		}
+	})
+}
