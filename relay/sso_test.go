@@ -233,6 +233,10 @@ func TestAProviderThatIsDownStopsOnlyNewSignIns(t *testing.T) {
 	}
 	wantGrant(t, got(f.signIn(testoidc.User("bob", "ops"), client.SignInOptions{Prompt: restarting}, t.TempDir())), "bob@example.com operator")
 
+	f.Config.OIDC.Issuer += "/"
+	f.RestartRelay()
+	wantProblem(t, failure(f.as(testoidc.User("bob", "ops"))), http.StatusConflict, "calls itself")
+
 	for _, wrong := range []relay.OIDC{{Issuer: f.provider.URL}, {Client: "c"}, {Issuer: "http://idp.example.com", Client: "c"}, {Issuer: "idp", Client: "c"}} {
 		_, err := relay.Open(context.Background(), relay.Config{Data: t.TempDir(), Listen: "127.0.0.1:0", OIDC: wrong})
 		wantProblem(t, err, http.StatusBadRequest, "--oidc-issuer")
@@ -252,4 +256,7 @@ func TestTheRelayKeepsTheClientsSecretAndReadsGroupsFromAnyClaim(t *testing.T) {
 	for _, device := range []bool{false, true} {
 		wantGrant(t, got(f.signIn(user, client.SignInOptions{Device: device}, t.TempDir())), "ana@sso operator")
 	}
+	f.Config.OIDC.Client = testoidc.HeaderClient
+	f.RestartRelay()
+	wantGrant(t, got(f.as(user)), "ana@sso operator")
 }

@@ -22,10 +22,11 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// The clients that it knows. Client is public, and ConfidentialClient must show Secret.
+// The clients that it knows. Client is public. ConfidentialClient must show Secret in the form, and HeaderClient in a header.
 const (
 	Client             = "edgectl"
 	ConfidentialClient = "confidential"
+	HeaderClient       = "header"
 	Secret             = "hunter2"
 )
 
@@ -35,7 +36,8 @@ func clientOf(r *http.Request) string {
 	if !inHeader {
 		id, secret = r.Form.Get("client_id"), r.Form.Get("client_secret")
 	}
-	if id == Client && secret == "" || id == ConfidentialClient && secret == Secret {
+	isInItsPlace := id == ConfidentialClient && !inHeader || id == HeaderClient && inHeader
+	if id == Client && secret == "" || isInItsPlace && secret == Secret {
 		return id
 	}
 	return ""

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -114,8 +115,11 @@ func (d *discoveries) get(ctx context.Context, p *Provider) (*discovery, error) 
 		return found, nil
 	}
 	provider, err := oidc.NewProvider(ctx, p.Issuer)
-	if err != nil {
-		return nil, p.failure(err)
+	if mismatch, ok := errors.AsType[*oidc.IssuerMismatchError](err); ok {
+		return nil, fleet.Conflict("the identity provider calls itself %q, and the relay knows it as %q", printable(mismatch.Discovered), p.Issuer).
+			WithHint("an admin starts the relay with an --oidc-issuer that matches to the letter")
+	} else if err != nil {
+		return nil, p.failure(err).WithHint("try again later, or have an admin check --oidc-issuer; those who have access are not affected")
 	}
 	var offered struct {
 		Scopes []string `json:"scopes_supported"`
@@ -135,11 +139,8 @@ func (d *discoveries) get(ctx context.Context, p *Provider) (*discovery, error) 
 	if slices.Contains(offered.Scopes, groupsScope) {
 		found.oauth.Scopes = append(found.oauth.Scopes, groupsScope)
 	}
-	// Left to detect this, oauth2 would repeat each poll for a device code.
+	// As in the request for a device code. Left to detect this, oauth2 would repeat each poll for one.
 	found.oauth.Endpoint.AuthStyle = oauth2.AuthStyleInParams
-	if p.Secret != "" {
-		found.oauth.Endpoint.AuthStyle = oauth2.AuthStyleInHeader
-	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.last = found
@@ -155,7 +156,7 @@ func (p *Provider) failure(err error) *fleet.Problem {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refusal.Response.StatusCode < http.StatusTooManyRequests {
 		return fleet.Denied("the identity provider refused: %s %s", printable(cmp.Or(refusal.ErrorCode, refusal.Response.Status)), printable(refusal.ErrorDescription))
 	}
-	return fleet.Problemf(http.StatusServiceUnavailable, "the relay cannot use the identity provider at %s: %s", p.Issuer, printable(err.Error())).
+	return fleet.Problemf(http.StatusServiceUnavailable, "the relay cannot use the identity provider at %s: %s", p.Issuer, printable(strings.TrimSpace(err.Error()))).
 		WithHint("try again later; those who are signed in, and all other identities, are not affected")
 }
 

@@ -133,6 +133,10 @@ func redeem(ctx context.Context, provider *discovery, in *wire.SignInFinish) (*o
 	if err != nil {
 		return nil, err
 	}
+	if config.ClientSecret != "" {
+		// Whether it goes in a header or in the form depends on the client's registration, which no provider publishes.
+		config.Endpoint.AuthStyle = oauth2.AuthStyleAutoDetect
+	}
 	return config.Exchange(ctx, in.Code, oauth2.VerifierOption(in.Verifier))
 }
 
