@@ -37,6 +37,7 @@ func Mkdir(root *os.Root, name string, mode fs.FileMode, owner *Owner) error {
 		if info, _ := root.Lstat(name); info != nil && info.IsDir() {
 			return nil // another copy has just made it
 		}
+		return errors.New("a folder belongs here, and a file or a link is in its place")
 	}
 	if err != nil || owner == nil {
 		return err

@@ -86,6 +86,26 @@ func Open(root *os.Root, name string) (*File, error) {
 	return p, nil
 }
 
+// RemoveAbandoned removes the partial file that is called part, unless a copy is writing to it or it is another account's.
+func RemoveAbandoned(root *os.Root, part string) {
+	named, err := root.Lstat(part)
+	if err != nil || !strings.HasPrefix(part, ".") || !named.Mode().IsRegular() || !ours(named) {
+		return
+	}
+	f, err := root.OpenFile(part, os.O_RDWR|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	if lock(f) != nil {
+		return
+	}
+	opened, _ := f.Stat()
+	if named, _ := root.Lstat(part); os.SameFile(opened, named) {
+		_ = root.Remove(part) // the next copy tries again
+	}
+}
+
 // Write adds to the file.
 func (p *File) Write(data []byte) (int, error) {
 	p.unsynced += len(data)

@@ -21,6 +21,8 @@ type extras struct {
 	names   []string
 	info    fs.FileInfo
 	entries []string
+	// partials are the partial files of other attempts. They are not the user's, and so are never listed.
+	partials []string
 }
 
 // checkDelete refuses Delete, before anything is written, if the sender may not learn the names that it would remove.
@@ -84,17 +86,23 @@ func (r *receiver[P]) spare(parent *folder[P], item *wire.Item) (isCleared bool,
 // noteExtras is called when the sender has named all that it has in the folders from depth on.
 func (r *receiver[P]) noteExtras(depth int) error {
 	for _, f := range r.folders[depth:] {
-		// A partial file may be another copy's, or the note that this one is unfinished.
-		entries := slices.DeleteFunc(slices.Sorted(maps.Keys(f.unsent)), partial.IsName)
-		if len(entries) == 0 {
+		if len(f.unsent) == 0 {
 			continue
 		}
 		info, err := f.place.Stat()
 		if err != nil {
 			return err
 		}
-		r.extras = append(r.extras, extras{f.names, info, entries})
-		r.extraCount += len(entries)
+		found := extras{names: f.names, info: info}
+		for _, name := range slices.Sorted(maps.Keys(f.unsent)) {
+			if partial.IsName(name) {
+				found.partials = append(found.partials, name)
+			} else {
+				found.entries = append(found.entries, name)
+			}
+		}
+		r.extras = append(r.extras, found)
+		r.extraCount += len(f.unsent)
 	}
 	if r.extraCount > MaxEntries {
 		return fmt.Errorf("--delete has found more than its limit of %d names to remove, and has removed none of them", MaxEntries)
@@ -110,7 +118,7 @@ func (r *receiver[P]) removeExtras() error {
 		return err
 	}
 	// An empty source is more often a failed build, or a disk that is not mounted, than a wish.
-	if len(r.extras) > 0 && len(r.last) == 0 {
+	if len(r.last) == 0 && slices.ContainsFunc(r.extras, func(e extras) bool { return len(e.entries) > 0 }) {
 		return fleet.Conflict("the source is empty, so --delete would remove all that is there; nothing was removed")
 	}
 	for _, e := range r.extras {
@@ -136,6 +144,9 @@ func (r *receiver[P]) removeFrom(e extras) error {
 		return nil
 	}
 	root, _ := folder.Where()
+	for _, name := range e.partials {
+		partial.RemoveAbandoned(root, name)
+	}
 	return r.committer.syncer.Sync(root)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/transport"
@@ -244,4 +245,25 @@ func TestForManyBotsTheOperatorSendsTheBytesOnce(t *testing.T) {
 	}()
 	copyToAll()
 	<-cut
+}
+
+func TestDeleteRemovesAbandonedPartialFilesAndSparesThoseInUse(t *testing.T) {
+	t.Parallel()
+	f, local := testfleet.Start(t), t.TempDir()
+	_, dir := addBot(f, "a")
+	testfleet.Write(t, local+"/sub/new", "new")
+	abandoned := testfleet.Write(t, dir+"/sub/.renamed.edgectl-part", "half")
+	root, err := os.OpenRoot(dir)
+	testfleet.Check(t, err)
+	defer root.Close()
+	inUse, err := partial.Open(root, "other")
+	testfleet.Check(t, err)
+	defer inUse.Close()
+	for _, dryRun := range []bool{true, false} {
+		got := copyOne(t, f.CopyTo, client.CopyRequest{Target: "a", Local: local + "/.", Remote: dir, Delete: true, DryRun: dryRun})
+		if _, err := os.Stat(abandoned); got.Status != fleet.OK || got.Removed != 0 || (err == nil) != dryRun {
+			t.Errorf("with dry run %v: %+v, and of the abandoned file: %v", dryRun, got, err)
+		}
+	}
+	statOf(t, filepath.Join(dir, partial.NameFor("other")))
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,6 +122,7 @@ func (a *App) cp(ctx context.Context, c *client.Client, from, to side, request c
 		stop()
 		wide := problemWith(err, http.StatusPreconditionRequired)
 		if wide == nil {
+			a.noteNesting(results, from.path, to.path)
 			return a.concludeCopy(results, err, to.target != "", request.DryRun, time.Since(began))
 		}
 		what := "the copy to " + request.Remote
@@ -131,6 +133,14 @@ func (a *App) cp(ctx context.Context, c *client.Client, from, to side, request c
 			return err
 		}
 		request.MaxChanged = len(wide.Bots)
+	}
+}
+
+// noteNesting is for those who write FOLDER/ for a folder's contents, as rsync has it.
+func (a *App) noteNesting(results []fleet.Copied, source, destination string) {
+	isNested := func(r fleet.Copied) bool { return r.Path == filepath.Join(destination, filepath.Base(source)) }
+	if strings.HasSuffix(source, "/") && filepath.Base(source) != "." && slices.ContainsFunc(results, isNested) {
+		a.Screen.Notef("hint: the folder itself goes inside the destination, as with cp; for its contents, write `%s.`", source)
 	}
 }
 
@@ -168,6 +178,8 @@ func (a *App) concludeCopy(results []fleet.Copied, err error, toBots, dryRun boo
 		}
 		if r.Status == fleet.OK {
 			succeeded++
+		} else if written := r.Files - r.Unchanged; written > 0 && r.Unreadable == 0 && !dryRun {
+			a.Screen.Notef("%s: the copy is unfinished, and had put at least %s in place", r.Bot, phrase.Count(written, "file"))
 		}
 	}
 	summary := func(r *fleet.Copied) string {
