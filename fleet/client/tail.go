@@ -195,7 +195,7 @@ func (t *tail) watch(ctx context.Context, changed chan struct{}) error {
 			return err
 		case err != nil && !away:
 			away = true
-			t.notice(ctx, "", "the relay is away; waiting for it")
+			t.notice(ctx, "", "the connection to the relay has ended; reconnecting")
 		case event.Type == fleet.EventFollowing && away:
 			away = false
 			t.notice(ctx, "", "the relay is back")

@@ -94,7 +94,11 @@ func (a *App) listEvents(ctx context.Context, list func(context.Context, fleet.F
 		return err
 	}
 	defer a.noteLimit(filter, len(events))
-	return listing[fleet.Event]{columns: eventColumns(), row: eventRow, empty: "Nothing is recorded."}.show(a, events)
+	empty := "Nothing is recorded."
+	if filter.By != "" {
+		empty = "Nothing is recorded of " + fleet.PrintableLine(filter.By) + ". The name must be whole, as `edgectl access` lists it."
+	}
+	return listing[fleet.Event]{columns: eventColumns(), row: eventRow, empty: empty}.show(a, events)
 }
 
 func (a *App) followEvents(ctx context.Context, c *client.Client, filter fleet.Filter) error {

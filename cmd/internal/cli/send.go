@@ -213,6 +213,8 @@ func (a *App) concludeSend(o *sendOptions, live *report.Live, run *fleet.Run, er
 		a.Screen.Notef("Interrupted before the relay confirmed the run.")
 	case errors.Is(err, context.Canceled):
 		a.noteCancelled(run)
+	case run != nil && !run.ReadOnly && unsettled(run) > 0 && problemWith(err, http.StatusUnauthorized) != nil:
+		a.Screen.Notef("The run was sent, and may still be going. To see what came of it: edgectl runs show %s", run.ID)
 	case run != nil && !run.ReadOnly && !o.peer && live != nil && a.Screen.Out.Failure() == nil:
 		a.noteNextStep(run)
 	}

@@ -23,7 +23,7 @@ func (a *App) tailCommand() *cobra.Command {
 		Long: `Follow a file on bots or, with no PATH, the bots' own logs. PATH is absolute, and may be
 a quoted glob. Each line has its bot's name before it.
 
-No line is lost or repeated when a file is rotated, a link drops or the relay restarts.
+A tail goes on from its place when a file is rotated, a link drops or the relay restarts.
 Bots that come online are taken in. Ctrl-C stops.
 
 ` + targetHelp,

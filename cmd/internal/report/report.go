@@ -55,7 +55,8 @@ func NewLive(s *screen.Screen) *Live {
 
 // Observer returns what feeds the report.
 func (l *Live) Observer() client.Observer {
-	return client.Observer{OnStart: l.start, OnResult: l.add, Stdout: &l.stdout, Stderr: &l.stderr}
+	// Without OnRunning, a report that is cut short would call bots queued that have started.
+	return client.Observer{OnStart: l.start, OnRunning: func(string) {}, OnResult: l.add, Stdout: &l.stdout, Stderr: &l.stderr}
 }
 
 func (l *Live) start(run *fleet.Run) {
