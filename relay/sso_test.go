@@ -256,7 +256,7 @@ func TestTheRelayKeepsTheClientsSecretAndReadsGroupsFromAnyClaim(t *testing.T) {
 	for _, device := range []bool{false, true} {
 		wantGrant(t, got(f.signIn(user, client.SignInOptions{Device: device}, t.TempDir())), "ana@sso operator")
 	}
-	f.Config.OIDC.Client = testoidc.HeaderClient
+	f.Config.OIDC.Client = testoidc.FormClient
 	f.RestartRelay()
 	wantGrant(t, got(f.as(user)), "ana@sso operator")
 }

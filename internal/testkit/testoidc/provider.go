@@ -22,11 +22,11 @@ import (
 	"golang.org/x/oauth2"
 )
 
-// The clients that it knows. Client is public. ConfidentialClient must show Secret in the form, and HeaderClient in a header.
+// The clients that it knows. Client is public. To redeem a code, ConfidentialClient must show Secret in a header, and FormClient in the form.
 const (
 	Client             = "edgectl"
 	ConfidentialClient = "confidential"
-	HeaderClient       = "header"
+	FormClient         = "form"
 	Secret             = "hunter2"
 )
 
@@ -36,7 +36,7 @@ func clientOf(r *http.Request) string {
 	if !inHeader {
 		id, secret = r.Form.Get("client_id"), r.Form.Get("client_secret")
 	}
-	isInItsPlace := id == ConfidentialClient && !inHeader || id == HeaderClient && inHeader
+	isInItsPlace := id == ConfidentialClient && (inHeader || r.URL.Path != "/token") || id == FormClient && !inHeader
 	if id == Client && secret == "" || isInItsPlace && secret == Secret {
 		return id
 	}

@@ -139,8 +139,11 @@ func (d *discoveries) get(ctx context.Context, p *Provider) (*discovery, error) 
 	if slices.Contains(offered.Scopes, groupsScope) {
 		found.oauth.Scopes = append(found.oauth.Scopes, groupsScope)
 	}
-	// As in the request for a device code. Left to detect this, oauth2 would repeat each poll for one.
+	// Left to detect this, oauth2 would repeat each poll for a device code.
 	found.oauth.Endpoint.AuthStyle = oauth2.AuthStyleInParams
+	if p.Secret != "" {
+		found.oauth.Endpoint.AuthStyle = oauth2.AuthStyleInHeader
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.last = found
