@@ -52,6 +52,9 @@ type End struct {
 	kept           []*keptPiece
 	released, next uint64
 	impatient      bool
+	// counted is this end's part of joinedKept, which it has while isJoined.
+	isJoined bool
+	counted  int64
 	// inbox has the pieces that have been received and not yet handed over.
 	inbox          []arrival
 	used, received uint64
@@ -88,7 +91,7 @@ func (e *End) Close(cause error) { e.finish(cause) }
 // Send adds a piece, of which it keeps a copy. It waits while the window is full.
 func (e *End) Send(piece wire.Piece) error {
 	e.mu.Lock()
-	for e.next-e.released >= Window && !e.impatient && e.life.Err() == nil {
+	for e.next-e.released >= e.windowLocked() && !e.impatient && e.life.Err() == nil {
 		e.awaitLocked(&e.freed)
 	}
 	err := context.Cause(e.life)
@@ -102,6 +105,7 @@ func (e *End) Send(piece wire.Piece) error {
 	piece.Offset = e.next
 	piece.Elapsed = time.Since(e.began)
 	e.next = piece.End()
+	e.countKeptLocked()
 	frame := wire.Append(takeBuffer(len(piece.Data) + wire.ChunkCost)[:0], &piece)
 	e.kept = append(e.kept, &keptPiece{end: e.next, frame: frame})
 	p := e.pipe
@@ -234,6 +238,7 @@ func (e *End) acceptLocked(piece arrival) error {
 func (e *End) releaseLocked(through uint64) {
 	// An end that has taken the stream over does not have the pieces of the one before it.
 	e.released = max(e.released, min(through, e.next))
+	e.countKeptLocked()
 	for len(e.kept) > 0 && e.kept[0].end <= through {
 		if e.kept[0].writers == 0 {
 			returnBuffer(e.kept[0].frame)

@@ -30,6 +30,7 @@ type Conn interface {
 // Join carries a connection over the stream until both directions have ended, and closes the two.
 // If it fails, a TCP connection is reset, so that its peer cannot take a part for the whole.
 func (e *End) Join(conn Conn) error {
+	defer e.shareBudget()()
 	sent, delivered := make(chan error, 1), make(chan error, 1)
 	shared := keepingResets(conn)
 	go func() { sent <- e.sendFrom(shared) }()

@@ -104,6 +104,8 @@ func (e *End) Call(on *Pipe, greeting wire.Resume, resumed func()) error {
 		return fleet.Problemf(http.StatusGone, "the bot's end of the stream is not where it was left")
 	}
 	p := e.attachLocked(on, answer)
+	// What was used while the answer was awaited had no pipe to be told on, and the bot may be waiting for just that.
+	p.mustTell = !greeting.TakeOver && e.used > greeting.Used
 	e.mu.Unlock()
 	resumed()
 	return p.carry(greeting.Pulse)
