@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/edgectl/edgectl/cmd/internal/cli"
 	"github.com/edgectl/edgectl/cmd/internal/screen"
@@ -47,6 +48,10 @@ func buildVersion() string {
 	return "dev"
 }
 
+// sameSignalWithin is how soon a second SIGTERM is taken for a copy of the first.
+// timeout(1) sends one to its child, and at once another to the whole group.
+const sameSignalWithin = 2 * time.Second
+
 // untilSignal returns a context that the first Ctrl-C ends. The second ends the process, after beforeExit.
 func untilSignal(beforeExit func()) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -56,9 +61,13 @@ func untilSignal(beforeExit func()) context.Context {
 	// cancelled. signal.Ignore would also pass to the commands that a bot starts.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
-		<-signals
+		first := <-signals
 		cancel()
-		<-signals
+		began := time.Now()
+		second := <-signals
+		if first == syscall.SIGTERM && second == first && time.Since(began) < sameSignalWithin {
+			<-signals
+		}
 		beforeExit()
 		os.Exit(cli.ExitInterrupted)
 	}()

@@ -48,7 +48,9 @@ func (o Operator) Open(ctx context.Context, bot string, request fleet.ConsoleReq
 	if withTerminal {
 		request.Terminal = &fleet.Terminal{TerminalSize: size, Term: setting("TERM"), ColorTerm: setting("COLORTERM"), Lang: setting("LANG")}
 	}
+	stopProgress := o.Screen.Progress(func() string { return "Waiting for " + bot })
 	started, err := o.Client.StartConsole(ctx, bot, request)
+	stopProgress()
 	if err != nil {
 		return Outcome{}, err
 	}

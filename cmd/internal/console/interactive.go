@@ -15,12 +15,12 @@ const redrawPause = 200 * time.Millisecond
 
 // joinTerminal takes the terminal over, for a console that has one.
 func (s *session) joinTerminal(ctx context.Context) (_ client.Attachment, release func(), _ error) {
-	t, err := takeTerminal(s.Screen)
+	sizes, redraws := make(chan fleet.TerminalSize), make(chan struct{}, 1)
+	redraw := func() { offer(redraws, struct{}{}) }
+	t, err := takeTerminal(s.Screen, redraw)
 	if err != nil {
 		return client.Attachment{}, nil, err
 	}
-	sizes, redraws := make(chan fleet.TerminalSize), make(chan struct{}, 1)
-	redraw := func() { offer(redraws, struct{}{}) }
 	if s.isReturn {
 		redraw()
 	}

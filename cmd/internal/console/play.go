@@ -47,7 +47,7 @@ func Play(ctx context.Context, s *screen.Screen, recording io.Reader, pace Pace)
 	// Otherwise the keyboard may be a pager's.
 	if s.Out.Terminal() {
 		defer stopOnSignal(ctx, stop)()
-		t, err := takeTerminal(s)
+		t, err := takeTerminal(s, func() {})
 		if err != nil {
 			return err
 		}

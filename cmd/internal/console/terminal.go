@@ -3,6 +3,8 @@ package console
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"sync"
 
 	"github.com/muesli/cancelreader"
@@ -20,7 +22,8 @@ type terminal struct {
 	release func()
 }
 
-func takeTerminal(s *screen.Screen) (*terminal, error) {
+// takeTerminal calls onContinue when the terminal is ours again, after the process was stopped.
+func takeTerminal(s *screen.Screen, onContinue func()) (*terminal, error) {
 	restoreModes, err := s.MakeRaw()
 	if err != nil {
 		return nil, fmt.Errorf("setting the terminal up: %w", err)
@@ -32,7 +35,9 @@ func takeTerminal(s *screen.Screen) (*terminal, error) {
 			return nil, fmt.Errorf("reading the keyboard: %w", err)
 		}
 	}
+	stopKeepingRaw := keepRaw(s, onContinue)
 	t.release = sync.OnceFunc(func() {
+		stopKeepingRaw()
 		t.stopReading()
 		// The keyboard comes first, since a write to a terminal that has stalled may never return.
 		restoreModes.Input()
@@ -41,6 +46,24 @@ func takeTerminal(s *screen.Screen) (*terminal, error) {
 	})
 	s.OnForcedExit(t.release)
 	return t, nil
+}
+
+// keepRaw makes the terminal raw again after each stop of the process, since the shell has put its own modes back meanwhile.
+func keepRaw(s *screen.Screen, onContinue func()) (stop func()) {
+	continued := make(chan os.Signal, 1)
+	notifyContinued(continued)
+	var keeping sync.WaitGroup
+	keeping.Go(func() {
+		for range continued {
+			_, _ = s.MakeRaw() // the first modes are those to restore, and the reader notices a lost terminal
+			onContinue()
+		}
+	})
+	return func() {
+		signal.Stop(continued)
+		close(continued)
+		keeping.Wait()
+	}
 }
 
 // readKeys hands what is typed to use, until that wants no more or the terminal is released. lost is called if the terminal goes away.

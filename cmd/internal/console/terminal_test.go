@@ -3,10 +3,13 @@
 package console_test
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -179,6 +182,7 @@ func TestTheTerminalIsRestoredHoweverAConsoleIsLeft(t *testing.T) {
 		{"~.", func(x *testterm.Terminal) { x.Press("~.") }, 255, isEnded},
 		{"~d", func(x *testterm.Terminal) { x.Press("~d") }, 255, isDetached},
 		{"SIGTERM", send(syscall.SIGTERM), 130, isEnded},
+		{"SIGTERM twice, as from timeout", send(syscall.SIGTERM, syscall.SIGTERM), 130, isEnded},
 		{"SIGHUP", send(syscall.SIGHUP), 255, isDetached},
 		{"SIGQUIT", send(syscall.SIGQUIT), 130, isEnded},
 		{"two signals", send(syscall.SIGINT, syscall.SIGTERM), 130, nil},
@@ -192,6 +196,25 @@ func TestTheTerminalIsRestoredHoweverAConsoleIsLeft(t *testing.T) {
 			s.awaitNewest("as "+way.name+" leaves it", way.state)
 		}
 	}
+}
+
+func TestTheTerminalIsRawAgainAfterAStopAndFg(t *testing.T) {
+	bash := testnet.Need(t, "bash")
+	s, _ := startShop(t)
+	x := testterm.StartProgram(t, append(s.env, "PS1=local:", "HISTFILE="), exec.Command(bash, "--norc", "-i"))
+	defer func() { _ = x.Cmd.Process.Signal(syscall.SIGHUP) }() // an interactive shell ignores the usual SIGTERM
+	dir := t.TempDir()
+	script := tf.Write(t, dir+"/script", `trap 'echo redrawn' WINCH; trap 'exit 7' INT; echo ready; while :; do sleep 0.1; done`)
+	x.Press(fmt.Sprintf("sh -c 'echo $$ >%s/pid; exec %s console till -- sh %s'\r", dir, tf.Binary(t), script))
+	x.See("ready")
+	pid, err := strconv.Atoi(strings.TrimSpace(tf.Read(dir + "/pid")))
+	tf.Check(t, err)
+	tf.Check(t, syscall.Kill(pid, syscall.SIGSTOP))
+	x.See(`(?s)Stopped.*local:`)
+	x.Press("fg; exit\r")
+	x.See("redrawn")
+	x.Press("\x03")
+	x.ExitsWith(7)
 }
 
 func TestNothingIsUndoneIfNothingWasSet(t *testing.T) {

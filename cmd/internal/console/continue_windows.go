@@ -1,0 +1,6 @@
+package console
+
+import "os"
+
+// notifyContinued has nothing to say, since Windows has no job control.
+func notifyContinued(chan<- os.Signal) {}
