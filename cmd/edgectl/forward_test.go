@@ -6,11 +6,14 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
@@ -89,4 +92,27 @@ func TestRealPsqlGoesThroughAForwardUntilTheOwnerWithdrawsIt(t *testing.T) {
 	if forward.ProcessState.ExitCode() != 4 || !strings.Contains(forward.Printed(), "owner no longer allows it") {
 		t.Errorf("it exited with %d: %s", forward.ProcessState.ExitCode(), forward.Printed())
 	}
+}
+
+func TestAForwardWhoseTerminalClosesLeavesNoConnectionOnTheBot(t *testing.T) {
+	t.Parallel()
+	// With a handler here, a test that is run under nohup does not pass that on to its children.
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
+	defer signal.Stop(hangUps)
+	address := tf.ServeTCP(t, func(conn *net.TCPConn) { _, _ = io.Copy(conn, conn) })
+	_, bot, env := forwardingFleet(t, address)
+	forward := tf.Spawn(t, env, tf.Binary(t), "forward", "till", address, "-o", "json")
+	var said struct{ Listen string }
+	tf.Await(t, "the forward to listen", func() bool { return json.Unmarshal([]byte(forward.Printed()), &said) == nil })
+	conn, err := net.Dial("tcp", said.Listen)
+	tf.Check(t, err)
+	defer conn.Close()
+	_, err = conn.Write([]byte{1})
+	tf.Check(t, err)
+	_, err = conn.Read(make([]byte, 1))
+	tf.Check(t, err)
+
+	tf.Check(t, forward.Process.Signal(syscall.SIGHUP))
+	tf.Await(t, "the bot to close the connection", func() bool { return strings.Contains(bot.Logged(), "forwarded connection ended") })
 }

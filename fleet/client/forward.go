@@ -7,12 +7,17 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/resumable"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
+
+// connectWait is how long a new connection waits for its bot. It outlasts a restart of the relay, yet a request
+// whose sender has given up, which looks like any half-close, is not delivered minutes later.
+const connectWait = 30 * time.Second
 
 // Forward carries connections to one address that a bot's owner has listed.
 type Forward struct {
@@ -21,6 +26,7 @@ type Forward struct {
 	life         context.Context
 	end          context.CancelCauseFunc
 	permitted    sync.WaitGroup
+	connectWait  time.Duration
 }
 
 // ErrHungUp is in the error of a Carry whose own connection was broken off.
@@ -35,7 +41,7 @@ type HalfCloser interface {
 // OpenForward returns once the bot has said that it allows the address. The forward lasts until ctx ends, it is closed, or it is no longer allowed.
 // onLink, which may be nil, is told the cause when the link to the bot goes, and nil when it is back.
 func (c *Client) OpenForward(ctx context.Context, bot, address string, onLink func(error)) (*Forward, error) {
-	f := &Forward{client: c, bot: bot, address: address}
+	f := &Forward{client: c, bot: bot, address: address, connectWait: connectWait}
 	f.life, f.end = context.WithCancelCause(ctx)
 	allowed := make(chan struct{})
 	link := &lasting{client: c, onLink: onLink, failsAtFirst: true, path: func(isResumed bool) string { return f.path(wire.PermitService, "", isResumed) }}
@@ -110,6 +116,8 @@ func (f *Forward) Carry(conn HalfCloser) error {
 	select {
 	case <-began:
 	case <-end.Life().Done():
+	case <-time.After(f.connectWait):
+		end.Close(fleet.Problemf(http.StatusGatewayTimeout, "%s could not be reached for %s, so a new connection was reset", f.bot, fleet.FormatDuration(f.connectWait)))
 	}
 	err := end.Join(conn)
 	if err != nil && f.life.Err() != nil {

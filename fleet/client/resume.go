@@ -21,7 +21,7 @@ import (
 const quietPulses = 3
 
 // ErrQuiet is given to an OnLink while a link has not broken, but has brought nothing for some seconds.
-var ErrQuiet = errors.New("the bot is not answering")
+var ErrQuiet = errors.New("the link has gone quiet")
 
 // lasting is a request to a bot that is made again after each break, for as long as the bot would wait for that.
 type lasting struct {

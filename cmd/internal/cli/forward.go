@@ -121,6 +121,12 @@ type forwarding struct {
 
 // forwardPorts says nothing of any port until all of them are sure to work.
 func (a *App) forwardPorts(ctx context.Context, c *client.Client, bot string, routes []forwardRoute) error {
+	// To die with the terminal would leave the bot holding each connection for our return.
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		var unwatch func()
+		ctx, unwatch = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer unwatch()
+	}
 	serving, ctx := errgroup.WithContext(ctx)
 	listeners := make([]*net.TCPListener, len(routes))
 	forwards := make([]*client.Forward, len(routes))

@@ -1,0 +1,5 @@
+package client
+
+import "time"
+
+func (f *Forward) SetConnectWait(wait time.Duration) { f.connectWait = wait }
