@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"regexp"
@@ -225,6 +226,11 @@ func shown(name string) string { return fleet.PrintableLine(fleet.Clip(name, 200
 
 // cannotRun explains why the account's program did not start.
 func cannotRun(name, account string, cause error) error {
+	isMissing := errors.Is(cause, exec.ErrNotFound) || errors.Is(cause, fs.ErrNotExist)
+	if isMissing && strings.Contains(name, " ") {
+		return fleet.NotFound("there is no program `%s`, with spaces in its name", shown(name)).
+			WithHint("no shell reads the command: leave the quotes out, or put `sh -c` before them")
+	}
 	if errors.Is(cause, exec.ErrNotFound) {
 		return fleet.NotFound("there is no program %s on the PATH of %s", shown(name), shown(account)).
 			WithHint("give its full path; no shell reads the command, so each argument is a word of its own")

@@ -188,16 +188,17 @@ func TestWhatCannotRunIsNamed(t *testing.T) {
 	must(t, os.WriteFile(dir+"/script", []byte("#!/no/such\n"), 0o700))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	for want, spec := range map[string]Spec{
-		"no program ls -l on the PATH":   {Argv: []string{"ls -l"}},
-		"no program text on the PATH":    {Argv: []string{"text"}, Plain: true},
-		"permission denied":              {Argv: []string{dir + "/text"}},
-		"no such file":                   {Argv: []string{dir + "/none"}},
-		"its interpreter does not exist": {Argv: []string{dir + "/script"}},
-		"no program is named":            {Argv: []string{""}},
-		"zero byte":                      {Argv: []string{"a\x00"}},
-		"has no account no-such-account": {Account: "no-such-account"},
-		"has no account 0":               {Account: "0"},
-		"has no account -s":              {Account: "-s"},
+		"no program `ls -l`, with spaces": {Argv: []string{"ls -l"}},
+		"no program `ls /`, with spaces":  {Argv: []string{"ls /"}},
+		"no program text on the PATH":     {Argv: []string{"text"}, Plain: true},
+		"permission denied":               {Argv: []string{dir + "/text"}},
+		"no such file":                    {Argv: []string{dir + "/none"}},
+		"its interpreter does not exist":  {Argv: []string{dir + "/script"}},
+		"no program is named":             {Argv: []string{""}},
+		"zero byte":                       {Argv: []string{"a\x00"}},
+		"has no account no-such-account":  {Account: "no-such-account"},
+		"has no account 0":                {Account: "0"},
+		"has no account -s":               {Account: "-s"},
 	} {
 		wantRefusal(t, spec, want)
 	}
