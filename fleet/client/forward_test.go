@@ -17,7 +17,7 @@ func TestANewConnectionDoesNotWaitLongForABotThatIsAway(t *testing.T) {
 	address := listener.Addr().String()
 	f := tf.Start(t)
 	bot := f.AddBot(tf.BotSpec{Name: "till", Policy: "allow: {forward: ['" + address + "']}"})
-	forward, err := f.Client.OpenForward(t.Context(), "till", address, nil)
+	forward, err := f.OpenForward(t.Context(), "till", address, nil)
 	tf.Check(t, err)
 	defer forward.Close()
 	forward.SetConnectWait(50 * time.Millisecond)
