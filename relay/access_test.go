@@ -72,14 +72,14 @@ var admitted = map[string]string{
 	"POST /v1/bots/{bot}/copy-to":   operators,
 	"POST /v1/copy-rooms":           operators,
 
-	"POST /v1/bots/{bot}/consoles":       operators,
-	"POST /v1/bots/{bot}/forward":        operators,
-	"POST /v1/bots/{bot}/forward-permit": operators,
-	"GET /v1/consoles":                   viewers,
-	"GET /v1/consoles/{id}":              viewers,
-	"POST /v1/consoles/{id}/attach":      operators,
-	"POST /v1/consoles/{id}/end":         operators,
-	"GET /v1/consoles/{id}/recording":    operators,
+	"POST /v1/bots/{bot}/consoles":           operators,
+	"POST /v1/bots/{bot}/forward":            operators,
+	"POST /v1/bots/{bot}/forward-connection": operators,
+	"GET /v1/consoles":                       viewers,
+	"GET /v1/consoles/{id}":                  viewers,
+	"POST /v1/consoles/{id}/attach":          operators,
+	"POST /v1/consoles/{id}/end":             operators,
+	"GET /v1/consoles/{id}/recording":        operators,
 
 	"GET /v1/releases":               viewers,
 	"POST /v1/releases":              operators, // its handler reads the body before it refuses one who is narrowed

@@ -20,8 +20,10 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/internal/identity"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
+	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/relay"
 )
 
@@ -227,6 +229,11 @@ func TestARelayWhoseLakeIsOutOfReachDoesNotResume(t *testing.T) {
 	_, admin := restoreHeld(f, saved)
 	_, err := admin.Resume(ctx)
 	refusal(t, err, "the fleet's lake is in "+lake)
+	// Even its own admin adds no record, whose number the lake may have already.
+	profile := got(identity.LoadProfile(f.Config.Operator.Path(admin.Context())))
+	if status, text := through(t, connect(t, profile), transport.Origin).text(http.MethodPost, "/v1/streams/app", "{}"); status != http.StatusServiceUnavailable {
+		t.Errorf("to publish gave %d: %s", status, text)
+	}
 	f.Config.Lake = lake
 	f.RestartRelay()
 	tf.Await(t, "it to resume", func() bool {

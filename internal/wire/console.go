@@ -10,9 +10,10 @@ import (
 const (
 	ConsoleService = "console"
 	// ForwardService carries one connection.
-	ForwardService = "forward"
+	ForwardService = "forward-connection"
 	// PermitService carries nothing but Pings, for as long as the owner allows a forward to the address.
-	PermitService = "forward-permit"
+	// It is asked for first, so its name is the one in the refusal of a bot that is too old.
+	PermitService = "forward"
 )
 
 const (

@@ -55,6 +55,8 @@ func eventRow(e *fleet.Event) []string {
 	detail := []string{e.Action, e.Detail, counts.String()}
 	if len(counts) > 0 && e.Action != "" && e.Detail == "" {
 		detail[0] += ":"
+	} else if len(e.Statuses) == 1 && e.Detail != "" && (e.Action == fleet.ConsoleAction || e.Action == fleet.ForwardAction) {
+		detail[2] = "(" + string(e.Statuses[0]) + ")" // it follows a sentence
 	}
 	detail = append(detail, describeBefore(e))
 	if e.Run != "" {

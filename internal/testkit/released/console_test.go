@@ -20,7 +20,7 @@ func TestAReleasedBotSaysThatItHasNoConsolesAndNoForwards(t *testing.T) {
 	_, consoleErr := admin.StartConsole(t.Context(), "shop", fleet.ConsoleRequest{})
 	_, forwardErr := admin.OpenForward(t.Context(), "shop", tf.FreeAddress(t), nil)
 	for service, err := range map[string]error{"console": consoleErr, "forward": forwardErr} {
-		if !strings.Contains(fmt.Sprint(err), "the bot has no "+service) || fleet.AsProblem(err).Hint != "upgrade it" {
+		if !strings.Contains(fmt.Sprint(err), "the bot has no "+service+" service") || fleet.AsProblem(err).Hint != "upgrade it" {
 			t.Errorf("a %s got %v", service, err)
 		}
 	}

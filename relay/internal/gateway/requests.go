@@ -24,7 +24,7 @@ var streamRoutes = []string{
 // workKinds says what a request is for, by the last word of its route.
 var workKinds = map[string]string{
 	"tail": "tail", "copy-from": "copy", "copy-to": "copy", "work": "worker", "search": "search", "train": "training", "session": "session",
-	"attach": "console", "forward": "forward", "forward-permit": "forward",
+	"attach": "console", "forward": "forward", "forward-connection": "forward",
 }
 
 // openRequest is a request that is being served.
