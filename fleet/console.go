@@ -43,6 +43,8 @@ const (
 	MaxConsoleCommand = 128 << 10
 	// MaxAccount is the length of an account's name.
 	MaxAccount = 256
+	// MaxForwardAddress is the length of the host and port that a forward leads to.
+	MaxForwardAddress = 300
 )
 
 // The events of consoles and forwards.

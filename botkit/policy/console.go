@@ -11,10 +11,7 @@ import (
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
-const (
-	maxAccounts    = 100
-	maxAccountName = 256
-)
+const maxAccounts = 100
 
 // accountName admits a directory's accounts too, such as CORP\ada and ada@corp.example, and Windows' names with spaces.
 var accountName = regexp.MustCompile(`^[\pL\pN_]([\pL\pM\pN_.@\\ -]*[\pL\pM\pN_.$-])?$`)
@@ -61,7 +58,7 @@ func checkAccount(name, written string) error {
 		return problem.WithHint("list the accounts, as in `console: [root]`, or write `console: []` for none")
 	}
 	hasSpace := strings.Contains(name, " ") && runtime.GOOS != "windows"
-	if !accountName.MatchString(name) || hasSpace || len(name) > maxAccountName {
+	if !accountName.MatchString(name) || hasSpace || len(name) > fleet.MaxAccount {
 		return problem.WithHint("write each name out, as in `console: [root, till]`")
 	}
 	if strings.Trim(name, "0123456789") == "" {

@@ -163,7 +163,7 @@ func FuzzForwardAddress(f *testing.F) {
 			t.Fatalf("%q would dial %q", asked, dial)
 		}
 		// What a hint tells the owner to add must allow what was asked.
-		if wanted, ok := parseEndpoint(withoutLeadingZeros(asked)); ok && len(wanted.String()) <= maxAddress {
+		if wanted, ok := parseEndpoint(withoutLeadingZeros(asked)); ok && len(wanted.String()) <= fleet.MaxForwardAddress {
 			mended, err := parse(File, fmt.Appendf(nil, "allow: {forward: [%q]}", wanted), "/", nil)
 			must(t, err)
 			_, err = mended.ForwardAddress(asked)

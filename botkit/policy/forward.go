@@ -12,10 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
-const (
-	maxForwards = 1000
-	maxAddress  = 300
-)
+const maxForwards = 1000
 
 // forward is an address of allow.forward.
 type forward struct {
@@ -34,7 +31,7 @@ type endpoint struct {
 func (p *Policy) ForwardAddress(asked string) (dial string, err error) {
 	wanted, ok := parseEndpoint(withoutLeadingZeros(asked))
 	if !ok {
-		return "", fleet.Denied("this machine's policy does not allow a forward to %q, which is not a host and port", fleet.Clip(asked, maxAddress)).
+		return "", fleet.Denied("this machine's policy does not allow a forward to %q, which is not a host and port", fleet.Clip(asked, fleet.MaxForwardAddress)).
 			WithHint("write it like 127.0.0.1:8080, printer.lan:631 or [::1]:22")
 	}
 	for _, listed := range p.forward {
@@ -73,7 +70,7 @@ func withoutLeadingZeros(address string) string {
 // parseEndpoint reports false for anything but one port of one host.
 func parseEndpoint(address string) (endpoint, bool) {
 	host, service, err := net.SplitHostPort(address)
-	if err != nil || len(address) > maxAddress {
+	if err != nil || len(address) > fleet.MaxForwardAddress {
 		return endpoint{}, false
 	}
 	port := portNumber(service)

@@ -12,8 +12,8 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
-// maxAddress is the length of a forward's address, and maxID that of the id of a connection or a process.
-const maxAddress, maxID = 300, 40
+// maxID is the length of the id of a connection or a process.
+const maxID = 40
 
 // reachable returns the bot of that name, if a console or a forward can reach it now.
 func (s *Service) reachable(caller *gateway.Caller, name string) (*registry.Bot, error) {
@@ -36,8 +36,8 @@ func (s *Service) forwardOf(request *http.Request) (*registry.Bot, fleet.Event, 
 	if err := caller.CheckUse(fleet.ForwardAction); err != nil {
 		return nil, fleet.Event{}, err
 	}
-	if address == "" || len(address) > maxAddress || address != fleet.PrintableLine(address) {
-		return nil, fleet.Event{}, fleet.Invalid("the address must be a host and a port, of at most %d bytes", maxAddress)
+	if address == "" || len(address) > fleet.MaxForwardAddress || address != fleet.PrintableLine(address) {
+		return nil, fleet.Event{}, fleet.Invalid("the address must be a host and a port, of at most %d bytes", fleet.MaxForwardAddress)
 	}
 	bot, err := s.reachable(caller, request.PathValue("bot"))
 	if err != nil {
