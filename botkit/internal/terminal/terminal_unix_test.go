@@ -293,7 +293,8 @@ func TestAnotherAccountHasOnlyItsOwnGroupsAndOwnsItsTerminal(t *testing.T) {
 	cmd := bot(t.TempDir(), "nobody", "sh", "-c", `id -u; id -ru; id -G; echo $USER $HOME; [ -O "$(tty)" ] && echo owned >/dev/tty; [ "$PWD" = "$HOME" ] || pwd`)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Groups: []uint32{0, 4242}}}
 	want := fmt.Sprintf("%s\n%[1]s\n%s\nnobody %s\nowned", account.Uid, printedBy(exec.Command("id", "-G", "nobody")), account.HomeDir)
-	if _, err := os.Stat(account.HomeDir); err != nil {
+	// A home that is missing, or closed to the account, leaves the program in the root.
+	if info, err := os.Stat(account.HomeDir); err != nil || info.Mode()&0o001 == 0 {
 		want += "\n/"
 	}
 	if got := printedBy(cmd); got != want {
