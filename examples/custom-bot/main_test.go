@@ -10,10 +10,11 @@ import (
 )
 
 func TestTheCustomBotIsSmallAndOffersItsAction(t *testing.T) {
-	binary := tf.Build(t, "./examples/custom-bot")
+	// Built as a release is, since that is the size which a fleet downloads.
+	binary := tf.Build(t, "./examples/custom-bot", "-ldflags=-s -w")
 	info, err := os.Stat(binary)
 	tf.Check(t, err)
-	if info.Size() >= 20e6 {
+	if info.Size() >= 15e6 {
 		t.Errorf("it takes %d bytes", info.Size())
 	}
 
