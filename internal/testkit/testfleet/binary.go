@@ -22,10 +22,19 @@ import (
 // built has the folders whose executable this process knows to be current. Even to ask costs a second.
 var built sync.Map
 
-// Root returns the folder of this module.
+// startDir is the folder of the package under test. It is read before any test can change folder.
+var startDir, _ = os.Getwd()
+
+// Root returns the folder of this module. It does not go by this file's path, which -trimpath takes out.
 func Root() string {
-	_, here, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(here), "..", "..", "..")
+	dir := startDir
+	for dir != filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+		dir = filepath.Dir(dir)
+	}
+	return dir
 }
 
 // LockCache returns a folder that outlives the test, and keeps other tests out of it until unlock is called.
