@@ -1,5 +1,7 @@
-// Package transfer owns a copy of a file or folder over a pipe. The bot and the
-// client run the same sender and receiver, each on its own kind of Place.
+// Package transfer owns how the bytes of files cross the network: resumed, verified, and only those that differ.
+//
+// A copy of a file or folder goes over a pipe. The bot and the client run the same sender and
+// receiver, each on its own kind of Place.
 //
 // The sender walks its tree and sends an item for each name. The receiver answers each, in order,
 // once it is on the disk, and the sender runs ahead of those answers by up to a window.
@@ -7,6 +9,10 @@
 // file's digest, and the receiver compares, and wants the rest. For a large file it first says
 // what it has: a partial file and, if the sender may read it, the chunks of the old one.
 // Version 0.1.0 is a receiver that asks for no offers, and a sender that makes none.
+//
+// The files of deployments, releases and plugins rest on the relay in between, by digest. See WriteUpload and Fetch.
+// They share a copy's chunks, partial files and syncs. But the receiver chooses from the sender's
+// chunks and not the other way round, since a relay may write a bot's files and yet not read them.
 package transfer
 
 import (
@@ -89,11 +95,13 @@ type Pipe struct {
 }
 
 // NewPipe returns an end on stream.
-func NewPipe(stream io.ReadWriter) *Pipe {
-	in := bufio.NewReaderSize(stream, bufferSize)
-	frames := wire.NewReader(in, wire.CopyKinds, wire.MaxFrame)
+func NewPipe(stream io.ReadWriter) *Pipe { return newPipe(stream, stream, wire.CopyKinds) }
+
+func newPipe(r io.Reader, w io.Writer, kinds wire.Kinds) *Pipe {
+	in := bufio.NewReaderSize(r, bufferSize)
+	frames := wire.NewReader(in, kinds, wire.MaxFrame)
 	frames.Reuse = true // a block is written out at once, and the hashes of chunks are copied
-	return &Pipe{w: stream, in: in, frames: frames}
+	return &Pipe{w: w, in: in, frames: frames}
 }
 
 // BrokenError is a failure of the stream, as against one of a file or a refusal.
