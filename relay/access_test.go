@@ -81,6 +81,10 @@ var admitted = map[string]string{
 	"POST /v1/consoles/{id}/end":             operators,
 	"GET /v1/consoles/{id}/recording":        operators,
 
+	"POST /v1/content":         operators,
+	"POST /v1/content/missing": operators,
+	"POST /v1/content/fetch":   bots,
+
 	"GET /v1/releases":               viewers,
 	"POST /v1/releases":              operators, // its handler reads the body before it refuses one who is narrowed
 	"GET /v1/release-key":            viewers,

@@ -67,6 +67,10 @@ type Config struct {
 	// RecordingsRetain is how long the recording of a console is kept, and RecordingsQuota the bytes of all. By default they are 30 days and 8 GiB.
 	RecordingsRetain time.Duration
 	RecordingsQuota  int64
+	// ContentQuota is the bytes of all the files of deployments, releases and plugins, and ContentGrace how long
+	// one is kept after its upload although nothing needs it. By default they are 64 GiB and an hour.
+	ContentQuota int64
+	ContentGrace time.Duration
 	// Patience is how long a bot that has gone away is waited for.
 	Patience time.Duration
 	// Connectors are the sources and sinks that the fleet file may name.

@@ -11,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/trial"
 	"github.com/edgectl/edgectl/relay/internal/consoles"
+	"github.com/edgectl/edgectl/relay/internal/content"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -48,6 +49,7 @@ type services struct {
 	hub         *hub.Hub
 	runs        *runs.Service
 	documents   *documents.Service
+	content     *content.Service
 	gateway     *gateway.Gateway
 	streams     *streams.Service
 	fleetFile   *fleetfile.Service
@@ -61,9 +63,9 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	all := &services{Relay: r, store: s}
 	all.onClose(s.Close)
 	err := all.open(ctx,
-		all.openAuthority, all.openSafeguards, all.openCore, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors,
+		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors,
 		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
-		all.openHold, all.keepTime, all.welcomeAdmin,
+		all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
 	)
 	if err != nil {
 		return nil, err
@@ -120,6 +122,26 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	(&files.Service{Registry: r.registry, Hub: r.hub, Events: r.events, Dir: r.config.Data}).Mount(r.gateway)
 	r.mountMonitoring()
 	return r.revocations.Mount(r.gateway, r.documents)
+}
+
+func (r *services) openContent(ctx context.Context) (err error) {
+	r.content, err = content.Open(ctx, content.Config{
+		Store: r.store, Registry: r.registry, Log: r.config.Log, Quota: r.config.ContentQuota, Grace: r.config.ContentGrace,
+		IsDiskLow: func() bool { return r.streams.IsDiskLow() }, // they are opened later
+	})
+	if err != nil {
+		return err
+	}
+	r.onClose(r.content.Close)
+	r.content.Mount(r.gateway)
+	return nil
+}
+
+// startFreeingContent comes after every service that keeps files, and so stops before them.
+func (r *services) startFreeingContent(context.Context) error {
+	r.content.Start()
+	r.onClose(r.content.Close)
+	return nil
 }
 
 func (r *services) openUpgrades(ctx context.Context) error {

@@ -102,7 +102,8 @@ With --nats, several relays serve one fleet, which a NATS cluster holds.`,
 	flags.StringVar(&config.TLSKey, "tls-key", "", "the key `FILE` of --tls-cert")
 	flags.Var(value(&config.History, positiveDuration), "history", "keep finished runs for this `DURATION` (default 30d)")
 	flags.Var(value(&config.RecordingsRetain, positiveDuration), "recordings-retain", "keep the recordings of consoles for this `DURATION` (default 30d)")
-	flags.Var(value(&config.RecordingsQuota, recordingsQuota), "recordings-quota", "let all recordings take up this `SIZE` (default 8GiB)")
+	flags.Var(value(&config.RecordingsQuota, quotaSize), "recordings-quota", "let all recordings take up this `SIZE` (default 8GiB)")
+	flags.Var(value(&config.ContentQuota, quotaSize), "content-quota", "let the files of deployments, releases and plugins take up this `SIZE` (default 64GiB)")
 	flags.StringVar(&config.Lake, "lake", "", "keep the lake at this `PLACE`, a folder or s3://BUCKET/PREFIX (default: lake, in --data)")
 	flags.StringVar(&config.OIDC.Issuer, "oidc-issuer", "", "let people sign in at the OpenID Connect provider of this `URL`")
 	flags.StringVar(&config.OIDC.Client, "oidc-client", "", "the relay's client `ID` at that provider ($"+oidcSecretVariable+" holds its secret, if it has one)")
@@ -116,8 +117,8 @@ With --nats, several relays serve one fleet, which a NATS cluster holds.`,
 	return cmd
 }
 
-// recordingsQuota refuses a size that a few consoles would fill, which is most often a number that lacks its unit.
-func recordingsQuota(text string) (int64, error) {
+// quotaSize refuses a size that a few consoles would fill, which is most often a number that lacks its unit.
+func quotaSize(text string) (int64, error) {
 	size, err := humanize.ParseBytes(text)
 	if err != nil || size < humanize.MByte || size > humanize.PiByte {
 		return 0, fleet.Invalid("%q is not a size from 1MB to 1PiB", fleet.Clip(text, 80)).WithHint("write it like 500MB or 20GiB")

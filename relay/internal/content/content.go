@@ -36,7 +36,7 @@ type Config struct {
 	Store    *store.Store
 	Registry *registry.Registry
 	Log      *slog.Logger
-	// Quota is how many bytes of files may be kept, before compression. Grace is for tests. Each has a default.
+	// Quota is how many bytes of files may be kept, before compression. Grace is the grace period. Each has a default.
 	Quota int64
 	Grace time.Duration
 	// IsDiskLow reports whether the relay's disk is down to its reserve.
