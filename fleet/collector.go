@@ -79,6 +79,8 @@ type ApplyRequest struct {
 	Rollback *int   `json:"rollback,omitempty" minimum:"0" doc:"The revision to go back to, or 0 for the one before the present."`
 	DryRun   bool   `json:"dry_run,omitempty"`
 	Base     *int   `json:"base,omitempty" doc:"If set, nothing changes unless this is still the present revision."`
+	// Pace, if any of it is set, has the bots get their parts of the file through a rollout, and not all at once.
+	Pace
 }
 
 // Change is the difference that a file makes to one entry.
@@ -100,4 +102,5 @@ type Applied struct {
 	// Running counts the collectors that run, once for each machine, and Troubles are the rest. A dry run has neither.
 	Running  int         `json:"running"`
 	Troubles []Collector `json:"troubles"`
+	Rollouts []Rollout   `json:"rollouts,omitempty" doc:"Those that it started, without their bots."`
 }

@@ -1,6 +1,9 @@
 package fleet
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The types of events about releases and rollouts. The Detail of one about a
 // rollout begins with the rollout's id.
@@ -19,6 +22,8 @@ const (
 	EventRolloutHalted   = "rollout.halted"
 	EventRolloutAborted  = "rollout.aborted"
 	EventRolloutDone     = "rollout.done"
+	// EventRolloutSuperseded ends a rollout whose subject has a later revision, or has been removed.
+	EventRolloutSuperseded = "rollout.superseded"
 
 	EventBotUpgraded      = "bot.upgraded"
 	EventBotRolledBack    = "bot.rollback"
@@ -47,6 +52,22 @@ type RolloutRequest struct {
 	AllowUnknownLabels bool `json:"allow_unknown_labels,omitempty" doc:"Needed if the target or the canary tests a label that no bot has."`
 }
 
+// Pace returns the part of the request that every kind of rollout has.
+func (r *RolloutRequest) Pace() Pace {
+	return Pace{Waves: r.Waves, Canary: r.Canary, MaxFailures: r.MaxFailures, Soak: r.Soak}
+}
+
+// RolloutKind is what a rollout brings to its bots.
+type RolloutKind string
+
+// The kinds of rollout. An upgrade brings a version, and each of the others a revision.
+const (
+	RolloutUpgrade    RolloutKind = "upgrade"
+	RolloutDeployment RolloutKind = "deployment"
+	RolloutPolicy     RolloutKind = "policy"
+	RolloutConfig     RolloutKind = "config" // the fleet file
+)
+
 // RolloutState is where a rollout stands.
 type RolloutState string
 
@@ -57,6 +78,8 @@ const (
 	RolloutHalted  RolloutState = "halted" // by failures
 	RolloutAborted RolloutState = "aborted"
 	RolloutDone    RolloutState = "done" // bots that were offline or waiting still catch up
+	// RolloutSuperseded means that a later revision took over before it was done, or that its subject was removed.
+	RolloutSuperseded RolloutState = "superseded"
 )
 
 // UpgradeState is where one bot stands in a rollout.
@@ -72,22 +95,26 @@ const (
 	UpgradeProbation   UpgradeState = "probation"
 	UpgradeChecking    UpgradeState = "checking"
 	UpgradeDone        UpgradeState = "upgraded"
+	UpgradeApplied     UpgradeState = "applied"     // it has taken the revision
 	UpgradeCurrent     UpgradeState = "current"     // it had the version already
 	UpgradeRolledBack  UpgradeState = "rolled-back" // the version failed, and the old one runs again
 	UpgradeRefused     UpgradeState = "refused"     // the bot would not install it
 	UpgradeFailed      UpgradeState = "failed"      // it went silent, or crashed once upgraded
 	UpgradeNoShell     UpgradeState = "no-shell"    // it runs alone, and cannot upgrade itself
+	UpgradeTooOld      UpgradeState = "too-old"     // its program cannot take such a revision; it catches up once it can
 	UpgradeSkipped     UpgradeState = "skipped"     // the rollout was aborted, or a later one took the bot
 )
 
 // UpgradeStates lists every state, in the order in which summaries give them.
 var UpgradeStates = []UpgradeState{
-	UpgradeDone, UpgradeCurrent, UpgradeRolledBack, UpgradeRefused, UpgradeFailed, UpgradeNoShell, UpgradeSkipped,
+	UpgradeDone, UpgradeApplied, UpgradeCurrent, UpgradeRolledBack, UpgradeRefused, UpgradeFailed, UpgradeNoShell, UpgradeTooOld, UpgradeSkipped,
 	UpgradeChecking, UpgradeProbation, UpgradeInstalling, UpgradeDownloading, UpgradeWaiting, UpgradeOffline, UpgradePending,
 }
 
 // OK reports whether the bot has the version.
-func (s UpgradeState) OK() bool { return s == UpgradeDone || s == UpgradeCurrent }
+func (s UpgradeState) OK() bool {
+	return s == UpgradeDone || s == UpgradeApplied || s == UpgradeCurrent
+}
 
 // Failure reports whether the state counts towards halting a rollout.
 func (s UpgradeState) Failure() bool {
@@ -118,12 +145,15 @@ func (c UpgradeCounts) Sum(test func(UpgradeState) bool) (n int) {
 // String summarises the counts: "18 upgraded, 2 offline".
 func (c UpgradeCounts) String() string { return summarise(c, UpgradeStates) }
 
-// Rollout moves the bots of a target to a version, in waves.
+// Rollout moves the bots of a target to a version or a revision, in waves.
 type Rollout struct {
 	ID      string       `json:"id"`
+	Kind    RolloutKind  `json:"kind" enum:"upgrade,deployment,policy,config"`
+	Name    string       `json:"name,omitempty" doc:"That of the deployment or the policy."`
 	Target  string       `json:"target"`
-	Version string       `json:"version"`
-	State   RolloutState `json:"state" enum:"running,paused,halted,aborted,done"`
+	Version string       `json:"version" doc:"The version of an upgrade, or else the number of the revision."`
+	State   RolloutState `json:"state" enum:"running,paused,halted,aborted,done,superseded"`
+	Action  string       `json:"action,omitempty" doc:"What an operator's grant must allow to steer it. If there is none, only an admin may."`
 	Reason  string       `json:"reason" doc:"Why it halted, or was paused by a revocation."`
 	By      string       `json:"by"`
 	Created time.Time    `json:"created"`
@@ -143,11 +173,30 @@ type Rollout struct {
 	Bots []Upgrade `json:"bots,omitempty"`
 }
 
+// IsUpgrade reports whether the rollout brings a version. A relay of version 0.1.0 has only those, and gives them no kind.
+func (r *Rollout) IsUpgrade() bool { return r.Kind == RolloutUpgrade || r.Kind == "" }
+
+// Subject names what the rollout changes: "upgrade", "config" or "deployment till-app".
+func (r *Rollout) Subject() string {
+	if r.IsUpgrade() {
+		return string(RolloutUpgrade)
+	}
+	return strings.TrimSpace(string(r.Kind) + " " + r.Name)
+}
+
+// Title names what the rollout brings: "1.4.0" or "deployment till-app revision 3".
+func (r *Rollout) Title() string {
+	if r.IsUpgrade() {
+		return r.Version
+	}
+	return r.Subject() + " revision " + r.Version
+}
+
 // Upgrade is one bot's progress in a rollout.
 type Upgrade struct {
 	Bot    string       `json:"bot"`
 	Wave   int          `json:"wave" doc:"0 for a bot that had the version already."`
-	From   string       `json:"from" doc:"Its version when the rollout began."`
+	From   string       `json:"from" doc:"Its version or revision when the rollout began."`
 	State  UpgradeState `json:"state"`
 	Detail string       `json:"detail"`
 	// Fetched is how many bytes it has downloaded, and Delta whether they were a difference from its old version.

@@ -51,6 +51,7 @@ type services struct {
 	documents   *documents.Service
 	content     *content.Service
 	gateway     *gateway.Gateway
+	rollouts    *rollouts.Service
 	streams     *streams.Service
 	fleetFile   *fleetfile.Service
 	lake        *lake.Service
@@ -156,6 +157,7 @@ func (r *services) openUpgrades(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.rollouts = moves
 	r.onClose(moves.Close)
 	signed.Mount(r.gateway, moves.Ordered)
 	moves.Mount(r.gateway)

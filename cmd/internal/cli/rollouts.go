@@ -2,11 +2,9 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"strings"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -15,9 +13,6 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
-
-// maxUpgradeRows is how many bots the end of a rollout lists one by one. Beyond it, only those that need a look are.
-const maxUpgradeRows = 20
 
 func (a *App) rolloutsCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,7 +26,7 @@ func (a *App) rolloutsCommand() *cobra.Command {
 		a.rolloutCommand("wait", "Follow a rollout until it ends or stops; Ctrl-C leaves it running", a.waitRollout),
 		a.rolloutCommand("pause", "Start no more bots; those on probation see it through", a.steer((*client.Client).PauseRollout)),
 		a.rolloutCommand("resume", "Go on with a paused or halted rollout; the failures so far no longer count", a.steer((*client.Client).ResumeRollout)),
-		a.rolloutCommand("abort", "End a rollout for good; bots that have upgraded stay so", a.steer((*client.Client).AbortRollout)),
+		a.rolloutCommand("abort", "End a rollout for good; bots that have taken it keep it", a.steer((*client.Client).AbortRollout)),
 	)
 }
 
@@ -64,13 +59,13 @@ func (a *App) listRollouts(ctx context.Context, c *client.Client) error {
 	}
 	return listing[fleet.Rollout]{
 		columns: []screen.Column{
-			{Title: "ID"}, {Title: "STARTED"}, {Title: "BY"}, {Title: "TARGET", Flexible: true}, {Title: "VERSION"},
+			{Title: "ID"}, {Title: "STARTED"}, {Title: "BY"}, {Title: "WHAT"}, {Title: "TARGET", Flexible: true}, {Title: "VERSION"},
 			{Title: "STATE", Status: true}, {Title: "WAVE"}, {Title: "BOTS", Flexible: true},
 		},
 		row: func(r *fleet.Rollout) []string {
-			return []string{r.ID, phrase.Relative(r.Created), r.By, fleet.Clip(r.Target, 80), r.Version, string(r.State), waveOf(r), r.Counts.String()}
+			return []string{r.ID, phrase.Relative(r.Created), r.By, r.Subject(), fleet.Clip(r.Target, 80), r.Version, string(r.State), waveOf(r), r.Counts.String()}
 		},
-		empty: "No rollouts. `edgectl upgrade` starts one.",
+		empty: "No rollouts. `edgectl upgrade` starts one, and so does a deployment.",
 	}.show(a, rollouts)
 }
 
@@ -81,13 +76,13 @@ func (a *App) showRollout(ctx context.Context, c *client.Client, id string) erro
 	}
 	return show(a, r, func() {
 		a.Screen.Out.Fields([]screen.Field{
-			{Name: "Rollout", Value: r.ID}, {Name: "Version", Value: r.Version}, {Name: "Target", Value: r.Target},
+			{Name: "Rollout", Value: r.ID}, {Name: "What", Value: r.Subject()}, {Name: "Version", Value: r.Version}, {Name: "Target", Value: r.Target},
 			{Name: "Started", Value: phrase.Time(r.Created) + " by " + r.By}, {Name: "Wave", Value: waveOf(r) + soakOf(r)},
 			{Name: "Probation", Value: r.Probation}, {Name: "Soak", Value: r.Soak}, {Name: "Check", Value: r.Check},
 			{Name: "May fail", Value: phrase.Count(r.MaxFailures, "bot")},
 		}...)
 		a.Screen.Out.Linef("")
-		a.listUpgrades(r.Bots)
+		a.listRolloutBots(r, r.Bots)
 		a.summariseRollout(r)
 	})
 }
@@ -99,10 +94,11 @@ func soakOf(r *fleet.Rollout) string {
 	return ", and the next starts " + phrase.Relative(r.SoakUntil)
 }
 
-func (a *App) listUpgrades(bots []fleet.Upgrade) {
+func (a *App) listRolloutBots(r *fleet.Rollout, bots []fleet.Upgrade) {
 	if len(bots) == 0 {
 		return
 	}
+	const fetchedColumn = 4
 	rows := make([][]string, len(bots))
 	for i, b := range bots {
 		var fetched string
@@ -112,23 +108,28 @@ func (a *App) listUpgrades(bots []fleet.Upgrade) {
 		if b.Delta {
 			fetched += " delta"
 		}
-		rows[i] = []string{b.Bot, strconv.Itoa(b.Wave), b.From, string(b.State), fetched, b.Detail}
+		rows[i] = []string{b.Bot, strconv.Itoa(b.Wave), b.From, string(b.State), b.Detail}
+		if r.IsUpgrade() {
+			rows[i] = slices.Insert(rows[i], fetchedColumn, fetched)
+		}
 	}
-	a.Screen.Out.Table([]screen.Column{
-		{Title: "BOT"}, {Title: "WAVE"}, {Title: "FROM"}, {Title: "STATE", Status: true}, {Title: "FETCHED"}, {Title: "DETAIL", Flexible: true, Wrap: true},
-	}, rows)
+	columns := []screen.Column{{Title: "BOT"}, {Title: "WAVE"}, {Title: "FROM"}, {Title: "STATE", Status: true}, {Title: "DETAIL", Flexible: true, Wrap: true}}
+	if r.IsUpgrade() {
+		columns = slices.Insert(columns, fetchedColumn, screen.Column{Title: "FETCHED"})
+	}
+	a.Screen.Out.Table(columns, rows)
 	a.Screen.Out.Linef("")
 }
 
 // summariseRollout says where a rollout stands, and what can be done next.
 func (a *App) summariseRollout(r *fleet.Rollout) {
-	a.Screen.Out.Linef("Rollout %s of %s is %s: %s", r.ID, r.Version, r.State, r.Counts)
+	a.Screen.Out.Linef("Rollout %s of %s is %s: %s", r.ID, r.Title(), r.State, r.Counts)
 	if r.Reason != "" {
 		a.Screen.Out.Linef("Reason: %s", r.Reason)
 	}
 	switch behind := r.Total - r.Counts.Sum(fleet.UpgradeState.Ended); {
 	case r.Blocked:
-		a.Screen.Notef("No bot of wave %d can try the version now. It goes on when one can. To end it: edgectl rollouts abort %s", r.Wave, r.ID)
+		a.Screen.Notef("No bot of wave %d can try it now. It goes on when one can. To end it: edgectl rollouts abort %s", r.Wave, r.ID)
 	case r.State == fleet.RolloutRunning:
 		a.Screen.Notef("To follow it: edgectl rollouts wait %s", r.ID)
 	case r.State == fleet.RolloutPaused, r.State == fleet.RolloutHalted && behind > 0:
@@ -138,51 +139,8 @@ func (a *App) summariseRollout(r *fleet.Rollout) {
 	}
 }
 
-func (a *App) waitRollout(ctx context.Context, c *client.Client, id string) error {
-	var latest atomic.Pointer[fleet.Rollout]
-	stop := a.Screen.Progress(func() string { return rolloutProgress(latest.Load()) })
-	r, err := c.WaitRollout(ctx, id, func(r *fleet.Rollout) {
-		if before := latest.Swap(r); r.State == fleet.RolloutRunning && r.Waves > 1 && (before == nil || before.Wave != r.Wave) {
-			a.Screen.Notef("Wave %s.", waveOf(r))
-		}
-	})
-	stop()
-	if errors.Is(err, context.Canceled) {
-		a.Screen.Notef("The rollout goes on. To follow it: edgectl rollouts wait %s\nTo stop it: edgectl rollouts pause %[1]s", id)
-	}
-	if err != nil {
-		return err
-	}
-	if err := show(a, r, func() {
-		var listed []fleet.Upgrade
-		for _, b := range r.Bots {
-			if len(listed) < maxUpgradeRows && (len(r.Bots) <= maxUpgradeRows || !b.State.OK() && b.State != fleet.UpgradePending) {
-				listed = append(listed, b)
-			}
-		}
-		a.listUpgrades(listed)
-		a.summariseRollout(r)
-		if len(listed) < len(r.Bots) {
-			a.Screen.Notef("For every bot: edgectl rollouts show %s", r.ID)
-		}
-	}); err != nil {
-		return err
-	}
-	upgraded := r.Counts.Sum(fleet.UpgradeState.OK)
-	return partly(upgraded, r.Total-upgraded)
-}
-
-func rolloutProgress(r *fleet.Rollout) string {
-	if r == nil {
-		return ""
-	}
-	const width = 16
-	full := width * r.Counts.Sum(fleet.UpgradeState.Ended) / max(r.Total, 1)
-	return fmt.Sprintf("[%-*s] wave %s%s: %s", width, strings.Repeat("=", full), waveOf(r), soakOf(r), r.Counts)
-}
-
 func (a *App) completeRollouts(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return lookUp(cmd, a, (*client.Client).Rollouts, func(found candidates, r *fleet.Rollout) {
-		found[r.ID] = r.Version + ": " + string(r.State)
+		found[r.ID] = r.Title() + ": " + string(r.State)
 	}).offer("", typed)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 )
@@ -19,7 +18,7 @@ func (a *App) upgradeCommands() []*cobra.Command {
 
 func (a *App) upgradeCommand() *cobra.Command {
 	var request fleet.RolloutRequest
-	var detach bool
+	var pace paceFlags
 	cmd := &cobra.Command{
 		Use:   "upgrade TARGET --to VERSION",
 		Short: "Move bots to a published version, in waves",
@@ -34,25 +33,22 @@ offline catch up when they return. To go back, upgrade to the older version.
 		ValidArgsFunction: first(a.completeTarget),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
 			request.Target = args[0]
+			request.Waves, request.Canary, request.MaxFailures, request.Soak = pace.Waves, pace.Canary, pace.MaxFailures, pace.Soak
 			if request.Version == "" {
 				return fleet.Invalid("no version was given").WithHint("add --to VERSION; `edgectl release list` shows those that are published")
 			}
-			return a.upgrade(ctx, c, request, detach)
+			return a.upgrade(ctx, c, request, pace.detach)
 		}),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&request.Version, "to", "", "the `VERSION` to move to")
-	flags.StringVar(&request.Waves, "waves", fleet.DefaultWaves, "the `SIZES` that have been reached by the end of each wave")
-	flags.StringVar(&request.Canary, "canary", "", "upgrade the bots of this `TARGET` first, as a wave of their own")
-	flags.Var(value(&request.MaxFailures, between(0, fleet.MaxBots)), "max-failures", "halt once more than `N` bots have failed (default 0)")
 	flags.Var(value(&request.Probation, durationText), "probation", "the `DURATION` for which a bot must stay healthy (default "+fleet.FormatDuration(fleet.DefaultProbation)+")")
-	flags.Var(value(&request.Soak, durationText), "soak", "wait this `DURATION` between waves")
 	flags.StringVar(&request.Check, "check", "", "an `ACTION` that must succeed at the end of each bot's probation")
-	flags.BoolVar(&detach, "detach", false, "print the rollout's id and return")
+	a.addPaceFlags(cmd, &pace)
+	flags.Lookup("waves").Usage = "the `SIZES` that have been reached by the end of each wave (default " + fleet.DefaultWaves + ")"
 	yesFlag(cmd, &request.Yes)
 	unknownLabelsFlag(cmd, &request.AllowUnknownLabels)
 	completeFlag(cmd, "to", a.completeVersions)
-	completeFlag(cmd, "canary", a.completeTarget)
 	completeFlag(cmd, "check", func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		return a.completeSend(cmd, append(args, "all")[:1], typed)
 	})
@@ -67,13 +63,10 @@ func (a *App) upgrade(ctx context.Context, c *client.Client, request fleet.Rollo
 	if err != nil {
 		return err
 	}
+	a.announceRollout(r, detach)
 	if detach {
-		return show(a, r, func() {
-			a.Screen.Out.Linef("%s", r.ID)
-			a.Screen.Notef("Started for %s. To follow it: edgectl rollouts wait %s", phrase.Count(r.Total, "bot"), r.ID)
-		})
+		return show(a, r, func() {})
 	}
-	a.Screen.Notef("Rollout %s moves %s to %s, in %s.", r.ID, phrase.Count(r.Total, "bot"), r.Version, phrase.Count(r.Waves, "wave"))
 	return a.waitRollout(ctx, c, r.ID)
 }
 

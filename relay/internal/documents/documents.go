@@ -6,6 +6,7 @@ package documents
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/edgectl/edgectl/internal/digest"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -58,7 +59,14 @@ type reader struct {
 	held map[string]Held
 	// sent is the revision that the bot will end up with, for each document that it named on this link.
 	sent map[string]string
+
+	linked time.Time
+	// asked has the names that are in sent, for those who cannot wait for mu.
+	asked sync.Map
 }
+
+// askingTime is how long a bot is given, once it has linked, to name its documents.
+const askingTime = 5 * time.Second
 
 // New returns a service that listens to the hub, and follows changes of labels.
 func New(h *hub.Hub, r *registry.Registry, onHold func() bool) *Service {
@@ -146,12 +154,22 @@ func (s *Service) Held(bot *registry.Bot, name string) (held Held, ok bool) {
 	return held, ok
 }
 
+// Ignores reports whether a linked bot has shown that it does not know a document. It never waits for a call of For.
+func (s *Service) Ignores(bot *registry.Bot, name string) bool {
+	r := s.reader(bot)
+	if r == nil || !bot.State().Online || time.Since(r.linked) < askingTime {
+		return false
+	}
+	_, asked := r.asked.Load(name)
+	return !asked
+}
+
 // LinkUp implements hub.Listener.
 func (s *Service) LinkUp(l *hub.Link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !l.Bot.State().Removed {
-		s.bots[l.Bot] = &reader{link: l, held: map[string]Held{}, sent: map[string]string{}}
+		s.bots[l.Bot] = &reader{link: l, held: map[string]Held{}, sent: map[string]string{}, linked: time.Now()}
 	}
 }
 
@@ -180,6 +198,7 @@ func (s *Service) Frame(l *hub.Link, frame wire.Frame) {
 		r.held[f.Name] = held
 		if _, named := r.sent[f.Name]; !named {
 			r.sent[f.Name] = f.Revision
+			r.asked.Store(f.Name, true)
 			s.sync(r, f.Name)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
 const (
@@ -16,74 +17,15 @@ const (
 	// Finished rollouts are forgotten, oldest first, while there are more than this many, or they name more bots than this in all.
 	maxRollouts, maxMembers = 200, 1_000_000
 	maxDetail               = 600
+	// maxWaitingTrials is how many bots of a wave may be sent a revision and answer that they wait, before no
+	// other stands in for them. Otherwise a fleet whose windows are all shut would end up in the first wave.
+	maxWaitingTrials = 3
+	// goneDetail is why a bot that has left the fleet is skipped.
+	goneDetail = "it was revoked or removed"
 )
 
-// header is what the store holds of a rollout, apart from its bots.
-type header struct {
-	Format int `json:"format"`
-	fleet.Rollout
-	Serial        uint64        `json:"serial"`
-	ProbationTime time.Duration `json:"probation_time"`
-	SoakTime      time.Duration `json:"soak_time"`
-	// Canaries is true if its first wave's bots were named, so that no other may stand in for them.
-	Canaries bool `json:"canaries,omitempty"`
-	// Forgiven is how many had failed when it was last resumed.
-	Forgiven int `json:"forgiven"`
-	// ResumedBy is who last resumed it.
-	ResumedBy string `json:"resumed_by,omitempty"`
-	// SoakLeft is how much of the present soak was left when this was stored.
-	SoakLeft time.Duration `json:"soak_left,omitempty"`
-}
-
-type rollout struct {
-	header
-	members []*member
-	named   map[string]*member
-	// open are the members that had not ended at the last step.
-	open []*member
-	// What the next step must write, and whether it must say that there is progress.
-	dirty, progressed bool
-	dirtyPages        map[int]bool
-	soakEnds          time.Time
-}
-
-// member is one bot's place in a rollout.
-type member struct {
-	fleet.Upgrade
-	rollout *rollout
-	index   int
-	ordered bool
-	// heard is when its shell last reported, and moved when it was ordered or last got further.
-	heard, moved time.Time
-	check        *check
-}
-
-func (r *rollout) moving() bool {
-	return r.State == fleet.RolloutRunning || r.State == fleet.RolloutDone
-}
-
-func (r *rollout) failures() int { return r.Counts.Sum(fleet.UpgradeState.Failure) }
-
-// adopt makes r the latest rollout of its bots.
-func (s *Service) adopt(r *rollout) {
-	r.Counts, r.named, r.open, r.dirtyPages = fleet.UpgradeCounts{}, map[string]*member{}, slices.Clone(r.members), map[int]bool{}
-	for i, m := range r.members {
-		m.rollout, m.index, m.moved = r, i, time.Now()
-		if m.State.Swapping() || m.State == fleet.UpgradeDownloading {
-			m.ordered, m.heard = true, m.moved
-		}
-		r.Counts[m.State]++
-		if before := s.latest[m.Bot]; before != nil && before.ordered {
-			s.stale = append(s.stale, m.Bot)
-		}
-		r.named[m.Bot], s.latest[m.Bot] = m, m
-	}
-	r.resumeSoak(time.Now())
-	s.rollouts = append(s.rollouts, r)
-}
-
-// set moves a bot to a state, and halts the rollout if that is one failure too many.
-func (s *Service) set(m *member, state fleet.UpgradeState, detail string) {
+// setLocked moves a bot to a state, and halts the rollout if that is one failure too many.
+func (s *Service) setLocked(m *member, state fleet.UpgradeState, detail string) {
 	r, before := m.rollout, m.State
 	detail = fleet.Clip(detail, maxDetail)
 	if state == before && detail == m.Detail {
@@ -94,67 +36,112 @@ func (s *Service) set(m *member, state fleet.UpgradeState, detail string) {
 		delete(r.Counts, before)
 	}
 	r.Counts[state]++
-	m.State, m.Detail, r.progressed, r.dirtyPages[m.index/pageSize] = state, detail, true, true
+	m.State, m.Detail, r.progressed = state, detail, true
+	m.markDirty()
 	if state == before {
 		return
 	}
-	if m.ordered && (state.Ended() || before.Swapping()) {
-		s.stale = append(s.stale, m.Bot)
+	// A failure that has been put right leaves no allowance for another.
+	if before.Failure() && r.Forgiven > r.failures() {
+		r.Forgiven, r.dirty = r.failures(), true
 	}
-	event := fleet.Event{Type: fleet.EventBotUpgradeFailed, Bot: m.Bot, Detail: r.ID + ": " + r.Version + ": " + detail}
-	switch {
-	case state == fleet.UpgradeDone:
-		event.Type, event.Detail = fleet.EventBotUpgraded, r.ID+": from "+m.From+" to "+r.Version
-	case state == fleet.UpgradeRolledBack:
-		event.Type = fleet.EventBotRolledBack
-	case !state.Failure():
-		return
+	if r.IsUpgrade() {
+		if m.ordered && (state.Ended() || before.Swapping()) {
+			s.stale = append(s.stale, m.Bot)
+		}
+		s.noteUpgrade(m)
 	}
-	s.Events.Note(event)
-	if state.Failure() && (r.moving() || r.State == fleet.RolloutPaused) && r.failures()-r.Forgiven > r.MaxFailures {
+	if state.Failure() && (r.moving() || r.State == fleet.RolloutPaused) && r.hasTooManyFailures() {
 		r.Reason = fmt.Sprintf("%s: %s: %s", m.Bot, state, detail)
-		s.turn(r, fleet.RolloutHalted, fleet.EventRolloutHalted, "", r.Reason)
+		told := r.Reason
+		if r.Kind == fleet.RolloutConfig {
+			told = m.Bot + ": " + string(state) // the rest can tell of a stream that a follower of events may not see
+		}
+		s.turnLocked(r, fleet.RolloutHalted, fleet.EventRolloutHalted, "", told)
 	}
 }
 
-// turn changes a rollout's state, which gives or withdraws the orders of its bots.
-func (s *Service) turn(r *rollout, state fleet.RolloutState, event, by, detail string) {
+// turnLocked changes a rollout's state, and withdraws the orders of its bots if that stops it.
+func (s *Service) turnLocked(r *rollout, state fleet.RolloutState, event, by, detail string) {
 	r.State, r.dirty = state, true
-	for _, m := range r.open {
-		if m.ordered && !m.State.Swapping() && !r.moving() {
-			m.ordered, s.stale = false, append(s.stale, m.Bot)
-		}
+	for _, m := range r.members {
+		s.withdrawIfStoppedLocked(m)
 	}
 	s.Events.Note(fleet.Event{Type: event, By: by, Detail: r.ID + ": " + detail})
 }
 
-// advance brings the bots' states up to date, gives orders, and ends the wave if it can.
-func (s *Service) advance(r *rollout, now time.Time) {
-	blocked := r.Blocked
-	for r.Blocked = false; s.advanceWave(r, now); {
-	}
-	if r.progressed || r.Blocked != blocked {
-		r.progressed = false
-		s.Events.Note(fleet.Event{Type: fleet.EventRolloutProgress, Detail: r.ID + ": " + r.Counts.String()})
+func (s *Service) giveLocked(m *member, now time.Time) {
+	if m.rollout.moving() {
+		m.moved = now
+		s.setOrderedLocked(m, true)
 	}
 }
 
-func (s *Service) advanceWave(r *rollout, now time.Time) (again bool) {
+func (s *Service) withdrawIfStoppedLocked(m *member) {
+	if m.ordered && !m.rollout.moving() && !m.State.Ended() && m.mayBeWithdrawn() {
+		s.setOrderedLocked(m, false)
+	}
+}
+
+func (s *Service) setOrderedLocked(m *member, ordered bool) {
+	m.ordered = ordered
+	s.stale = append(s.stale, m.Bot)
+	if !m.rollout.IsUpgrade() {
+		m.markDirty()
+	}
+}
+
+// noteProgress makes an event for each rollout whose bots have changed state since it was last called.
+func (s *Service) noteProgress() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.rollouts {
+		if r.progressed {
+			r.progressed = false
+			s.Events.Note(fleet.Event{Type: fleet.EventRolloutProgress, Detail: r.ID + ": " + r.Counts.String()})
+		}
+	}
+}
+
+// advanceLocked brings the bots' states up to date, gives orders, and ends as many waves as it can.
+func (s *Service) advanceLocked(r *rollout, now time.Time) {
+	wasBlocked := r.Blocked
+	r.Blocked = false
+	for again := true; again; {
+		again = s.endWaveLocked(r, s.tendLocked(r, now), now)
+	}
+	r.progressed = r.progressed || r.Blocked != wasBlocked
+}
+
+// waveTally is how the present wave stands.
+type waveTally struct {
+	// deferred are its bots that cannot start now, and declined those of them that were ordered to and said so.
+	deferred, declined int
+	// standIn is a bot of a later wave that could start, if there is one.
+	standIn *member
+}
+
+// tendLocked refreshes each open member, and gives orders to those whose wave has come.
+func (s *Service) tendLocked(r *rollout, now time.Time) (tally waveTally) {
 	var queued []*member
-	var standIn *member
-	awaited, deferred, fetching := 0, 0, 0
-	r.open = slices.DeleteFunc(r.open, func(m *member) bool {
-		active := s.refresh(m, now)
-		if standIn == nil && active && m.Wave > r.Wave && m.State == fleet.UpgradePending {
-			standIn = m
+	fetching := 0
+	r.awaited, r.freed = 0, 0
+	for _, m := range r.open {
+		active := s.refreshLocked(m, now)
+		s.withdrawIfStoppedLocked(m)
+		if tally.standIn == nil && active && m.Wave > r.Wave && m.State == fleet.UpgradePending {
+			tally.standIn = m
 		}
 		if m.State.Ended() || m.Wave > r.Wave {
-			return m.State.Ended()
+			continue
 		}
 		if active {
-			awaited++
+			r.awaited++
 		} else if m.Wave == r.Wave {
-			deferred++
+			tally.deferred++
+			if !r.IsUpgrade() && m.State == fleet.UpgradeWaiting && !m.heard.IsZero() {
+				tally.declined++
+			}
 		}
 		switch {
 		case m.ordered && active && !m.State.Swapping():
@@ -162,25 +149,35 @@ func (s *Service) advanceWave(r *rollout, now time.Time) (again bool) {
 		case !m.ordered && active:
 			queued = append(queued, m)
 		case !m.ordered:
-			s.give(m, now) // so that it starts when it can, and its shell finds the order even if the bot is broken
+			s.giveLocked(m, now) // so that it starts when it can, and its shell finds the order even if the bot is broken
 		}
-		return false
-	})
-	for _, m := range queued[:min(len(queued), max(maxFetching-fetching, 0))] {
-		s.give(m, now)
 	}
-	if r.State != fleet.RolloutRunning || awaited > 0 {
+	r.open = slices.DeleteFunc(r.open, func(m *member) bool { return m.State.Ended() })
+	room := min(len(queued), max(maxFetching-fetching, 0))
+	for _, m := range queued[:room] {
+		s.giveLocked(m, now)
+	}
+	r.queued = len(queued) - room
+	return tally
+}
+
+// endWaveLocked ends the present wave if it can, and reports whether there are now more bots to order.
+func (s *Service) endWaveLocked(r *rollout, tally waveTally, now time.Time) (again bool) {
+	if r.State != fleet.RolloutRunning || r.awaited > 0 {
 		return false
 	}
 	if r.Wave >= r.Waves {
-		s.turn(r, fleet.RolloutDone, fleet.EventRolloutDone, "", r.Counts.String())
+		r.Completed = r.Revision
+		s.turnLocked(r, fleet.RolloutDone, fleet.EventRolloutDone, "", r.Counts.String())
 		return false
 	}
 	// A wave in which nobody has been able to try the version has shown nothing, so a bot of a later wave tries it.
-	if deferred > 0 && !slices.ContainsFunc(r.members, func(m *member) bool { return m.Wave == r.Wave && m.State == fleet.UpgradeDone }) {
-		r.Blocked = standIn == nil || r.Canaries && r.Wave == 1
+	hasTried := func(m *member) bool { return m.Wave == r.Wave && m.State.OK() }
+	if tally.deferred > 0 && !slices.ContainsFunc(r.members, hasTried) {
+		r.Blocked = tally.standIn == nil || r.Canaries && r.Wave == 1 || tally.declined >= maxWaitingTrials
 		if !r.Blocked {
-			standIn.Wave, r.dirtyPages[standIn.index/pageSize], r.progressed = r.Wave, true, true
+			tally.standIn.Wave, r.progressed = r.Wave, true
+			tally.standIn.markDirty()
 		}
 		return !r.Blocked
 	}
@@ -188,75 +185,79 @@ func (s *Service) advanceWave(r *rollout, now time.Time) (again bool) {
 		return false
 	}
 	r.Wave, r.SoakUntil = r.Wave+1, time.Time{}
-	s.turn(r, r.State, fleet.EventRolloutWave, "", fmt.Sprintf("wave %d of %d", r.Wave, r.Waves))
+	s.turnLocked(r, r.State, fleet.EventRolloutWave, "", fmt.Sprintf("wave %d of %d", r.Wave, r.Waves))
 	return true
 }
 
-func (s *Service) give(m *member, now time.Time) {
-	if m.rollout.moving() {
-		m.ordered, m.moved, s.stale = true, now, append(s.stale, m.Bot)
+// refreshLocked sets what can be known of a bot without its word, and reports whether its wave should wait for it.
+func (s *Service) refreshLocked(m *member, now time.Time) (active bool) {
+	if m.State.Ended() {
+		return false
 	}
-}
-
-// refresh sets what can be known of a bot without its shell's word, and reports whether its wave should wait for it.
-func (s *Service) refresh(m *member, now time.Time) (active bool) {
 	r, bot := m.rollout, s.Registry.Bot(m.Bot)
-	ready, known := s.ready[m.Bot]
+	if bot == nil || bot.State().Gone() {
+		s.setLocked(m, fleet.UpgradeSkipped, goneDetail)
+		return false
+	}
+	state := bot.State()
+	obstacle, why := s.obstacleLocked(m, bot)
 	stalled := m.ordered && now.Sub(m.moved) > stallTime
 	switch {
-	case m.State.Ended():
-	case bot == nil || bot.State().Gone():
-		s.set(m, fleet.UpgradeSkipped, "it was revoked or removed")
+	case !r.IsUpgrade() && s.subjects[r.subject()] != r:
+		s.setLocked(m, fleet.UpgradeSkipped, "the rollout was superseded")
 	case m.State.Swapping():
 		if now.Sub(m.heard) > r.ProbationTime+stallTime {
-			s.set(m, fleet.UpgradeFailed, "nothing has been heard from it since it began to install the version")
+			s.setLocked(m, fleet.UpgradeFailed, "nothing has been heard from it since it began to install "+r.Title())
 		}
 		return true
-	case s.latest[m.Bot] != m:
-		s.set(m, fleet.UpgradeSkipped, "a later rollout took it over")
-	case r.State == fleet.RolloutAborted:
-		s.set(m, fleet.UpgradeSkipped, "the rollout was aborted")
-	case m.ordered && m.State == fleet.UpgradeDownloading && now.Sub(m.heard) < s.Patience+time.Minute:
+	case r.IsUpgrade() && s.latest[m.Bot] != m:
+		s.setLocked(m, fleet.UpgradeSkipped, "a later rollout took it over")
+	case r.State == fleet.RolloutAborted && (!m.ordered || r.IsUpgrade()):
+		s.setLocked(m, fleet.UpgradeSkipped, "the rollout was aborted")
+	case m.ordered && m.State == fleet.UpgradeDownloading && r.IsUpgrade() && now.Sub(m.heard) < s.Patience+time.Minute,
+		m.ordered && m.State == fleet.UpgradeDownloading && !r.IsUpgrade() && state.Online:
 		return !stalled
-	case m.ordered && m.State == fleet.UpgradeWaiting && !m.heard.IsZero() && (bot.State().Online || now.Sub(m.heard) < stallTime):
-		return ready.Hold == "" && !stalled // its shell has said why
-	case !bot.State().Online:
-		if now.Sub(bot.State().AwaySince) < s.Patience {
+	case m.ordered && m.State == fleet.UpgradeWaiting && !m.heard.IsZero() && (state.Online || now.Sub(m.heard) < stallTime):
+		// It has said why. A shell also waits for what soon passes, such as the end of a long action.
+		return r.IsUpgrade() && s.ready[m.Bot].Hold == "" && !stalled
+	case !state.Online:
+		if now.Sub(state.AwaySince) < s.Patience {
 			return true
 		}
 		m.moved = now
-		s.set(m, fleet.UpgradeOffline, "")
-	case known && !ready.Shell:
+		s.setLocked(m, fleet.UpgradeOffline, "")
+	case obstacle != "":
 		m.moved = now
-		s.set(m, fleet.UpgradeNoShell, "it runs with no shell, as `bot run` does; `bot install` or `bot shell` gives it one")
-	case ready.Hold != "":
-		m.moved = now
-		s.set(m, fleet.UpgradeWaiting, ready.Hold)
+		s.setLocked(m, obstacle, why)
+	case stalled && r.IsUpgrade():
+		s.setLocked(m, fleet.UpgradeWaiting, "its shell has not asked for the order")
 	case stalled:
-		s.set(m, fleet.UpgradeWaiting, "its shell has not asked for the order")
+		s.setLocked(m, fleet.UpgradeWaiting, "it has not said what it makes of the revision")
 	default:
-		s.set(m, fleet.UpgradePending, "")
+		s.setLocked(m, fleet.UpgradePending, "")
 		return true
 	}
 	return false
 }
 
-// prune forgets the oldest finished rollout if there are too many, and returns it.
-func (s *Service) prune() *rollout {
-	members := 0
-	for _, r := range s.rollouts {
-		members += len(r.members)
+// obstacleLocked returns the state of a bot that is known to be unable to start, and why. It is "" for any other.
+func (s *Service) obstacleLocked(m *member, bot *registry.Bot) (state fleet.UpgradeState, why string) {
+	r := m.rollout
+	ready, known := s.ready[m.Bot]
+	if r.IsUpgrade() && known && !ready.Shell {
+		return fleet.UpgradeNoShell, "it runs with no shell, as `bot run` does; `bot install` or `bot shell` gives it one"
 	}
-	i := slices.IndexFunc(s.rollouts, func(r *rollout) bool { return len(r.open) == 0 && r.State != fleet.RolloutRunning })
-	if i < 0 || i == len(s.rollouts)-1 || len(s.rollouts) <= maxRollouts && members <= maxMembers || s.Store.OnHold() {
-		return nil
+	documents := m.documents
+	if len(documents) == 0 && r.Document != "" {
+		documents = []string{r.Document}
 	}
-	r := s.rollouts[i]
-	s.rollouts = slices.Delete(s.rollouts, i, i+1)
-	for _, m := range r.members {
-		if s.latest[m.Bot] == m {
-			delete(s.latest, m.Bot)
+	for _, name := range documents {
+		if s.Documents.Ignores(bot, name) {
+			return fleet.UpgradeTooOld, "its program does not ask for " + name + "; upgrade it, or build a custom bot with that part"
 		}
 	}
-	return r
+	if ready.Hold != "" && (r.IsUpgrade() || r.Kind == fleet.RolloutDeployment) {
+		return fleet.UpgradeWaiting, ready.Hold
+	}
+	return "", ""
 }

@@ -2,7 +2,6 @@ package rollouts
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -32,7 +31,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/rollouts", Need: gateway.Operator, ID: "start-rollout", Summary: "Move bots to a version, in waves"},
 		func(_ context.Context, caller *gateway.Caller, in *struct{ Body fleet.RolloutRequest }) (*fleet.Rollout, error) {
-			r, err := s.start(caller, &in.Body)
+			r, err := s.startUpgrade(caller, &in.Body)
 			if err != nil {
 				return nil, err
 			}
@@ -46,7 +45,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	} {
 		gateway.Handle(g, gateway.Route{Pattern: "POST /v1/rollouts/{id}/" + v.name, Need: gateway.Operator, ID: v.name + "-rollout", Summary: v.summary},
 			func(_ context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Rollout, error) {
-				if err := s.step(func() error { return s.steer(caller, in.ID, v) }); err != nil {
+				if err := s.step(func() error { return s.steerLocked(caller, in.ID, v) }); err != nil {
 					return nil, err
 				}
 				return s.show(caller, in.ID, true)
@@ -61,22 +60,40 @@ type verb struct {
 	from                 []fleet.RolloutState
 }
 
-func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
-	r, view, err := s.seen(caller, id, false)
+// startHints say how another rollout of each kind is started.
+var startHints = map[fleet.RolloutKind]string{
+	fleet.RolloutUpgrade:    "`edgectl upgrade` starts another, also to go back",
+	fleet.RolloutDeployment: "`edgectl apply` or `edgectl deployments push` starts another",
+	fleet.RolloutPolicy:     "`edgectl policy push` starts another, also to go back",
+	fleet.RolloutConfig:     "`edgectl apply --waves` starts another, and `edgectl config rollback` goes back",
+}
+
+func (s *Service) maySteerLocked(caller *gateway.Caller, r *rollout, verb string) error {
+	view := s.view(caller, r, false)
 	switch {
-	case err != nil:
+	case view == nil || view.Total < r.Total:
+		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", verb)
+	case r.Action == "" && !caller.Meets(gateway.Owner):
+		return fleet.Denied("to %s the rollout of %s needs %s", verb, r.Title(), gateway.Owner)
+	case r.Action != "" && !caller.MayUse(r.Action):
+		return caller.CheckUse(r.Action)
+	}
+	return caller.CheckAdmitted()
+}
+
+func (s *Service) steerLocked(caller *gateway.Caller, id string, v verb) error {
+	r, _, err := s.seen(caller, id, false)
+	if err != nil {
 		return err
-	case view.Total < r.Total:
-		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", v.name)
-	case !caller.MayUse(upgradeAction):
-		return caller.CheckUse(upgradeAction)
-	case caller.Ending() != nil:
-		return caller.CheckAdmitted()
+	}
+	if err := s.maySteerLocked(caller, r, v.name); err != nil {
+		return err
+	}
+	switch {
 	case r.State == v.to:
 		return nil
 	case !slices.Contains(v.from, r.State) || r.State == fleet.RolloutDone && len(r.open) == 0:
-		return fleet.Conflict("rollout %s is %s, so there is nothing to %s", r.ID, r.State, v.name).
-			WithHint("`edgectl upgrade` starts another, also to go back")
+		return fleet.Conflict("rollout %s is %s, so there is nothing to %s", r.ID, r.State, v.name).WithHint("%s", startHints[r.Kind])
 	}
 	if v.to == fleet.RolloutRunning {
 		// Its checks are now sent in this caller's name.
@@ -88,7 +105,7 @@ func (s *Service) steer(caller *gateway.Caller, id string, v verb) error {
 		}
 		r.Reason, r.ResumedBy = "", caller.By
 	}
-	s.turn(r, v.to, v.event, caller.By, r.Counts.String())
+	s.turnLocked(r, v.to, v.event, caller.By, r.Counts.String())
 	return nil
 }
 
@@ -131,10 +148,10 @@ func (s *Service) concerns(caller *gateway.Caller, id string) bool {
 
 // view returns a rollout with only the bots that the caller sees, or nil if there are none.
 func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
-	view := r.Rollout
-	view.Counts, view.Reason = maps.Clone(r.Counts), events.HideCheckError(caller, r.Reason)
+	view := r.brief()
+	view.Reason = r.detailFor(caller, r.Reason)
 	if caller.Bots == "" && !withBots {
-		return &view
+		return view
 	}
 	view.Counts, view.Total = fleet.UpgradeCounts{}, 0
 	for _, m := range r.members {
@@ -143,18 +160,26 @@ func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet
 			view.Total++
 			if withBots {
 				upgrade := m.Upgrade
-				upgrade.Detail = events.HideCheckError(caller, upgrade.Detail)
+				upgrade.Detail = r.detailFor(caller, upgrade.Detail)
 				view.Bots = append(view.Bots, upgrade)
 			}
 		}
 	}
 	slices.SortStableFunc(view.Bots, func(a, b fleet.Upgrade) int { return a.Wave - b.Wave }) // one may have stood in for another
-	if view.Total == 0 {
+	if view.Total == 0 && caller.Bots != "" {
 		return nil
 	} else if view.Total < r.Total {
 		view.Target, view.Reason = "", "" // either may name other bots
 	}
-	return &view
+	return view
+}
+
+// detailFor returns as much of what a bot said as the caller may read.
+func (r *rollout) detailFor(caller *gateway.Caller, detail string) string {
+	if r.Kind == fleet.RolloutConfig && len(caller.Streams) > 0 {
+		return "" // it can tell of any stream's collectors
+	}
+	return events.HideCheckError(caller, detail)
 }
 
 func (s *Service) list(_ context.Context, caller *gateway.Caller, _ *struct{}) ([]*fleet.Rollout, error) {

@@ -16,7 +16,7 @@ func (s *Service) pauseOrphans(revoked func(name string) bool, by string) (pause
 		name := r.steward()
 		if r.moving() && r.Counts.Sum(fleet.UpgradeState.Ended) < len(r.members) && revoked(name) {
 			r.Reason = name + ", who set it going, has been revoked"
-			s.turn(r, fleet.RolloutPaused, fleet.EventRolloutPaused, by, r.Reason)
+			s.turnLocked(r, fleet.RolloutPaused, fleet.EventRolloutPaused, by, r.Reason)
 			paused = append(paused, fleet.EndedWork{Kind: "rollout", ID: r.ID, Outcome: "paused"})
 		}
 	}

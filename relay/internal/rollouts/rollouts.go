@@ -1,16 +1,17 @@
-// Package rollouts owns which version each bot should run. A rollout gives orders
-// wave by wave, and shells say how they got on. Shells repeat themselves whenever
-// their bots link, so progress is written once a second and none is lost for good.
+// Package rollouts owns which version each bot should run, and which revision it should have of a deployment,
+// a policy or the fleet file. A rollout gives orders wave by wave, and bots say how they got on. They repeat
+// themselves whenever they link, so progress is written once a second and none is lost for good.
+//
+// Waves, halting and steering are the same for all kinds. upgrades.go and shells.go have what is special to
+// upgrades, and revisions.go and assignments.go what the services that own the other kinds call.
 package rollouts
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"sync"
 	"time"
 
-	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -41,13 +42,18 @@ type Service struct {
 	storage *storage
 	// stepping is held across a step and its writes, so that they reach the store in order.
 	stepping sync.Mutex
+	// urgent asks for a step before the next second's.
+	urgent      chan struct{}
+	assignments assignments
 
 	// mu is taken inside the documents' locks, so nothing of theirs is called under it.
 	mu       sync.Mutex
 	rollouts []*rollout
-	// latest is each bot's place in the last rollout that named it.
+	// latest is each bot's place in the last upgrade that named it.
 	latest map[string]*member
 	ready  map[string]release.Readiness
+	// subjects has the newest rollout of each subject that has not been ended.
+	subjects map[Subject]*rollout
 	// stale are the bots whose orders have changed since the last step.
 	stale []string
 }
@@ -55,13 +61,16 @@ type Service struct {
 // Open reads the rollouts, and goes on with them.
 func Open(ctx context.Context, config Config) (s *Service, err error) {
 	config.Patience = cmp.Or(config.Patience, time.Minute)
-	s = &Service{Config: config, latest: map[string]*member{}, ready: map[string]release.Readiness{}}
+	s = &Service{
+		Config: config, urgent: make(chan struct{}, 1),
+		latest: map[string]*member{}, ready: map[string]release.Readiness{}, subjects: map[Subject]*rollout{},
+	}
 	var stored []*rollout
 	if s.storage, stored, err = openStorage(ctx, config.Store); err != nil {
 		return nil, err
 	}
 	for _, r := range stored {
-		s.adopt(r)
+		s.adoptLocked(r)
 	}
 	s.Documents.Provide(release.UpgradeDocument, documents.Kind{For: s.document, Heard: s.heard})
 	s.Events.SeesRollout = s.concerns
@@ -71,18 +80,33 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	if err := s.step(s.finishRevocations); err != nil {
 		return nil, err
 	}
-	s.tasks.Go(func() {
-		ticker := time.NewTicker(time.Second)
-		defer ticker.Stop()
-		for s.ctx.Err() == nil {
-			select {
-			case <-ticker.C:
-			case <-s.ctx.Done():
-			}
-			_ = s.step(nil) // a failed write stops the relay
-		}
-	})
+	s.tasks.Go(s.keepStepping)
 	return s, nil
+}
+
+func (s *Service) keepStepping() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for {
+		// A failed write stops the relay.
+		select {
+		case <-ticker.C:
+			_ = s.step(nil)
+			s.noteProgress()
+		case <-s.urgent:
+			_ = s.step(nil)
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// stepSoon asks for a step, and does not wait for it.
+func (s *Service) stepSoon() {
+	select {
+	case s.urgent <- struct{}{}:
+	default:
+	}
 }
 
 // Close writes what waits.
@@ -106,11 +130,19 @@ func (s *Service) step(change func() error) error {
 		}
 	}
 	var writes []func() error
+	assigned := map[Subject]*assignment{}
 	for _, r := range s.rollouts {
-		s.advance(r, time.Now())
-		writes = append(writes, s.storage.changes(r)...)
+		s.advanceLocked(r, time.Now())
+		changes := s.storage.changes(r)
+		writes = append(writes, changes...)
+		if !r.IsUpgrade() && (len(changes) > 0 || !r.assigned) {
+			assigned[r.subject()], r.assigned = nil, true
+		}
 	}
-	if r := s.prune(); r != nil {
+	for subject := range assigned {
+		assigned[subject] = assignmentOf(s.subjects[subject])
+	}
+	if r := s.pruneLocked(); r != nil {
 		writes = append(writes, s.storage.removal(r))
 	}
 	stale := s.stale
@@ -122,62 +154,14 @@ func (s *Service) step(change func() error) error {
 			return err
 		}
 	}
+	if s.assignments.publish(assigned) {
+		s.Documents.Sync(s.Registry.All()...)
+		return nil
+	}
 	for _, name := range stale {
 		if bot := s.Registry.Bot(name); bot != nil {
 			s.Documents.Sync(bot)
 		}
 	}
 	return nil
-}
-
-// order returns what a bot should install, and nils if nothing.
-func (s *Service) order(bot string) (*release.Order, *fleet.Release) {
-	m := s.latest[bot]
-	if m == nil || !m.ordered || m.State.Ended() || !m.rollout.moving() && !m.State.Swapping() {
-		return nil, nil
-	}
-	r := m.rollout
-	published, err := s.Releases.Release(r.Version)
-	if err != nil {
-		return nil, nil
-	}
-	return &release.Order{Rollout: r.ID, Release: published.Manifest, Probation: r.ProbationTime, Check: r.Check != ""}, published
-}
-
-// Ordered returns the release that a bot has been told to install, or nil.
-func (s *Service) Ordered(bot *registry.Bot) *fleet.Release {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	_, published := s.order(bot.Name)
-	return published
-}
-
-// document is only a notice. The shell asks for the order itself, as it would if the bot were broken.
-func (s *Service) document(bot *registry.Bot) []byte {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if order, _ := s.order(bot.Name); order != nil {
-		return []byte(order.Rollout)
-	}
-	return nil
-}
-
-func (s *Service) heard(bot *registry.Bot, held documents.Held) {
-	var ready release.Readiness
-	if json.Unmarshal(held.Status, &ready) == nil {
-		ready.Hold = fleet.Clip(ready.Hold, maxDetail)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if !bot.State().Gone() {
-			s.ready[bot.Name] = ready
-		}
-	}
-}
-
-func (s *Service) forgetGone(bot *registry.Bot) {
-	if bot.State().Gone() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.ready, bot.Name)
-	}
 }

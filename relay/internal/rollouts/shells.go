@@ -34,7 +34,7 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 	}
 	desired := release.Desired{Rotations: s.Releases.Rotations()}
 	s.mu.Lock()
-	if from := s.find(report.Rollout); from != nil && from.named[name] != nil {
+	if from := s.find(report.Rollout); from != nil && from.IsUpgrade() && from.named[name] != nil {
 		m := from.named[name]
 		s.reported(m, &report)
 		if report.State == fleet.UpgradeChecking && m.Wave <= from.Wave && from.Check != "" {
@@ -42,7 +42,7 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 			desired.Checking, desired.CheckFailed = !c.done, c.failed
 		}
 	}
-	desired.Order, _ = s.order(name)
+	desired.Order, _ = s.orderLocked(name)
 	s.mu.Unlock()
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(desired)
@@ -51,7 +51,7 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Service) reported(m *member, report *release.Report) {
 	r, state := m.rollout, report.State
-	switch order, _ := s.order(m.Bot); {
+	switch order, _ := s.orderLocked(m.Bot); {
 	case m.Wave > r.Wave || m.State == fleet.UpgradeCurrent:
 		return
 	case m.State == fleet.UpgradeDone:
@@ -69,7 +69,7 @@ func (s *Service) reported(m *member, report *release.Report) {
 			m.ordered, state = false, fleet.UpgradePending
 		}
 	}
-	notItsToSay := []fleet.UpgradeState{fleet.UpgradeCurrent, fleet.UpgradeSkipped, fleet.UpgradeOffline, fleet.UpgradeNoShell}
+	notItsToSay := []fleet.UpgradeState{fleet.UpgradeCurrent, fleet.UpgradeSkipped, fleet.UpgradeOffline, fleet.UpgradeNoShell, fleet.UpgradeApplied, fleet.UpgradeTooOld}
 	if !slices.Contains(fleet.UpgradeStates, state) || slices.Contains(notItsToSay, state) {
 		return
 	}
@@ -81,7 +81,7 @@ func (s *Service) reported(m *member, report *release.Report) {
 		m.check = nil
 	}
 	m.Fetched, m.Delta = max(report.Fetched, 0), report.Delta
-	s.set(m, state, report.Detail)
+	s.setLocked(m, state, report.Detail)
 }
 
 // examine returns a bot's check, and starts it if need be.

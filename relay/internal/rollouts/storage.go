@@ -12,17 +12,25 @@ import (
 )
 
 const (
-	format = 1
+	// An upgrade is stored as version 0.1.0 stored it. That would take any other kind for one, so those have a later format.
+	upgradeFormat, format = 1, 2
 	// pageSize is how many bots share a row, so that progress rewrites only those near it.
 	pageSize = 500
 )
 
 // row is a rollout's header, or a page of its bots. A rollout exists while its header does.
 type row struct {
-	ID     string          `json:"id"`
-	Header *header         `json:"header,omitempty"`
-	Page   int             `json:"page"`
-	Bots   []fleet.Upgrade `json:"bots,omitempty"`
+	ID     string         `json:"id"`
+	Header *header        `json:"header,omitempty"`
+	Page   int            `json:"page"`
+	Bots   []storedMember `json:"bots,omitempty"`
+}
+
+type storedMember struct {
+	fleet.Upgrade
+	// Ordered is stored only with a revision. An upgrade gives its orders afresh.
+	Ordered   bool     `json:"ordered,omitempty"`
+	Documents []string `json:"documents,omitempty"`
 }
 
 func (r *row) key() string { return fmt.Sprint(r.ID, " ", r.Page) }
@@ -54,7 +62,7 @@ func openStorage(ctx context.Context, s *store.Store) (*storage, []*rollout, err
 			rollouts, err = append(rollouts, byID[h.ID]), disk.CheckFormat("the store's rollouts table", h.Format, format)
 		} else if r := byID[stored.Value.ID]; r != nil {
 			for _, bot := range stored.Value.Bots {
-				r.members = append(r.members, &member{Upgrade: bot})
+				r.members = append(r.members, &member{Upgrade: bot.Upgrade, ordered: bot.Ordered, documents: bot.Documents})
 			}
 		} else {
 			err = table.Delete(stored.Revision)
@@ -80,6 +88,9 @@ func (st *storage) changes(r *rollout) (writes []func() error) {
 	}
 	h := r.header
 	h.Format, h.Counts = format, nil
+	if r.IsUpgrade() {
+		h.Format = upgradeFormat
+	}
 	head := &row{ID: r.ID, Header: &h, Page: headerPage}
 	// A halt must be on disk no later than the failure behind it, which a shell would repeat in vain.
 	_, exists := st.revisions[head.key()]
@@ -92,7 +103,7 @@ func (st *storage) changes(r *rollout) (writes []func() error) {
 		}
 		value := &row{ID: r.ID, Page: page}
 		for _, m := range r.members[page*pageSize : min((page+1)*pageSize, len(r.members))] {
-			value.Bots = append(value.Bots, m.Upgrade)
+			value.Bots = append(value.Bots, storedMember{m.Upgrade, m.ordered && !r.IsUpgrade(), m.documents})
 		}
 		put(value)
 	}

@@ -1,4 +1,4 @@
-package rollouts
+package fleet
 
 import (
 	"slices"
@@ -12,12 +12,12 @@ func TestWavesSayHowManyBotsHaveBeenReached(t *testing.T) {
 		" 5 , 2000 ":  {5, 900},
 		"0.01%,33.3%": {1, 300},
 	} {
-		if got, err := waveEnds(waves, 900); err != nil || !slices.Equal(got, want) {
+		if got, err := (Pace{Waves: waves}).WaveEnds(900); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q gives %v, %v", waves, got, err)
 		}
 	}
-	for _, waves := range []string{"", "0", "-1", "1.5", "101%", "NaN", "Inf", "1e99", "%", "1,,2", "50%,50%", "5,2", strings.Repeat("1,", maxWaves) + "1"} {
-		if got, err := waveEnds(waves, 900); err == nil {
+	for _, waves := range []string{" ", "0", "-1", "1.5", "101%", "NaN", "Inf", "1e99", "%", "1,,2", "50%,50%", "5,2", strings.Repeat("1,", MaxWaves) + "1"} {
+		if got, err := (Pace{Waves: waves}).WaveEnds(900); err == nil {
 			t.Errorf("%q gives %v", waves, got)
 		}
 	}
