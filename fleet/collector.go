@@ -79,6 +79,8 @@ type ApplyRequest struct {
 	Rollback *int   `json:"rollback,omitempty" minimum:"0" doc:"The revision to go back to, or 0 for the one before the present."`
 	DryRun   bool   `json:"dry_run,omitempty"`
 	Base     *int   `json:"base,omitempty" doc:"If set, nothing changes unless this is still the present revision."`
+	// Sources says, for each deployment in Text, which uploaded contents its paths are made from.
+	Sources map[string]Sources `json:"sources,omitempty"`
 	// Pace, if any of it is set, has the bots get their parts of the file through a rollout, and not all at once.
 	Pace
 }
@@ -86,7 +88,7 @@ type ApplyRequest struct {
 // Change is the difference that a file makes to one entry.
 type Change struct {
 	Op   string `json:"op" enum:"added,changed,removed"`
-	Kind string `json:"kind" enum:"connection,stream,collector,entity,sink,model,rule,dataset,job"`
+	Kind string `json:"kind" enum:"connection,stream,collector,entity,sink,model,rule,dataset,job,deployment"`
 	Name string `json:"name"`
 	// Lines are empty if only a secret has changed.
 	Lines []string `json:"lines" doc:"The entry's keys, each after +, - or a space. Secrets are masked."`
@@ -99,6 +101,8 @@ type Applied struct {
 	Changes  []Change `json:"changes"`
 	Bots     int      `json:"bots" doc:"How many bots the changes concern."`
 	Warnings []string `json:"warnings"`
+	// Deployments has what becomes of the files of each deployment that is added or changed.
+	Deployments []DeploymentChange `json:"deployments,omitempty"`
 	// Running counts the collectors that run, once for each machine, and Troubles are the rest. A dry run has neither.
 	Running  int         `json:"running"`
 	Troubles []Collector `json:"troubles"`

@@ -32,6 +32,8 @@ type File struct {
 	Datasets map[string]Entry[job.Dataset] `json:"datasets,omitempty"`
 	// Each step of a job has a copy of its datasets.
 	Jobs map[string]Entry[job.Job] `json:"jobs,omitempty"`
+
+	Deployments map[string]Entry[Deployment] `json:"deployments,omitempty"`
 }
 
 // Entry is one named thing in the file.

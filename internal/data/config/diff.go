@@ -38,6 +38,7 @@ func (f *File) HidingArgs(hides func(action string) bool) *File {
 			shown.Rules[name] = r
 		}
 	}
+	shown.Deployments = f.deploymentsHidingArgs(hides)
 	return &shown
 }
 

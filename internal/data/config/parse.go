@@ -29,21 +29,11 @@ type parser struct {
 
 // Parse checks a whole fleet file, which is called name in errors. An error is a *yamlfile.Error.
 func Parse(name, text string, kinds connector.Kinds, vars Variables) (*File, error) {
-	data, err := yamlfile.Read(name, strings.NewReader(text))
+	p := &parser{kinds: kinds, vars: vars, connections: map[string]*connector.Connection{}}
+	root, err := p.root(name, text)
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{Reader: yamlfile.Reader{File: name}, kinds: kinds, vars: vars, connections: map[string]*connector.Connection{}}
-	doc := p.Document(data)
-	if doc == nil {
-		p.Fail(&yaml.Node{}, fleet.Invalid("it is empty").WithHint("to remove everything, apply a file that says `collectors: {}`"))
-		return nil, p.Err()
-	}
-	root := p.flatten(doc.Content[0], 0)
-	if p.Err() != nil {
-		return nil, p.Err()
-	}
-	p.Reader = yamlfile.Reader{File: name} // each value is counted once
 	keys, given := yamlfile.Keys{}, map[string]*yaml.Node{}
 	for _, s := range sections() {
 		keys[s.key] = func(n *yaml.Node) { given[s.key] = n }
@@ -61,6 +51,26 @@ func Parse(name, text string, kinds connector.Kinds, vars Variables) (*File, err
 		return nil, p.Err()
 	}
 	return &p.file, nil
+}
+
+// root returns the file's one document, with its aliases written out.
+func (p *parser) root(name, text string) (*yaml.Node, error) {
+	data, err := yamlfile.Read(name, strings.NewReader(text))
+	if err != nil {
+		return nil, err
+	}
+	p.Reader = yamlfile.Reader{File: name}
+	doc := p.Document(data)
+	if doc == nil {
+		p.Fail(&yaml.Node{}, fleet.Invalid("it is empty").WithHint("to remove everything, apply a file that says `collectors: {}`"))
+		return nil, p.Err()
+	}
+	root := p.flatten(doc.Content[0], 0)
+	if p.Err() != nil {
+		return nil, p.Err()
+	}
+	p.Reader = yamlfile.Reader{File: name} // each value is counted once
+	return root, nil
 }
 
 // target reads who gets an entry. That gives a bot secrets and the right to write to a

@@ -38,7 +38,7 @@ func sections() []section {
 		entries("streams", "stream", fleet.MaxStreams, fleet.CheckStreamName,
 			func(f *File) *map[string]Entry[json.RawMessage] { return &f.Streams }, (*parser).stream),
 		collectors,
-	}, entitySections(), sinkSections(), learningSections(), jobSections())
+	}, entitySections(), sinkSections(), learningSections(), jobSections(), []section{deploymentSection()})
 }
 
 // entries makes the section that holds at most limit named things of one kind.
