@@ -66,7 +66,7 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	err := all.open(ctx,
 		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors,
 		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
-		all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
+		all.resumeFleetFile, all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
 	)
 	if err != nil {
 		return nil, err
@@ -198,7 +198,7 @@ func (r *services) openConsoles(ctx context.Context) error {
 
 func (r *services) openCollectors(ctx context.Context) (err error) {
 	r.fleetFile, err = fleetfile.Open(ctx, fleetfile.Config{
-		Store: r.store, Registry: r.registry, Documents: r.documents, Streams: r.streams, Events: r.events, Log: r.config.Log,
+		Store: r.store, Registry: r.registry, Documents: r.documents, Rollouts: r.rollouts, Streams: r.streams, Events: r.events, Log: r.config.Log,
 		Kinds: r.config.Connectors, Dir: r.config.Data, Private: []string{r.config.Data, string(r.config.Operator)},
 	})
 	if err != nil {
@@ -208,6 +208,9 @@ func (r *services) openCollectors(ctx context.Context) (err error) {
 	r.fleetFile.Mount(r.gateway)
 	return nil
 }
+
+// resumeFleetFile comes after every service that gives bots a part of the fleet file.
+func (r *services) resumeFleetFile(context.Context) error { return r.fleetFile.Resume() }
 
 func (r *services) openEntities(ctx context.Context) (err error) {
 	r.entities = entities.New(entities.Config{Store: r.store, Registry: r.registry, Streams: r.streams, Log: r.config.Log})
@@ -239,7 +242,7 @@ func (r *services) openSinks(context.Context) error {
 
 func (r *services) openKnowledge(ctx context.Context) error {
 	service, err := knowledge.Open(ctx, knowledge.Config{
-		Store: r.store, Registry: r.registry, Documents: r.documents, Events: r.events, Lake: r.lake, Log: r.config.Log,
+		Store: r.store, Registry: r.registry, Documents: r.documents, FleetFile: r.fleetFile, Events: r.events, Lake: r.lake, Log: r.config.Log,
 	})
 	if err != nil {
 		return err

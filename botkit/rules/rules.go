@@ -188,9 +188,9 @@ func (s *set) keepTime(ctx context.Context) {
 }
 
 func (s *set) report() {
-	statuses := []fleet.Rule{}
+	statuses := []rule.Status{}
 	for _, name := range slices.Sorted(maps.Keys(s.rules)) {
-		statuses = append(statuses, s.rules[name].status(s.library))
+		statuses = append(statuses, rule.Status{Rule: s.rules[name].status(s.library), Document: s.revision})
 	}
 	status, _ := json.Marshal(statuses) // it is plain data
 	s.document.Report(status)

@@ -70,7 +70,7 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 	defer s.applying.Unlock()
 	// All stop before any starts, since one may take over another's port.
 	for name, c := range s.running {
-		if restart || refusal != nil || c.recipe != recipe(slice, name) {
+		if restart || refusal != nil || c.recipe != slice.Recipe(name) {
 			c.stop()
 			c.stop = nil
 		}
@@ -99,15 +99,6 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 // Stop ends every collector, and waits for them.
 func (s *Set) Stop() { s.Apply(&config.Slice{}, nil, true) }
 
-func recipe(slice *config.Slice, name string) string {
-	text := string(slice.Collectors[name])
-	spec, _ := slice.Collector(name)
-	for _, used := range spec.Connections {
-		text += string(slice.Connections[used])
-	}
-	return text
-}
-
 func (s *Set) start(slice *config.Slice, name string, refusal error, previous *collector) *collector {
 	spec, err := slice.Collector(name)
 	c := &collector{stop: func() {}}
@@ -120,7 +111,7 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	if refusal != nil {
 		err = refusal
 	} else {
-		c.recipe = recipe(slice, name)
+		c.recipe = slice.Recipe(name)
 		if err == nil {
 			p, err = s.prepare(ctx, slice, name, &spec)
 		}

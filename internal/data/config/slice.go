@@ -85,6 +85,16 @@ func (s *Slice) Collector(name string) (Collector, error) {
 	return c, fleet.CheckStreamName(c.Stream)
 }
 
+// Recipe returns all that a collector is started from, in a form that can be compared.
+func (s *Slice) Recipe(name string) string {
+	text := string(s.Collectors[name])
+	spec, _ := s.Collector(name)
+	for _, used := range spec.Connections {
+		text += string(s.Connections[used])
+	}
+	return text
+}
+
 // Connection returns a connection, or nil if the slice has none of that name or does not fully understand it.
 func (s *Slice) Connection(name string) (*connector.Connection, error) {
 	data, found := s.Connections[name]

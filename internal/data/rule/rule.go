@@ -47,6 +47,13 @@ type Slice struct {
 	Streams map[string]stream.Spec `json:"streams"`
 }
 
+// Status is what a bot says of one of its rules.
+type Status struct {
+	fleet.Rule
+	// Document is the revision of the document that the rule came in. A bot acknowledges a new one before it has tried it.
+	Document string `json:"document,omitempty"`
+}
+
 // Wanted is the version of a name that a bot should have.
 type Wanted struct {
 	SHA256 string `json:"sha256"`

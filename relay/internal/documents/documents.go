@@ -154,6 +154,12 @@ func (s *Service) Held(bot *registry.Bot, name string) (held Held, ok bool) {
 	return held, ok
 }
 
+// Current returns what a bot last said of a document, and whether it then held the value that it would now be given.
+func (s *Service) Current(bot *registry.Bot, name string) (held Held, current bool) {
+	held, speaks := s.Held(bot, name)
+	return held, speaks && held.Revision == Revision(s.kinds[name].For(bot))
+}
+
 // Ignores reports whether a linked bot has shown that it does not know a document. It never waits for a call of For.
 func (s *Service) Ignores(bot *registry.Bot, name string) bool {
 	r := s.reader(bot)

@@ -22,8 +22,12 @@ func (s *Service) apply(ctx context.Context, caller *gateway.Caller, request *fl
 	if err != nil || request.DryRun {
 		return applied, err
 	}
-	s.settle(ctx)
-	for _, c := range s.statuses(s.Registry.All(), true) {
+	bots := s.Registry.All()
+	if slices.ContainsFunc(applied.Rollouts, func(r fleet.Rollout) bool { return r.Kind == fleet.RolloutConfig }) {
+		bots = nil // the rollout tells of them
+	}
+	s.settle(ctx, bots)
+	for _, c := range s.statuses(bots, true) {
 		if c.State == fleet.CollectorRunning && c.Error == "" {
 			applied.Running++
 		} else if c.State != fleet.CollectorRemoved || c.Error != "" {
@@ -55,10 +59,16 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 		}
 	}
 	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: s.warnings(caller, file), Troubles: []fleet.Collector{}}
+	applied.Warnings = append(applied.Warnings, s.rolloutWarnings(request, len(applied.Changes) > 0)...)
+	plan := file.Plan(base+1, variable)
+	pace, err := s.paceOf(caller, request.Pace, plan)
+	if err != nil {
+		return nil, err
+	}
 	if len(applied.Changes) == 0 {
 		return applied, nil
 	}
-	reaches := s.current.Load().Reach(file.Plan(base+1, variable))
+	reaches := s.current.Load().Reach(plan)
 	for _, bot := range s.Registry.All() {
 		if state := bot.State(); !state.Gone() && reaches(&state.View) {
 			applied.Bots++
@@ -70,7 +80,7 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 
 	applied.Revision++
 	next := &revision{
-		Format: revisionFormat, Text: text, File: file, Retired: s.retired(present, file),
+		Format: revisionFormat, Text: text, File: file, Retired: s.retired(present, file), Pace: pace,
 		Revision: fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: why + config.Summary(applied.Changes)},
 	}
 	if err := s.save(next); err != nil {
@@ -81,8 +91,12 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 	if err := s.Events.Record(event); err != nil {
 		return nil, err
 	}
-	if err := s.enforce(next); err != nil {
-		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", applied.Revision, err)
+	failure := s.enforce(next)
+	if applied.Rollouts, err = s.rollOut(next); err != nil {
+		return nil, err
+	}
+	if failure != nil {
+		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", applied.Revision, failure)
 	}
 	return applied, nil
 }
@@ -167,7 +181,7 @@ func (s *Service) warnings(caller *gateway.Caller, file *config.File) []string {
 }
 
 // settle waits until each collector on a linked bot has either started or failed to.
-func (s *Service) settle(ctx context.Context) {
+func (s *Service) settle(ctx context.Context, bots []*registry.Bot) {
 	ctx, cancel := context.WithTimeout(ctx, settleTime)
 	defer cancel()
 	unsettled := func(statuses []fleet.Collector) bool {
@@ -175,7 +189,7 @@ func (s *Service) settle(ctx context.Context) {
 			return c.State == fleet.CollectorPending || c.State == fleet.CollectorStarting
 		})
 	}
-	for waiting := slices.Clone(s.Registry.All()); ; {
+	for waiting := slices.Clone(bots); ; {
 		waiting = slices.DeleteFunc(waiting, func(bot *registry.Bot) bool { return !unsettled(s.statusOf(bot)) })
 		if len(waiting) == 0 && !unsettled(s.ownStatus()) || await.Sleep(ctx, settlePoll) != nil {
 			return

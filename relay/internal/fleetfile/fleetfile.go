@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/rollouts"
 	"github.com/edgectl/edgectl/relay/internal/store"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
@@ -28,6 +29,7 @@ type Config struct {
 	Store     *store.Store
 	Registry  *registry.Registry
 	Documents *documents.Service
+	Rollouts  *rollouts.Service
 	Streams   *streams.Service
 	Events    *events.Logs
 	Log       *slog.Logger
@@ -50,6 +52,7 @@ type Service struct {
 	// paused has, for each of the relay's own collectors that waits for room, the reason.
 	paused  sync.Map
 	current atomic.Pointer[inForce]
+	parts   []Part
 
 	// applying is held from the reading of the present revision until the next is in force.
 	applying  sync.Mutex
@@ -60,10 +63,24 @@ type Service struct {
 	spools map[string]spoolNews
 }
 
-// inForce is the present revision.
+// inForce is a revision that bots are served.
 type inForce struct {
 	*config.Plan
 	writers map[string][]writer // by stream
+	// earlier is nil unless this is the present revision and has a pace. It then has those that bots keep until
+	// its rollout reaches them, and beforeRollouts is the one that they had when the fleet file had no rollout.
+	earlier        map[int]*inForce
+	beforeRollouts int
+}
+
+func newInForce(r *revision) *inForce {
+	p := &inForce{Plan: r.File.Plan(r.Revision.Revision, variable), writers: map[string][]writer{}}
+	for _, right := range slices.Concat(rightsIn(r.File), r.Retired) {
+		if bots, err := fleet.ParseGrant(right.Bots); err == nil {
+			p.writers[right.Stream] = append(p.writers[right.Stream], writer{bots, right.Until})
+		}
+	}
+	return p
 }
 
 // writer is the right of a target to write to a stream, for good if until is zero.
@@ -74,7 +91,7 @@ type writer struct {
 
 // Open puts the stored revision into force.
 func Open(ctx context.Context, c Config) (*Service, error) {
-	s := &Service{Config: c, spools: map[string]spoolNews{}}
+	s := &Service{Config: c, spools: map[string]spoolNews{}, parts: []Part{collectorsPart}}
 	s.local = &collecting.Set{Kinds: c.Kinds, Sink: s.sink, Log: c.Log, Passes: trial.OpenPasses(c.Dir, "collectors", c.Log)}
 	s.local.Env = guarded{connector.Machine{Connections: s.local.Connection}, c.Private}
 	if err := s.load(ctx); err != nil {
@@ -112,11 +129,9 @@ func variable(name string) (string, error) {
 
 // enforce makes a stored revision the one that streams, bots and the relay's own collectors follow.
 func (s *Service) enforce(r *revision) error {
-	next := &inForce{r.File.Plan(r.Revision.Revision, variable), map[string][]writer{}}
-	for _, right := range slices.Concat(rightsIn(r.File), r.Retired) {
-		if bots, err := fleet.ParseGrant(right.Bots); err == nil {
-			next.writers[right.Stream] = append(next.writers[right.Stream], writer{bots, right.Until})
-		}
+	next := newInForce(r)
+	if !r.Pace.IsZero() {
+		s.keepEarlier(next)
 	}
 	s.current.Store(next)
 	specs, err := r.File.StreamSpecs()
@@ -154,9 +169,8 @@ func (s *Service) Env(plan *config.Plan) connector.Env {
 
 func (s *Service) mayWrite(bot, stream string) bool {
 	view := s.Registry.View(bot)
-	return view != nil && slices.ContainsFunc(s.current.Load().writers[stream], func(w writer) bool {
-		return w.bots.Match(view) && s.lingers(w.until)
-	})
+	allows := func(w writer) bool { return w.bots.Match(view) && s.lingers(w.until) }
+	return view != nil && (slices.ContainsFunc(s.current.Load().writers[stream], allows) || slices.ContainsFunc(s.inForceFor(bot).writers[stream], allows))
 }
 
 func (s *Service) forgetGone(bot *registry.Bot) {
@@ -172,5 +186,5 @@ func (s *Service) sliceOf(bot *registry.Bot) []byte {
 	if state.Gone() {
 		return nil
 	}
-	return s.current.Load().Slice(&state.View).Encode()
+	return s.PlanFor(bot).Slice(&state.View).Encode()
 }

@@ -29,6 +29,8 @@ type revision struct {
 	Text    string       `json:"text"`
 	File    *config.File `json:"file"`
 	Retired []right      `json:"retired,omitempty"`
+	// Pace is set if bots get it through a rollout.
+	Pace fleet.Pace `json:"pace,omitzero"`
 }
 
 // right lets bots write to a stream.
@@ -100,9 +102,11 @@ func (s *Service) save(r *revision) error {
 	}
 	s.revisions = append(s.revisions, store.Row[revision]{Value: r, Revision: at})
 	// A write that fails stops the relay, and the row is then removed by a later save.
-	for len(s.revisions) > maxRevisions && s.table.Delete(s.revisions[0].Revision) == nil {
-		s.revisions = slices.Delete(s.revisions, 0, 1)
-	}
+	inUse := s.Rollouts.InUse(subject)
+	s.revisions = slices.DeleteFunc(s.revisions, func(row store.Row[revision]) bool {
+		number := row.Value.Revision.Revision
+		return number <= r.Revision.Revision-maxRevisions && !slices.Contains(inUse, number) && s.table.Delete(row.Revision) == nil
+	})
 	return nil
 }
 

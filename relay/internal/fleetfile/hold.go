@@ -16,7 +16,7 @@ func (s *Service) CompareCollectors(bot *registry.Bot) (revision int, same bool)
 	held, _ := s.Documents.Held(bot, config.Document)
 	var report config.Report
 	_ = json.Unmarshal(held.Status, &report) // a bot that says nothing sound has another
-	slice := s.current.Load().Slice(&bot.State().View)
+	slice := s.PlanFor(bot).Slice(&bot.State().View)
 	if slice != nil {
 		slice.Revision = report.Revision
 	}

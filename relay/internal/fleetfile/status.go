@@ -17,8 +17,9 @@ type spoolNews struct {
 	Damage string `json:"damage"`
 }
 
-// heard makes events of what is new about a bot's spool.
+// heard tells the rollout of a bot's collectors, and makes events of what is new about its spool.
 func (s *Service) heard(bot *registry.Bot, held documents.Held) {
+	s.Heard(bot)
 	var now spoolNews
 	if json.Unmarshal(held.Status, &now) != nil {
 		return
@@ -69,7 +70,7 @@ func (s *Service) ownStatus() []fleet.Collector {
 
 // statusOf lists what a bot should run, and then what it still holds of other collectors.
 func (s *Service) statusOf(bot *registry.Bot) (statuses []fleet.Collector) {
-	state, plan := bot.State(), s.current.Load()
+	state, plan := bot.State(), s.inForceFor(bot.Name)
 	if state.Gone() {
 		return nil
 	}

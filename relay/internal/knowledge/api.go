@@ -124,7 +124,6 @@ func (s *Service) serveHolders(_ context.Context, caller *gateway.Caller, in *na
 }
 
 func (s *Service) serveRules(_ context.Context, caller *gateway.Caller, in *rulesInput) ([]fleet.Rule, error) {
-	v, _ := s.now()
 	all, bots := []fleet.Rule{}, s.Registry.All()
 	if in.Bots != "" {
 		var err error
@@ -134,7 +133,7 @@ func (s *Service) serveRules(_ context.Context, caller *gateway.Caller, in *rule
 	}
 	for _, bot := range bots {
 		if registry.SeenBy(caller)(bot) {
-			all = append(all, s.ruleStatuses(v, caller, bot)...)
+			all = append(all, s.ruleStatuses(caller, bot)...)
 		}
 	}
 	return all, nil
@@ -236,8 +235,7 @@ func (s *Service) downloader() func(http.ResponseWriter, *http.Request) error {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var found *version
 		if bot := s.Registry.BotOf(gateway.CallerOf(r.Context())); bot != nil {
-			v, _ := s.now()
-			for _, wanted := range v.wanted(bot) {
+			for _, wanted := range s.viewFor(bot).wanted(bot) {
 				if wanted.SHA256 == r.PathValue("digest") {
 					found = wanted
 				}

@@ -18,10 +18,12 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
+	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/rule"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
+	"github.com/edgectl/edgectl/relay/internal/fleetfile"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
 	"github.com/edgectl/edgectl/relay/internal/share"
@@ -36,6 +38,7 @@ type Config struct {
 	Store     *store.Store
 	Registry  *registry.Registry
 	Documents *documents.Service
+	FleetFile *fleetfile.Service
 	Events    *events.Logs
 	Lake      *lake.Service
 	Log       *slog.Logger
@@ -55,6 +58,8 @@ type Service struct {
 
 	mu   sync.Mutex
 	view *view
+	// otherViews have the same names as view, under other revisions of the fleet file.
+	otherViews map[*config.File]*view
 	// changed is raised when there is another view.
 	changed await.Signal
 }
@@ -115,9 +120,10 @@ func Open(ctx context.Context, c Config) (s *Service, err error) {
 	if s.blobs, err = c.Store.Blobs(ctx, "knowledge_files", kept); err != nil {
 		return nil, err
 	}
-	s.view = newView(items, nil)
+	s.view, s.otherViews = newView(items, nil), map[*config.File]*view{}
 	c.Documents.Provide(rule.KnowledgeDocument, documents.Kind{For: s.wantedBy})
-	c.Documents.Provide(rule.Document, documents.Kind{For: s.rulesOf})
+	c.Documents.Provide(rule.Document, documents.Kind{For: s.rulesOf, Heard: func(bot *registry.Bot, _ documents.Held) { c.FleetFile.Heard(bot) }})
+	c.FleetFile.AddPart(s.rulesPart())
 	background, stop := context.WithCancel(c.Store.Failed())
 	s.stop = stop
 	s.running.Go(func() { s.schedule(background) })

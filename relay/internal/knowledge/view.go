@@ -36,7 +36,11 @@ func (a audience) and(bots string) audience {
 
 func (a audience) has(bot *registry.Bot) bool {
 	state := bot.State()
-	return !state.Gone() && slices.ContainsFunc(a, func(t fleet.Target) bool { return t.Match(&state.View) })
+	return !state.Gone() && a.matches(&state.View)
+}
+
+func (a audience) matches(bot *fleet.Bot) bool {
+	return slices.ContainsFunc(a, func(t fleet.Target) bool { return t.Match(bot) })
 }
 
 func newView(items map[string]store.Row[item], file *config.File) *view {
@@ -80,6 +84,7 @@ func (s *Service) update(next func(*view) *view) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.view = next(s.view)
+	clear(s.otherViews)
 	s.changed.Raise()
 }
 
@@ -99,7 +104,7 @@ func (v *view) wanted(bot *registry.Bot) map[string]*version {
 }
 
 func (s *Service) wantedBy(bot *registry.Bot) []byte {
-	v, _ := s.now()
+	v := s.viewFor(bot)
 	document := map[string]rule.Wanted{}
 	for name, current := range v.wanted(bot) {
 		document[name] = rule.Wanted{SHA256: current.SHA256, Size: current.Size}
@@ -111,11 +116,18 @@ func (s *Service) wantedBy(bot *registry.Bot) []byte {
 }
 
 func (v *view) rulesOf(bot *registry.Bot) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.rules)), func(name string) bool { return !v.rules[name].has(bot) })
+	if bot.State().Gone() {
+		return nil
+	}
+	return v.rulesMatching(&bot.State().View)
+}
+
+func (v *view) rulesMatching(bot *fleet.Bot) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.rules)), func(name string) bool { return !v.rules[name].matches(bot) })
 }
 
 func (s *Service) rulesOf(bot *registry.Bot) []byte {
-	v, _ := s.now()
+	v := s.viewFor(bot)
 	return v.file.RuleSlice(v.rulesOf(bot))
 }
 
@@ -196,7 +208,8 @@ func (v *view) describe(name string, holders []fleet.KnowledgeHolder) *fleet.Kno
 }
 
 // ruleStatuses takes a bot's word only for the rules that it should have.
-func (s *Service) ruleStatuses(v *view, caller *gateway.Caller, bot *registry.Bot) (statuses []fleet.Rule) {
+func (s *Service) ruleStatuses(caller *gateway.Caller, bot *registry.Bot) (statuses []fleet.Rule) {
+	v := s.viewFor(bot)
 	names := v.rulesOf(bot)
 	held, speaks := s.Documents.Held(bot, rule.Document)
 	var said []fleet.Rule

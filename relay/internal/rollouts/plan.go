@@ -35,7 +35,7 @@ func (s *Service) CheckPace(caller *gateway.Caller, pace fleet.Pace, bots []*reg
 		return err
 	}
 	if !slices.ContainsFunc(bots, canaryTest(pace)) {
-		return fleet.Invalid("no bot of the canary %q is in the target", fleet.Clip(pace.Canary, 80))
+		return fleet.Invalid("no bot of the canary %q is in the target", fleet.Clip(pace.Canary, 80)).WithHint("a canary is one of the bots that would change")
 	}
 	return nil
 }

@@ -180,7 +180,7 @@ func (m *member) accepts(state fleet.UpgradeState) bool {
 	case m.State.Failure():
 		return state.OK() || state.Failure()
 	}
-	return working || state.OK() || state.Failure()
+	return working || state.Ended()
 }
 
 // countReport counts a member's change of state, and reports whether a step now has something to do.
