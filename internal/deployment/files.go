@@ -52,6 +52,9 @@ type File struct {
 // IsRegular reports whether f is neither a folder nor a link.
 func (f *File) IsRegular() bool { return !f.Folder && f.Link == "" }
 
+// NeedsFetch reports whether f has content that is not in f itself.
+func (f *File) NeedsFetch() bool { return f.Size > 0 && f.Inline == nil }
+
 // Manifest lists what a folder or an archive holds. It travels as a Blob of JSON, which is the same for all bots.
 type Manifest struct {
 	Files []File `json:"files"`
@@ -200,7 +203,7 @@ func (f *File) check(all map[string]File) error {
 		return fleet.Invalid("the link %s leads outside the deployment's folders", f.Path).WithHint("use a relative link that stays inside, or a copy")
 	case f.IsRegular() && !f.isValid(MaxBytes):
 		return fleet.Invalid("%s has no valid digest, or is over %d GiB", f.Path, MaxBytes>>30)
-	case f.Inline != nil && BlobOf(f.Inline) != f.Blob:
+	case f.IsRegular() && !f.NeedsFetch() && BlobOf(f.Inline) != f.Blob:
 		return fleet.Invalid("%s does not match its digest", f.Path)
 	}
 	return nil
