@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/shirou/gopsutil/v4/disk"
 
@@ -202,6 +203,9 @@ func (s *survey) leaving(old *entry, twin string) (*difference, error) {
 	case policy.IsRefusal(err):
 		return nil, nil // the owner has taken the path back, so it stays
 	case err != nil:
+		if _, notThere := os.Lstat(s.localPath(old.Path)); errors.Is(notThere, syscall.ENOTDIR) {
+			return nil, nil
+		}
 		return nil, err
 	case old.Link != "" || d.old.IsDir() != old.Folder || twin != "" && s.isSameFile(twin, d.old):
 		return nil, nil
