@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/edgectl/edgectl/botkit"
+	"github.com/edgectl/edgectl/botkit/deploy"
 	"github.com/edgectl/edgectl/botkit/jobs"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/botkit/rules"
@@ -114,7 +115,7 @@ func (a *App) botRunCommand(dir *string) *cobra.Command {
 in its folder, so later runs need none. DIR/bot.yaml says what the bot may be asked to do.`,
 		Example: "  edgectl bot run --token TOKEN\n  edgectl bot run --token-file token.txt --proxy http://proxy.internal:3128 --allow-read /var/log",
 	}, dir, func(ctx context.Context, b *botkit.Bot) error {
-		b.Parts = append(b.Parts, rules.Part(a.Connectors...), jobs.Part(drivers.All()))
+		b.Parts = append(b.Parts, rules.Part(a.Connectors...), jobs.Part(drivers.All()), deploy.Part)
 		return b.Run(ctx)
 	})
 }

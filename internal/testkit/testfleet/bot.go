@@ -4,10 +4,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/edgectl/edgectl/botkit"
+	"github.com/edgectl/edgectl/botkit/deploy"
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
@@ -69,6 +71,7 @@ func (b *Bot) SetPolicy(text string) {
 
 // Launch starts the bot, and does not wait for it.
 func (b *Bot) Launch() {
+	b.Parts = append(slices.Clone(b.Parts), deploy.Part) // it yields to one that the test has given
 	t := b.fleet.T
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
