@@ -34,6 +34,8 @@ type File struct {
 	Jobs map[string]Entry[job.Job] `json:"jobs,omitempty"`
 
 	Deployments map[string]Entry[Deployment] `json:"deployments,omitempty"`
+	// Presence is nil if the file leaves it at the default.
+	Presence *Entry[Presence] `json:"presence,omitempty"`
 }
 
 // Entry is one named thing in the file.

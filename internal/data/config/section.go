@@ -37,6 +37,7 @@ func sections() []section {
 			func(f *File) *map[string]Entry[Connection] { return &f.Connections }, (*parser).connection),
 		entries("streams", "stream", fleet.MaxStreams, fleet.CheckStreamName,
 			func(f *File) *map[string]Entry[json.RawMessage] { return &f.Streams }, (*parser).stream),
+		presenceSection(),
 		collectors,
 	}, entitySections(), sinkSections(), learningSections(), jobSections(), []section{deploymentSection()})
 }

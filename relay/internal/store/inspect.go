@@ -22,7 +22,7 @@ import (
 // The owners of these go on by themselves after a loss. They hold records, history, or what can be worked out again.
 // All else is vital: a relay that had silently lost some of it could run a command twice, or let a revoked key in.
 var (
-	dispensable         = []string{"events", "audit", "presence", "lake_files", "consoles", "recordings", clockTable}
+	dispensable         = []string{"events", "audit", "presence", "absences", "lake_files", "consoles", "recordings", clockTable}
 	dispensablePrefixes = []string{"stream_", "dead_", "feed_", "entities_", "runs-output-"}
 )
 
