@@ -11,13 +11,13 @@ import (
 
 const rolloutsPath = "/v1/rollouts"
 
-// Upgrade starts a rollout, which lives in the relay. Without request.Yes, one that
+// Upgrade starts the rollout of a version, which lives in the relay. Without request.Yes, one that
 // could change several bots is refused with a Problem of status 428 that lists them.
 func (c *Client) Upgrade(ctx context.Context, request fleet.RolloutRequest) (*fleet.Rollout, error) {
 	return post[*fleet.Rollout](ctx, c, rolloutsPath, request)
 }
 
-// Rollouts lists rollouts, oldest first, without their bots.
+// Rollouts lists rollouts of every kind, oldest first, without their bots.
 func (c *Client) Rollouts(ctx context.Context) ([]fleet.Rollout, error) {
 	return get[[]fleet.Rollout](ctx, c, rolloutsPath)
 }
@@ -37,7 +37,7 @@ func (c *Client) ResumeRollout(ctx context.Context, id string) (*fleet.Rollout, 
 	return c.steer(ctx, id, "resume")
 }
 
-// AbortRollout ends a rollout for good. Bots that have upgraded stay so.
+// AbortRollout ends a rollout for good. Bots that have taken its version or revision keep it.
 func (c *Client) AbortRollout(ctx context.Context, id string) (*fleet.Rollout, error) {
 	return c.steer(ctx, id, "abort")
 }

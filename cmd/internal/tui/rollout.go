@@ -58,7 +58,7 @@ func (v *rolloutView) title() (string, line) {
 		return "Rollout", ""
 	}
 	r := v.rollout
-	return "Rollout of " + r.Version, stateOf(r) + faint.f(" · %s by %s, %s", r.ID, r.By, phrase.RoughlyRelative(r.Created))
+	return "Rollout of " + r.Title(), stateOf(r) + faint.f(" · %s by %s, %s", r.ID, r.By, phrase.RoughlyRelative(r.Created))
 }
 
 func (v *rolloutView) keys() []binding {
@@ -88,7 +88,7 @@ func (v *rolloutView) draw(width, height int) (lines []line) {
 		lines = append(lines, accent.of(" The next wave starts in "+phrase.Roughly(soak)+"."))
 	}
 	if r.Blocked {
-		lines = append(lines, yellow.of(" No bot of this wave can try the version now. It goes on when one can."))
+		lines = append(lines, yellow.of(" No bot of this wave can try it now. It goes on when one can."))
 	}
 	if r.Reason != "" {
 		lines = append(lines, red.wrap(fleet.Clip(r.Reason, 2*width), width)...)

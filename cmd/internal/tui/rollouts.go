@@ -24,7 +24,7 @@ func aboutRollouts(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "roll
 func openRollouts(ctx context.Context, u *ui) view {
 	v := &rolloutsView{ctx: ctx, u: u}
 	v.columns = []column{
-		{title: "STARTED", limit: 10, right: true}, {title: "BY", limit: 12}, {title: "VERSION", limit: 16}, {title: "STATE", limit: 8},
+		{title: "STARTED", limit: 10, right: true}, {title: "BY", limit: 12}, {title: "WHAT", limit: 28}, {title: "VERSION", limit: 16}, {title: "STATE", limit: 10},
 		{title: "WAVE", limit: 7}, {title: "PROGRESS", limit: 12}, {title: "BOTS"},
 	}
 	watch(ctx, u, aboutRollouts, func() ([]fleet.Rollout, error) { return u.Client.Rollouts(ctx) }, func(rollouts []fleet.Rollout, err error) {
@@ -63,18 +63,29 @@ func (v *rolloutsView) draw(width, height int) []line {
 	return v.table.draw(len(v.rollouts), width, height, func(i int) []line {
 		r := &v.rollouts[i]
 		return []line{
-			faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(r.Version), stateOf(r), plain.f("%d/%d", r.Wave, r.Waves),
-			upgradeProgress(r.Counts, 10), upgradeCounts(r.Counts),
+			faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(r.Subject()), plain.of(r.Version), stateOf(r),
+			plain.f("%d/%d", r.Wave, r.Waves), upgradeProgress(r.Counts, 10), upgradeCounts(r.Counts),
 		}
 	})
 }
 
-// mayUpgrade reports whether this identity may start and steer rollouts.
+// mayUpgrade reports whether this identity may start and steer upgrades.
 func (u *ui) mayUpgrade() bool { return u.is(fleet.RoleOperator) && u.mayUse("upgrade") }
+
+// maySteer reports whether this identity's grant lets it pause, resume and abort a rollout.
+func (u *ui) maySteer(r *fleet.Rollout) bool {
+	switch {
+	case r.IsUpgrade():
+		return u.mayUpgrade()
+	case r.Action == "":
+		return u.is(fleet.RoleAdmin)
+	}
+	return u.is(fleet.RoleOperator) && u.mayUse(r.Action)
+}
 
 // rolloutKeys are the keys that steer a rollout, where they apply.
 func (u *ui) rolloutKeys(ctx context.Context, r *fleet.Rollout) (keys []binding) {
-	if !u.mayUpgrade() || r.State == fleet.RolloutDone || r.State == fleet.RolloutAborted {
+	if !u.maySteer(r) || r.State == fleet.RolloutDone || r.State == fleet.RolloutAborted || r.State == fleet.RolloutSuperseded {
 		return nil
 	}
 	steer := func(call func(context.Context, string) (*fleet.Rollout, error), outcome string) func() {
@@ -90,11 +101,11 @@ func (u *ui) rolloutKeys(ctx context.Context, r *fleet.Rollout) (keys []binding)
 		keys = append(keys, binding{"r", "resume", "go on with the rollout", resume})
 	default:
 		keys = append(keys, binding{"r", "resume", "go on despite the failures", func() {
-			u.confirm("Go on with "+r.Version+" despite its failures?", r.Reason, resume)
+			u.confirm("Go on with "+r.Title()+" despite its failures?", r.Reason, resume)
 		}})
 	}
 	return append(keys, binding{"x", "abort", "end the rollout for good", func() {
-		u.confirm("Abort the rollout of "+r.Version+"?", "It cannot be resumed. Bots that have upgraded stay so.", steer(u.Client.AbortRollout, "The rollout is aborted."))
+		u.confirm("Abort the rollout of "+r.Title()+"?", "It cannot be resumed. Bots that have taken it keep it.", steer(u.Client.AbortRollout, "The rollout is aborted."))
 	}})
 }
 
