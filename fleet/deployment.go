@@ -93,7 +93,7 @@ type DeploymentRetried struct {
 	Name     string   `json:"name"`
 	Revision int      `json:"revision"`
 	Bots     []string `json:"bots" doc:"The bots that will try again."`
-	Rollout  string   `json:"rollout,omitempty" doc:"The id of the rollout to follow."`
+	Rollout  *Rollout `json:"rollout,omitempty" doc:"The revision's rollout, if it now runs."`
 }
 
 // DeploymentDiff is how one bot's real files differ from those that it should have.

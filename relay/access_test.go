@@ -102,6 +102,12 @@ var admitted = map[string]string{
 	"POST /v1/rollouts/{id}/resume":  operators,
 	"POST /v1/rollouts/{id}/abort":   operators,
 
+	"GET /v1/deployments":                   viewers,
+	"GET /v1/deployments/{name}":            viewers,
+	"GET /v1/deployments/{name}/diff/{bot}": viewers,
+	"POST /v1/deployments/{name}/retry":     operators,
+	"POST /v1/deployments/{name}/push":      operators,
+
 	"GET /v1/config":         wholeViewers,
 	"GET /v1/config/history": wholeViewers,
 	"POST /v1/config":        owners,

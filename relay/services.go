@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/trial"
 	"github.com/edgectl/edgectl/relay/internal/consoles"
 	"github.com/edgectl/edgectl/relay/internal/content"
+	"github.com/edgectl/edgectl/relay/internal/deployments"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/entities"
 	"github.com/edgectl/edgectl/relay/internal/events"
@@ -64,7 +65,7 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	all := &services{Relay: r, store: s}
 	all.onClose(s.Close)
 	err := all.open(ctx,
-		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors,
+		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors, all.openDeployments,
 		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
 		all.resumeFleetFile, all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
 	)
@@ -211,6 +212,23 @@ func (r *services) openCollectors(ctx context.Context) (err error) {
 
 // resumeFleetFile comes after every service that gives bots a part of the fleet file.
 func (r *services) resumeFleetFile(context.Context) error { return r.fleetFile.Resume() }
+
+func (r *services) openDeployments(ctx context.Context) error {
+	secret, err := r.authority.Key.MarshalText()
+	if err != nil {
+		return err
+	}
+	service, err := deployments.Open(ctx, deployments.Config{
+		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events, Documents: r.documents, Content: r.content,
+		Rollouts: r.rollouts, FleetFile: r.fleetFile, Log: r.config.Log, Secret: secret,
+	})
+	if err != nil {
+		return err
+	}
+	r.onClose(service.Close)
+	service.Mount(r.gateway)
+	return nil
+}
 
 func (r *services) openEntities(ctx context.Context) (err error) {
 	r.entities = entities.New(entities.Config{Store: r.store, Registry: r.registry, Streams: r.streams, Log: r.config.Log})

@@ -3,8 +3,11 @@ package client
 import (
 	"context"
 	"net/url"
+	"slices"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/await"
 )
 
 func deploymentPath(name string) string { return "/v1/deployments/" + url.PathEscape(name) }
@@ -22,6 +25,43 @@ func (c *Client) Deployment(ctx context.Context, name string) (*fleet.Deployment
 // RetryDeployment asks the bots of a target that gave up on the present revision to try it again. No target means all.
 func (c *Client) RetryDeployment(ctx context.Context, name, target string) (*fleet.DeploymentRetried, error) {
 	return post[*fleet.DeploymentRetried](ctx, c, deploymentPath(name)+"/retry", fleet.DeploymentRetry{Target: target})
+}
+
+// WaitDeployment returns the states of some of a deployment's bots, once each has finished or says what it waits for.
+func (c *Client) WaitDeployment(ctx context.Context, name string, bots []string) ([]fleet.DeployedBot, error) {
+	bots = slices.Sorted(slices.Values(bots))
+	delays := await.Backoff{First: 20 * time.Millisecond, Longest: time.Second, Growth: 1.5}
+	var retries pacer
+	for {
+		d, err := c.Deployment(ctx, name)
+		if err != nil && retries.again(ctx, err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		retries.reset()
+		rows := slices.DeleteFunc(d.Bots, func(b fleet.DeployedBot) bool {
+			_, isNamed := slices.BinarySearch(bots, b.Bot)
+			return !isNamed
+		})
+		if !slices.ContainsFunc(rows, isDeploying) {
+			return rows, nil
+		}
+		if err := delays.Sleep(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func isDeploying(b fleet.DeployedBot) bool {
+	switch b.State {
+	case fleet.DeploymentDownloading, fleet.DeploymentActivating, fleet.DeploymentChecking:
+		return true
+	case fleet.DeploymentPending:
+		return b.Error == ""
+	}
+	return false
 }
 
 // DiffDeployment compares a bot's real files with those that a deployment wants there.

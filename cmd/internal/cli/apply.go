@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"unicode/utf8"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +23,10 @@ func (a *App) configCommands() []*cobra.Command {
 }
 
 // applyFlags say how a change to the fleet file is agreed to.
-type applyFlags struct{ dryRun, yes bool }
+type applyFlags struct {
+	dryRun, yes bool
+	pace        paceFlags
+}
 
 func (f *applyFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "check it and show the difference, and change nothing")
@@ -37,55 +40,68 @@ func (a *App) applyCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "apply -f FILE",
-		Short: "Apply the fleet file, which says what to collect and what to do with it",
+		Short: "Apply the fleet file, which says what bots have, run and collect",
 		Long: `Check the fleet file, show how it differs from the one in force, and apply all of it or none.
-What the file leaves out is removed. It exits 3 if the file was applied and a bot refused part of it.
+What the file leaves out is removed. The files of deployments are read relative to the fleet file, and go out in
+waves, which it follows. With --waves or its like, so does the rest of the file.
+It exits 3 if the file was applied and some bot refused part of it, rolled it back, or has yet to get its rollout.
 
 A fleet file can be as short as this:
 
   collectors:
     health: {bots: all, stream: host, metrics: {every: 10s}}
     app-log: {bots: role=web, stream: app, file: {path: /var/log/app/*.log, format: json}}`,
-		Example: "  edgectl apply -f fleet.yaml --dry-run\n  edgectl apply -f fleet.yaml --yes",
+		Example: "  edgectl apply -f fleet.yaml --dry-run\n  edgectl apply -f fleet.yaml --yes\n  edgectl apply -f fleet.yaml --canary shop-17 --waves 10%,100% --soak 10m",
 		Args:    takes(0, 0),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if file == "" {
 				return misuse(cmd, "apply needs -f FILE")
 			}
-			request, err := a.readFleetFile(cmd.Context(), file)
+			local, err := a.readFleetFile(cmd.Context(), file)
 			if err != nil {
 				return err
 			}
-			return a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.apply(ctx, c, request, flags) })(cmd, args)
+			defer local.Close()
+			return a.remote(func(ctx context.Context, c *client.Client, _ []string) error {
+				return a.apply(ctx, c, flags, local, func(request fleet.ApplyRequest) (*fleet.Applied, error) { return c.ApplyFleetFile(ctx, local, request) })
+			})(cmd, args)
 		},
 	}
-	cmd.Flags().StringVarP(&file, "file", "f", "", "the fleet `FILE`, or - for standard input")
-	_ = cmd.MarkFlagFilename("file", "yaml", "yml")
+	addFleetFileFlag(cmd, &file)
 	flags.add(cmd)
+	a.addPaceFlags(cmd, &flags.pace)
 	return cmd
 }
 
-func (a *App) readFleetFile(ctx context.Context, name string) (request fleet.ApplyRequest, err error) {
-	var data []byte
-	if name != "-" {
-		data, err = yamlfile.ReadFile(name)
-	} else if data, err = a.Screen.ReadAll(ctx, 4*yamlfile.MaxSize); err == nil {
-		name = "standard input"
-		data, err = yamlfile.Read(name, bytes.NewReader(data))
-	}
-	if err == nil && !utf8.Valid(data) {
-		// On its way to the relay as JSON, what is not UTF-8 would be replaced in silence.
-		reader := yamlfile.Reader{File: name}
-		reader.Document(data)
-		err = reader.Err()
-	}
-	return fleet.ApplyRequest{Name: name, Text: string(data)}, err
+func addFleetFileFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVarP(file, "file", "f", "", "the fleet `FILE`, or - for standard input")
+	_ = cmd.MarkFlagFilename("file", "yaml", "yml")
 }
 
-// apply shows what a request would change, and makes exactly that change once it is agreed to.
-func (a *App) apply(ctx context.Context, c *client.Client, request fleet.ApplyRequest, flags applyFlags) error {
-	request.DryRun = true
-	plan, err := c.Apply(ctx, request)
+// readFleetFile also reads the files of its deployments, or of those that are named.
+func (a *App) readFleetFile(ctx context.Context, name string, only ...string) (*client.FleetFile, error) {
+	const input = "standard input"
+	if name != "-" {
+		defer a.Screen.Progress(func() string { return "reading the files…" })()
+		return client.ReadFleetFile(ctx, name, only...)
+	}
+	data, err := a.Screen.ReadAll(ctx, 4*yamlfile.MaxSize)
+	if err != nil {
+		return nil, err
+	}
+	data, err = yamlfile.Read(input, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	return client.NewFleetFile(ctx, input, data, ".", only...)
+}
+
+// apply shows what send would change, makes exactly that change once it is agreed to, and follows
+// its rollouts. send is given the request's options. local is nil if there is nothing to upload.
+func (a *App) apply(ctx context.Context, c *client.Client, flags applyFlags, local *client.FleetFile, send func(fleet.ApplyRequest) (*fleet.Applied, error)) error {
+	stop := a.showUploads(local, "checking…")
+	plan, err := send(fleet.ApplyRequest{DryRun: true, Pace: flags.pace.Pace})
+	stop()
 	if err != nil {
 		return err
 	}
@@ -105,18 +121,36 @@ func (a *App) apply(ctx context.Context, c *client.Client, request fleet.ApplyRe
 			return err
 		}
 	}
-	request.DryRun, request.Base = false, &plan.Base
-	stop := a.Screen.Progress(func() string { return "waiting to hear from the bots…" })
-	applied, err := c.Apply(ctx, request)
+	stop = a.showUploads(local, "waiting to hear from the bots…")
+	applied, err := send(fleet.ApplyRequest{Base: &plan.Base, Pace: flags.pace.Pace})
 	stop()
 	if err != nil {
 		return err
 	}
-	err = show(a, applied, func() { a.showApplied(applied) })
-	if err == nil && slices.ContainsFunc(applied.Troubles, func(c fleet.Collector) bool { return c.State == fleet.CollectorRefused }) {
-		return exitError(ExitPartial)
+	if !a.json() {
+		a.showApplied(applied)
 	}
-	return err
+	outcome := a.followRollouts(ctx, c, applied.Rollouts, flags.pace.detach)
+	if outcome == nil && slices.ContainsFunc(applied.Troubles, func(c fleet.Collector) bool { return c.State == fleet.CollectorRefused }) {
+		outcome = exitError(ExitPartial)
+	}
+	return cmp.Or(show(a, applied, func() {}), outcome)
+}
+
+// showUploads shows how far each upload is, and between them what otherwise goes on.
+func (a *App) showUploads(local *client.FleetFile, otherwise string) (stop func()) {
+	var line atomic.Pointer[string]
+	line.Store(&otherwise)
+	if local != nil {
+		local.OnProgress = func(deployment string, sent, total int64) {
+			if sent < total {
+				line.Store(new("uploading " + deployment + ": " + phrase.Size(sent) + " of " + phrase.Size(total)))
+			} else {
+				line.Store(&otherwise)
+			}
+		}
+	}
+	return a.Screen.Progress(func() string { return *line.Load() })
 }
 
 func showChanges(out *screen.Stream, plan *fleet.Applied) {
@@ -126,8 +160,18 @@ func showChanges(out *screen.Stream, plan *fleet.Applied) {
 		for _, line := range change.Lines {
 			out.Linef("    %s", line)
 		}
-		if len(change.Lines) == 0 && change.Op == "changed" {
+		var files fleet.DeploymentChange
+		if i := slices.IndexFunc(plan.Deployments, func(d fleet.DeploymentChange) bool { return d.Name == change.Name }); i >= 0 && change.Kind == "deployment" {
+			files = plan.Deployments[i]
+		}
+		switch {
+		case len(change.Lines)+len(files.Paths) == 0 && change.Op == "changed":
 			out.Linef("      (a secret differs)")
+		case change.Kind == "deployment" && change.Op == "removed":
+			out.Linef("      (its files stay on the bots)")
+		}
+		if files.Name != "" {
+			showFileChanges(out, &files)
 		}
 	}
 	if len(plan.Changes) == 0 {
@@ -135,6 +179,16 @@ func showChanges(out *screen.Stream, plan *fleet.Applied) {
 	} else {
 		out.Linef("%s, for %s.", phrase.Count(len(plan.Changes), "change"), phrase.Count(plan.Bots, "bot"))
 	}
+}
+
+func showFileChanges(out *screen.Stream, files *fleet.DeploymentChange) {
+	for _, line := range files.Paths {
+		out.Linef("    %s", fleet.PrintableLine(line))
+	}
+	if more := files.Added + files.Changed + files.Removed - len(files.Paths); more > 0 {
+		out.Linef("      and %d more", more)
+	}
+	out.Linef("      files: %d new, %d changed, %d removed; on %s", files.Added, files.Changed, files.Removed, phrase.Count(files.Bots, "bot"))
 }
 
 func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
@@ -152,7 +206,9 @@ func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 
 // showApplied says each trouble once, with the bots that have it.
 func (a *App) showApplied(applied *fleet.Applied) {
-	if applied.Revision != applied.Base {
+	if applied.Revision != applied.Base && applied.Running == 0 && len(applied.Rollouts) > 0 {
+		a.Screen.Out.Linef("Applied revision %d.", applied.Revision)
+	} else if applied.Revision != applied.Base {
 		a.Screen.Out.Linef("Applied revision %d. Running: %s.", applied.Revision, phrase.Count(applied.Running, "collector"))
 	}
 	type trouble struct{ name, state, why string }

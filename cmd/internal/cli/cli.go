@@ -79,6 +79,7 @@ func (a *App) root() *cobra.Command {
 		a.forwardCommand(),
 		a.eventsCommand(),
 	)
+	section(root, "Keep them in a state:", a.deploymentsCommand())
 	section(root, "Upgrade them:", a.upgradeCommands()...)
 	section(root, "Set up a fleet:",
 		a.demoCommand(),

@@ -19,7 +19,7 @@ func (a *App) configCommand() *cobra.Command {
 	var flags applyFlags
 	rollback := &cobra.Command{
 		Use:     "rollback [REVISION]",
-		Short:   "Apply an earlier revision again; by default the one before this",
+		Short:   "Apply an earlier revision again, with its files; by default the one before this",
 		Example: "  edgectl config rollback --dry-run\n  edgectl config rollback 3 --yes",
 		Args:    takes(0, 1),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
@@ -27,10 +27,14 @@ func (a *App) configCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.apply(ctx, c, fleet.ApplyRequest{Rollback: &revision}, flags)
+			return a.apply(ctx, c, flags, nil, func(request fleet.ApplyRequest) (*fleet.Applied, error) {
+				request.Rollback = &revision
+				return c.Apply(ctx, request)
+			})
 		}),
 	}
 	flags.add(rollback)
+	a.addPaceFlags(rollback, &flags.pace)
 	return parent(
 		&cobra.Command{
 			Use: "config", Short: "Show the applied fleet file, its history, or go back",

@@ -126,11 +126,11 @@ func (s *Stream) Bold(text string) string { return s.paint("1", text) }
 func (s *Stream) Status(word string) string {
 	code := ""
 	switch strings.TrimSpace(word) {
-	case "ok", "online", "linked", "active":
+	case "ok", "online", "linked", "active", "current":
 		code = "32"
-	case "failed", "refused", "timeout", "interrupted", "revoked":
+	case "failed", "refused", "timeout", "interrupted", "revoked", "rolled-back":
 		code = "31"
-	case "offline", "expired", "unknown", "cancelled", "connecting", "stopped":
+	case "offline", "expired", "unknown", "cancelled", "connecting", "stopped", "drifted":
 		code = "33"
 	}
 	return s.paint(code, word)

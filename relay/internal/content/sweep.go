@@ -25,6 +25,9 @@ func (s *Service) Start() {
 	})
 }
 
+// Unknown is among the digests of a user that cannot tell just now all that it needs. Nothing is then freed.
+const Unknown = "unknown"
+
 // Sweep frees the files that nothing needs, and whose grace period is over. On a held relay it does nothing.
 func (s *Service) Sweep() {
 	s.sweeping.Lock()
@@ -41,6 +44,9 @@ func (s *Service) Sweep() {
 				needed[digest] = true
 			}
 		}
+	}
+	if needed[Unknown] {
+		return
 	}
 	for _, p := range s.forget(needed, began) {
 		if err := s.replace(p); err != nil && s.ctx.Err() == nil {

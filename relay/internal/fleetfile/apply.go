@@ -18,7 +18,7 @@ import (
 const settleTime, settlePoll = 5 * time.Second, 50 * time.Millisecond
 
 func (s *Service) apply(ctx context.Context, caller *gateway.Caller, request *fleet.ApplyRequest) (*fleet.Applied, error) {
-	applied, err := s.change(caller, request)
+	applied, err := s.change(ctx, caller, request)
 	if err != nil || request.DryRun {
 		return applied, err
 	}
@@ -38,15 +38,14 @@ func (s *Service) apply(ctx context.Context, caller *gateway.Caller, request *fl
 }
 
 // change checks the whole file, and only then stores it and puts it into force.
-func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*fleet.Applied, error) {
+func (s *Service) change(ctx context.Context, caller *gateway.Caller, request *fleet.ApplyRequest) (*fleet.Applied, error) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
-	present := s.latest()
-	base := present.Revision.Revision
-	if request.Base != nil && *request.Base != base {
-		return nil, fleet.Conflict("%s has applied revision %d meanwhile", present.By, base).WithHint("nothing was changed; run it again to see the difference from that one")
+	if err := s.checkBaseLocked(request.Base); err != nil {
+		return nil, err
 	}
-	file, text, why, err := s.wanted(request, base)
+	present := s.latest()
+	file, text, why, err := s.wanted(request, present.Revision.Revision)
 	if err != nil {
 		return nil, err
 	}
@@ -58,47 +57,78 @@ func (s *Service) change(caller *gateway.Caller, request *fleet.ApplyRequest) (*
 			return nil, err
 		}
 	}
-	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: s.warnings(caller, file), Troubles: []fleet.Collector{}}
-	applied.Warnings = append(applied.Warnings, s.rolloutWarnings(request, len(applied.Changes) > 0)...)
+	next := &revision{Text: text, File: file, Revision: fleet.Revision{Summary: why}}
+	warnings := append(s.warnings(caller, file), s.rolloutWarnings(request, len(present.File.Diff(file)) > 0)...)
+	return s.replaceLocked(ctx, caller, request, next, warnings)
+}
+
+func (s *Service) checkBaseLocked(base *int) error {
+	if present := s.latest(); base != nil && *base != present.Revision.Revision {
+		return fleet.Conflict("%s has applied revision %d meanwhile", present.By, present.Revision.Revision).
+			WithHint("nothing was changed; run it again to see the difference from that one")
+	}
+	return nil
+}
+
+// replaceLocked says what next would change, and unless the request is a dry run, makes it the
+// present revision. next comes with its text, its file and the beginning of its summary.
+func (s *Service) replaceLocked(ctx context.Context, caller *gateway.Caller, request *fleet.ApplyRequest, next *revision, warnings []string) (*fleet.Applied, error) {
+	present, file := s.latest(), next.File
+	base := present.Revision.Revision
+	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: warnings, Troubles: []fleet.Collector{}}
 	plan := file.Plan(base+1, variable)
 	pace, err := s.paceOf(caller, request.Pace, plan)
 	if err != nil {
 		return nil, err
 	}
-	if len(applied.Changes) == 0 {
-		return applied, nil
+	deployments, err := s.Deployer.Prepare(ctx, Proposal{Caller: caller, File: file, Revision: base + 1, Pace: request.Pace, DryRun: request.DryRun})
+	if err != nil {
+		return nil, err
 	}
+	deployments.Describe(applied)
 	reaches := s.current.Load().Reach(plan)
 	for _, bot := range s.Registry.All() {
-		if state := bot.State(); !state.Gone() && reaches(&state.View) {
+		if state := bot.State(); len(applied.Changes) > 0 && !state.Gone() && (deployments.Reaches(bot) || reaches(&state.View)) {
 			applied.Bots++
 		}
 	}
 	if request.DryRun {
 		return applied, nil
 	}
+	if len(applied.Changes) == 0 {
+		_, err := deployments.Start() // the apply may have brought back files that the store had lost
+		return applied, err
+	}
 
 	applied.Revision++
-	next := &revision{
-		Format: revisionFormat, Text: text, File: file, Retired: s.retired(present, file), Pace: pace,
-		Revision: fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: why + config.Summary(applied.Changes)},
+	next.Format, next.Retired, next.Pace = revisionFormat, s.retired(present, file), pace
+	next.Revision = fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: next.Summary + config.Summary(applied.Changes)}
+	applied.Rollouts, err = s.commitLocked(next, deployments, applied.Bots)
+	return applied, err
+}
+
+// commitLocked stores a revision, puts it into force, and returns the rollouts that take it to the bots.
+func (s *Service) commitLocked(next *revision, deployments Prepared, bots int) ([]fleet.Rollout, error) {
+	if err := deployments.Save(); err != nil {
+		return nil, err
 	}
 	if err := s.save(next); err != nil {
 		return nil, err
 	}
-	event := fleet.Event{Type: fleet.EventConfigApplied, By: caller.By, Detail: fmt.Sprintf("revision %d: %s", applied.Revision, next.Summary)}
-	event.Detail += fmt.Sprintf("; bots concerned: %d", applied.Bots)
-	if err := s.Events.Record(event); err != nil {
+	detail := fmt.Sprintf("revision %d: %s; bots concerned: %d", next.Revision.Revision, next.Summary, bots)
+	if err := s.Events.Record(fleet.Event{Type: fleet.EventConfigApplied, By: next.By, Detail: detail}); err != nil {
 		return nil, err
 	}
 	failure := s.enforce(next)
-	if applied.Rollouts, err = s.rollOut(next); err != nil {
+	own, ownErr := s.rollOut(next)
+	others, err := deployments.Start()
+	if err := cmp.Or(ownErr, err); err != nil {
 		return nil, err
 	}
 	if failure != nil {
-		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", applied.Revision, failure)
+		return nil, fmt.Errorf("revision %d is stored, but its streams are not in force: %w", next.Revision.Revision, failure)
 	}
-	return applied, nil
+	return append(own, others...), nil
 }
 
 // wanted returns the file that a request asks for, with its text and how its summary begins.
@@ -106,8 +136,11 @@ func (s *Service) wanted(request *fleet.ApplyRequest, base int) (file *config.Fi
 	switch {
 	case request.Rollback == nil:
 		file, err = config.Parse(cmp.Or(request.Name, "fleet.yaml"), request.Text, s.Kinds, variable)
+		if err == nil {
+			file, err = s.withSources(file, request.Sources)
+		}
 		return file, request.Text, "", err
-	case request.Text != "":
+	case request.Text != "" || len(request.Sources) > 0:
 		return nil, "", "", fleet.Invalid("a request has either text or rollback")
 	case *request.Rollback == 0 && base < 2:
 		return nil, "", "", fleet.Conflict("there is no earlier revision to go back to").WithHint("to remove everything, apply a file that says `collectors: {}`")
@@ -121,6 +154,9 @@ func (s *Service) wanted(request *fleet.ApplyRequest, base int) (file *config.Fi
 	file = earlier.File
 	if len(file.Refusals(s.Kinds)) == 0 {
 		file, err = config.Parse(fmt.Sprintf("revision %d", number), earlier.Text, s.Kinds, variable)
+	}
+	if err == nil {
+		file, err = s.withSources(file, sourcesIn(earlier.File))
 	}
 	return file, earlier.Text, fmt.Sprintf("back to revision %d: ", number), err
 }
@@ -160,6 +196,9 @@ func (s *Service) warnings(caller *gateway.Caller, file *config.File) []string {
 		if c.Bots != "" {
 			check("connection", name, c.Bots)
 		}
+	}
+	for name, d := range file.Deployments {
+		check("deployment", name, d.Bots)
 	}
 	for name, r := range file.Rules {
 		check("rule", name, r.Bots)

@@ -46,6 +46,8 @@ type Service struct {
 	Config
 	// Vet, if set before the relay serves, may refuse a file for what only the live fleet can tell.
 	Vet func(*config.File) error
+	// Deployer must be set before the relay serves.
+	Deployer Deployer
 
 	table *store.Table[revision]
 	local *collecting.Set
@@ -53,6 +55,7 @@ type Service struct {
 	paused  sync.Map
 	current atomic.Pointer[inForce]
 	parts   []Part
+	kept    atomic.Pointer[[]*config.File]
 
 	// applying is held from the reading of the present revision until the next is in force.
 	applying  sync.Mutex
@@ -129,6 +132,7 @@ func variable(name string) (string, error) {
 
 // enforce makes a stored revision the one that streams, bots and the relay's own collectors follow.
 func (s *Service) enforce(r *revision) error {
+	s.noteKept()
 	next := newInForce(r)
 	if !r.Pace.IsZero() {
 		s.keepEarlier(next)
