@@ -1,6 +1,9 @@
 package fleet
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The types of events about deployments. The Detail of each begins with the deployment's name.
 const (
@@ -26,6 +29,12 @@ func CheckDeploymentName(name string) error { return checkDataName("deployment",
 
 // DeployAction returns what a narrowed identity needs among its actions to push or retry a deployment.
 func DeployAction(name string) string { return "deploy:" + name }
+
+// IsDeployGrant reports whether one of a grant's actions is a DeployAction, in whose name a * may stand for anything.
+func IsDeployGrant(action string) bool {
+	name, ok := strings.CutPrefix(action, DeployAction(""))
+	return ok && CheckDeploymentName(strings.ReplaceAll(name, "*", "x")) == nil
+}
 
 // DeploymentState is where one bot stands with a deployment.
 type DeploymentState string

@@ -38,6 +38,7 @@ func checkNarrowing(grant *fleet.Grant) error {
 	}
 	streams := slices.DeleteFunc(slices.Clone(grant.Streams), func(name string) bool { return name == fleet.EventsStream })
 	actions := slices.DeleteFunc(slices.Clone(grant.Actions), fleet.IsConsoleAccountGrant)
+	actions = slices.DeleteFunc(actions, fleet.IsDeployGrant)
 	for _, pattern := range slices.Concat(actions, streams) {
 		if _, err := path.Match(pattern, ""); err != nil || fleet.CheckActionName(strings.ReplaceAll(pattern, "*", "x")) != nil {
 			return fleet.Invalid("%q is not a name, or a name with *", fleet.Clip(pattern, 80))
