@@ -37,12 +37,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 			}
 			return s.show(caller, r.ID, true)
 		})
-	running, paused, halted := fleet.RolloutRunning, fleet.RolloutPaused, fleet.RolloutHalted
-	for _, v := range []verb{
-		{"pause", "Start no more of a rollout's bots", fleet.EventRolloutPaused, paused, []fleet.RolloutState{running, fleet.RolloutDone}},
-		{"resume", "Go on with a paused or halted rollout", fleet.EventRolloutResumed, running, []fleet.RolloutState{paused, halted}},
-		{"abort", "End a rollout for good", fleet.EventRolloutAborted, fleet.RolloutAborted, []fleet.RolloutState{running, paused, halted, fleet.RolloutDone}},
-	} {
+	for _, v := range verbs {
 		gateway.Handle(g, gateway.Route{Pattern: "POST /v1/rollouts/{id}/" + v.name, Need: gateway.Operator, ID: v.name + "-rollout", Summary: v.summary},
 			func(_ context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Rollout, error) {
 				if err := s.step(func() error { return s.steerLocked(caller, in.ID, v) }); err != nil {
@@ -60,6 +55,14 @@ type verb struct {
 	from                 []fleet.RolloutState
 }
 
+var verbs = []verb{
+	{"pause", "Start no more of a rollout's bots", fleet.EventRolloutPaused, fleet.RolloutPaused, []fleet.RolloutState{fleet.RolloutRunning, fleet.RolloutDone}},
+	{"resume", "Go on with a paused or halted rollout", fleet.EventRolloutResumed, fleet.RolloutRunning, []fleet.RolloutState{fleet.RolloutPaused, fleet.RolloutHalted}},
+	{"abort", "End a rollout for good", fleet.EventRolloutAborted, fleet.RolloutAborted, []fleet.RolloutState{
+		fleet.RolloutRunning, fleet.RolloutPaused, fleet.RolloutHalted, fleet.RolloutDone,
+	}},
+}
+
 // startHints say how another rollout of each kind is started.
 var startHints = map[fleet.RolloutKind]string{
 	fleet.RolloutUpgrade:    "`edgectl upgrade` starts another, also to go back",
@@ -69,7 +72,7 @@ var startHints = map[fleet.RolloutKind]string{
 }
 
 func (s *Service) maySteerLocked(caller *gateway.Caller, r *rollout, verb string) error {
-	view := s.view(caller, r, false)
+	view := s.viewLocked(caller, r, false)
 	switch {
 	case view == nil || view.Total < r.Total:
 		return fleet.Denied("to %s a rollout needs the operator role for all of its bots", verb)
@@ -82,7 +85,7 @@ func (s *Service) maySteerLocked(caller *gateway.Caller, r *rollout, verb string
 }
 
 func (s *Service) steerLocked(caller *gateway.Caller, id string, v verb) error {
-	r, _, err := s.seen(caller, id, false)
+	r, _, err := s.seenLocked(caller, id, false)
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func (s *Service) steerLocked(caller *gateway.Caller, id string, v verb) error {
 	return nil
 }
 
-func (s *Service) find(id string) *rollout {
+func (s *Service) findLocked(id string) *rollout {
 	for _, r := range slices.Backward(s.rollouts) {
 		if strings.EqualFold(r.ID, id) {
 			return r
@@ -118,9 +121,9 @@ func (s *Service) find(id string) *rollout {
 	return nil
 }
 
-func (s *Service) seen(caller *gateway.Caller, id string, withBots bool) (*rollout, *fleet.Rollout, error) {
-	if r := s.find(id); r != nil {
-		if view := s.view(caller, r, withBots); view != nil {
+func (s *Service) seenLocked(caller *gateway.Caller, id string, withBots bool) (*rollout, *fleet.Rollout, error) {
+	if r := s.findLocked(id); r != nil {
+		if view := s.viewLocked(caller, r, withBots); view != nil {
 			return r, view, nil
 		}
 	}
@@ -130,7 +133,7 @@ func (s *Service) seen(caller *gateway.Caller, id string, withBots bool) (*rollo
 func (s *Service) show(caller *gateway.Caller, id string, withBots bool) (*fleet.Rollout, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_, view, err := s.seen(caller, id, withBots)
+	_, view, err := s.seenLocked(caller, id, withBots)
 	return view, err
 }
 
@@ -142,12 +145,12 @@ func (s *Service) saw(caller *gateway.Caller, r *rollout, m *member) bool {
 func (s *Service) concerns(caller *gateway.Caller, id string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r := s.find(id)
+	r := s.findLocked(id)
 	return r != nil && slices.ContainsFunc(r.members, func(m *member) bool { return s.saw(caller, r, m) })
 }
 
-// view returns a rollout with only the bots that the caller sees, or nil if there are none.
-func (s *Service) view(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
+// viewLocked returns a rollout with only the bots that the caller sees, or nil if there are none.
+func (s *Service) viewLocked(caller *gateway.Caller, r *rollout, withBots bool) *fleet.Rollout {
 	view := r.brief()
 	view.Reason = r.detailFor(caller, r.Reason)
 	if caller.Bots == "" && !withBots {
@@ -187,7 +190,7 @@ func (s *Service) list(_ context.Context, caller *gateway.Caller, _ *struct{}) (
 	defer s.mu.Unlock()
 	list := []*fleet.Rollout{}
 	for _, r := range s.rollouts {
-		if view := s.view(caller, r, false); view != nil {
+		if view := s.viewLocked(caller, r, false); view != nil {
 			list = append(list, view)
 		}
 	}

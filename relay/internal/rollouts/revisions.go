@@ -68,7 +68,7 @@ func (s *Service) Start(change Change) (*fleet.Rollout, error) {
 		if s.Store.OnHold() {
 			s.turnLocked(r, fleet.RolloutPaused, fleet.EventRolloutPaused, "", "the relay is on hold")
 		}
-		return s.finishRevocations()
+		return s.finishRevocationsLocked()
 	})
 	if err != nil {
 		return nil, err

@@ -10,8 +10,8 @@ import (
 // steward returns who last set the rollout going.
 func (r *rollout) steward() string { return cmp.Or(r.ResumedBy, r.By) }
 
-// pauseOrphans pauses each rollout that could still give an order and whose steward has been revoked. It is called with the lock held.
-func (s *Service) pauseOrphans(revoked func(name string) bool, by string) (paused []fleet.EndedWork) {
+// pauseOrphansLocked pauses each rollout that could still give an order and whose steward has been revoked.
+func (s *Service) pauseOrphansLocked(revoked func(name string) bool, by string) (paused []fleet.EndedWork) {
 	for _, r := range s.rollouts {
 		name := r.steward()
 		if r.moving() && r.Counts.Sum(fleet.UpgradeState.Ended) < len(r.members) && revoked(name) {
@@ -25,14 +25,14 @@ func (s *Service) pauseOrphans(revoked func(name string) bool, by string) (pause
 
 func (s *Service) onRevoke(name, by string) (paused []fleet.EndedWork) {
 	_ = s.step(func() error { // a failed write stops the relay, and its next start pauses them
-		paused = s.pauseOrphans(func(steward string) bool { return steward == name }, by)
+		paused = s.pauseOrphansLocked(func(steward string) bool { return steward == name }, by)
 		return nil
 	})
 	return paused
 }
 
-// finishRevocations does at a start what a crash kept onRevoke from doing.
-func (s *Service) finishRevocations() error {
-	s.pauseOrphans(func(name string) bool { return !s.Registry.IsMember(name) }, registry.RevokedWhileDown)
+// finishRevocationsLocked does at a start what a crash kept onRevoke from doing.
+func (s *Service) finishRevocationsLocked() error {
+	s.pauseOrphansLocked(func(name string) bool { return !s.Registry.IsMember(name) }, registry.RevokedWhileDown)
 	return nil
 }

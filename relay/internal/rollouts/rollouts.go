@@ -77,7 +77,7 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.Registry.OnRevoke(s.onRevoke)
 	s.Registry.OnChange(s.forgetGone)
-	if err := s.step(s.finishRevocations); err != nil {
+	if err := s.step(s.finishRevocationsLocked); err != nil {
 		return nil, err
 	}
 	s.tasks.Go(s.keepStepping)
@@ -115,7 +115,7 @@ func (s *Service) Close() {
 	s.stop()
 	s.mu.Unlock()
 	s.tasks.Wait()
-	_ = s.step(s.saveSoaks)
+	_ = s.step(s.saveSoaksLocked)
 }
 
 // step makes a change, if there is one, moves every rollout on, writes the outcome, and then tells the bots.

@@ -34,11 +34,11 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 	}
 	desired := release.Desired{Rotations: s.Releases.Rotations()}
 	s.mu.Lock()
-	if from := s.find(report.Rollout); from != nil && from.IsUpgrade() && from.named[name] != nil {
+	if from := s.findLocked(report.Rollout); from != nil && from.IsUpgrade() && from.named[name] != nil {
 		m := from.named[name]
-		s.reported(m, &report)
+		s.reportedLocked(m, &report)
 		if report.State == fleet.UpgradeChecking && m.Wave <= from.Wave && from.Check != "" {
-			c := s.examine(m)
+			c := s.examineLocked(m)
 			desired.Checking, desired.CheckFailed = !c.done, c.failed
 		}
 	}
@@ -49,7 +49,7 @@ func (s *Service) serveShell(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *Service) reported(m *member, report *release.Report) {
+func (s *Service) reportedLocked(m *member, report *release.Report) {
 	r, state := m.rollout, report.State
 	switch order, _ := s.orderLocked(m.Bot); {
 	case m.Wave > r.Wave || m.State == fleet.UpgradeCurrent:
@@ -84,8 +84,8 @@ func (s *Service) reported(m *member, report *release.Report) {
 	s.setLocked(m, state, report.Detail)
 }
 
-// examine returns a bot's check, and starts it if need be.
-func (s *Service) examine(m *member) *check {
+// examineLocked returns a bot's check, and starts it if need be.
+func (s *Service) examineLocked(m *member) *check {
 	if m.check != nil {
 		return m.check
 	}

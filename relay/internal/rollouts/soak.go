@@ -32,8 +32,8 @@ func (r *rollout) resumeSoak(now time.Time) {
 	r.soakEnds = now.Add(left)
 }
 
-// saveSoaks has the next step store exactly what is left of each soak.
-func (s *Service) saveSoaks() error {
+// saveSoaksLocked has the next step store exactly what is left of each soak.
+func (s *Service) saveSoaksLocked() error {
 	for _, r := range s.rollouts {
 		if !r.SoakUntil.IsZero() {
 			r.SoakLeft, r.dirty = time.Until(r.soakEnds), true
