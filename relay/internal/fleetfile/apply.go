@@ -58,8 +58,7 @@ func (s *Service) change(ctx context.Context, caller *gateway.Caller, request *f
 		}
 	}
 	next := &revision{Text: text, File: file, Revision: fleet.Revision{Summary: why}}
-	warnings := append(s.warnings(caller, file), s.rolloutWarnings(request, len(present.File.Diff(file)) > 0)...)
-	return s.replaceLocked(ctx, caller, request, next, warnings)
+	return s.replaceLocked(ctx, caller, request, next, s.warnings(caller, file))
 }
 
 func (s *Service) checkBaseLocked(base *int) error {
@@ -77,10 +76,11 @@ func (s *Service) replaceLocked(ctx context.Context, caller *gateway.Caller, req
 	base := present.Revision.Revision
 	applied := &fleet.Applied{Base: base, Revision: base, Changes: present.File.Diff(file), Warnings: warnings, Troubles: []fleet.Collector{}}
 	plan := file.Plan(base+1, variable)
-	pace, err := s.paceOf(caller, request.Pace, plan)
+	pacing, err := s.pacingOf(caller, request.Pace, plan)
 	if err != nil {
 		return nil, err
 	}
+	applied.Warnings = append(applied.Warnings, s.rolloutWarnings(caller, request, pacing)...)
 	deployments, err := s.Deployer.Prepare(ctx, Proposal{Caller: caller, File: file, Revision: base + 1, Pace: request.Pace, DryRun: request.DryRun})
 	if err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func (s *Service) replaceLocked(ctx context.Context, caller *gateway.Caller, req
 	}
 
 	applied.Revision++
-	next.Format, next.Retired, next.Pace = revisionFormat, s.retired(present, file), pace
+	next.Format, next.Retired, next.Pacing = revisionFormat, s.retired(present, file), pacing
 	next.Revision = fleet.Revision{Revision: applied.Revision, Time: time.Now().UTC(), By: caller.By, Summary: next.Summary + config.Summary(applied.Changes)}
 	applied.Rollouts, err = s.commitLocked(next, deployments, applied.Bots)
 	return applied, err

@@ -95,11 +95,6 @@ func (s *Service) Amend(ctx context.Context, caller *gateway.Caller, request *fl
 	if err := s.checkBaseLocked(request.Base); err != nil {
 		return nil, err
 	}
-	// A revision with no pace would give every bot the rest of the file at once.
-	if r := s.Rollouts.Latest(subject); r != nil && r.State != fleet.RolloutDone {
-		return nil, fleet.Conflict("rollout %s of the fleet file is %s, and a push would overtake it", r.ID, r.State).
-			WithHint("wait for it, or have an admin resume it or apply another revision")
-	}
 	present := s.latest()
 	file := *present.File
 	file.Deployments = maps.Clone(file.Deployments)

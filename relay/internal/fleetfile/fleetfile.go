@@ -70,10 +70,12 @@ type Service struct {
 type inForce struct {
 	*config.Plan
 	writers map[string][]writer // by stream
-	// earlier is nil unless this is the present revision and has a pace. It then has those that bots keep until
+	// earlier is nil unless this is the present revision and has a rollout. It then has those that bots keep until
 	// its rollout reaches them, and beforeRollouts is the one that they had when the fleet file had no rollout.
 	earlier        map[int]*inForce
 	beforeRollouts int
+	// rolledOut is the number under which its rollout knows it, or 0.
+	rolledOut int
 }
 
 func newInForce(r *revision) *inForce {
@@ -134,8 +136,8 @@ func variable(name string) (string, error) {
 func (s *Service) enforce(r *revision) error {
 	s.noteKept()
 	next := newInForce(r)
-	if !r.Pace.IsZero() {
-		s.keepEarlier(next)
+	if r.Pacing.Rollout != 0 {
+		s.keepEarlier(next, r.Pacing)
 	}
 	s.current.Store(next)
 	specs, err := r.File.StreamSpecs()

@@ -29,8 +29,7 @@ type revision struct {
 	Text    string       `json:"text"`
 	File    *config.File `json:"file"`
 	Retired []right      `json:"retired,omitempty"`
-	// Pace is set if bots get it through a rollout.
-	Pace fleet.Pace `json:"pace,omitzero"`
+	Pacing  pacing       `json:"pacing,omitzero"`
 }
 
 // right lets bots write to a stream.

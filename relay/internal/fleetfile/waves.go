@@ -13,8 +13,16 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/rollouts"
 )
 
-// subject is the fleet file, as rollouts know it. It has a rollout only while its present revision has a pace.
+// subject is the fleet file, as rollouts know it. It has a rollout only while its present revision's pacing names one.
 var subject = rollouts.Subject{Kind: fleet.RolloutConfig}
+
+// pacing says how a revision reaches the bots. It is zero for one that they all get at once.
+type pacing struct {
+	// Rollout is the revision whose rollout brings it: its own number, or that of an earlier one with the same documents.
+	Rollout int `json:"rollout"`
+	// Pace is set if the rollout is its own.
+	Pace fleet.Pace `json:"pace,omitzero"`
+}
 
 // Part is one of the documents in which a bot gets its share of the fleet file.
 type Part struct {
@@ -48,15 +56,16 @@ func (s *Service) inForceFor(bot string) *inForce {
 	return present
 }
 
-// keepEarlier gives a revision that has a pace the earlier ones that bots have until it reaches them.
-func (s *Service) keepEarlier(next *inForce) {
+// keepEarlier gives a revision that has a rollout the earlier ones that bots have until it reaches them.
+func (s *Service) keepEarlier(next *inForce, p pacing) {
+	next.rolledOut = p.Rollout
 	previous := next.Revision - 1
 	if s.Rollouts.Latest(subject) == nil {
 		next.beforeRollouts = previous
 	}
 	next.earlier = map[int]*inForce{0: newInForce(&revision{File: &config.File{}})}
 	for _, number := range append(s.Rollouts.InUse(subject), previous) {
-		if stored, err := s.find(number); err == nil && number != next.Revision {
+		if stored, err := s.find(number); err == nil && number < next.rolledOut {
 			next.earlier[number] = newInForce(stored)
 		}
 	}
@@ -85,43 +94,54 @@ func (s *Service) changedDocuments(next *config.Plan) (bots []*registry.Bot, doc
 	return bots, documents
 }
 
-// paceOf checks the pace that a request asks for, and returns that of next: none, unless it changes some bot's documents.
-func (s *Service) paceOf(caller *gateway.Caller, asked fleet.Pace, next *config.Plan) (fleet.Pace, error) {
-	if asked.IsZero() {
-		return asked, nil
+// pacingOf checks the pace that is asked for, and says how next would reach the bots.
+func (s *Service) pacingOf(caller *gateway.Caller, asked fleet.Pace, next *config.Plan) (pacing, error) {
+	present := s.current.Load()
+	if !asked.IsZero() {
+		bots, _ := s.changedDocuments(next)
+		if err := s.Rollouts.CheckPace(caller, asked, bots); err != nil || len(bots) == 0 {
+			return pacing{}, err
+		}
+		if len(present.Diff(next.File)) > 0 {
+			return pacing{Rollout: next.Revision, Pace: asked}, nil
+		}
 	}
-	bots, _ := s.changedDocuments(next)
-	if err := s.Rollouts.CheckPace(caller, asked, bots); err != nil || len(bots) == 0 {
-		return fleet.Pace{}, err
+	// A change of a sink or a deployment must not let loose what a rollout is holding back.
+	differs := func(bot *registry.Bot) bool { return len(s.changedParts(present.Plan, next, bot)) > 0 }
+	if present.rolledOut == 0 || slices.ContainsFunc(s.Registry.All(), differs) {
+		return pacing{}, nil
 	}
-	return asked, nil
+	return pacing{Rollout: present.rolledOut}, nil
 }
 
-// rolloutWarnings tell of a present revision that has not reached every bot, to one who would leave it so or overtake it.
-func (s *Service) rolloutWarnings(request *fleet.ApplyRequest, changes bool) []string {
+// rolloutWarnings tell of a rollout that has not reached every bot, to an admin who would leave it so or overtake it.
+func (s *Service) rolloutWarnings(caller *gateway.Caller, request *fleet.ApplyRequest, next pacing) []string {
 	r := s.Rollouts.Latest(subject)
-	if r == nil || r.State == fleet.RolloutDone {
+	if r == nil || r.State == fleet.RolloutDone || !caller.Meets(gateway.Owner) {
 		return nil
 	}
 	stands := fmt.Sprintf("rollout %s of revision %s is %s", r.ID, r.Version, r.State)
 	switch {
-	case !changes:
-		return []string{stands + ", so some bots may have an earlier revision"}
+	case next.Rollout == s.current.Load().rolledOut:
+		return []string{stands + ", and the bots that it has not reached keep an earlier revision"}
 	case request.IsZero() && request.Rollback == nil:
 		return []string{stands + ", and without --waves every bot gets all of this file at once"}
 	}
 	return nil
 }
 
-// rollOut starts the rollout of a revision that is in force, if it has a pace. Otherwise it ends that of an earlier one.
+// rollOut starts the rollout of a revision that is in force, if it has one of its own. If it has none at all, it ends the last.
 func (s *Service) rollOut(r *revision) ([]fleet.Rollout, error) {
-	if r.Pace.IsZero() {
+	if r.Pacing.Rollout == 0 {
 		return nil, s.Rollouts.End(subject, r.By)
+	}
+	if r.Pacing.Pace.IsZero() {
+		return nil, nil
 	}
 	present := s.current.Load()
 	bots, documents := s.changedDocuments(present.Plan)
 	started, err := s.Rollouts.Start(rollouts.Change{
-		Subject: subject, Revision: present.Revision, Before: present.beforeRollouts, Pace: r.Pace, By: r.By,
+		Subject: subject, Revision: present.Revision, Before: present.beforeRollouts, Pace: r.Pacing.Pace, By: r.By,
 		Target: "the bots that it changes", Bots: bots, DocumentsOf: func(bot *registry.Bot) []string { return documents[bot.Name] },
 	})
 	if err != nil {
@@ -141,12 +161,12 @@ func (s *Service) Resume() error {
 // Heard tells the fleet file's rollout how a bot is getting on, once that has said something of one of its parts.
 func (s *Service) Heard(bot *registry.Bot) {
 	present := s.current.Load()
-	if present.earlier == nil || s.Rollouts.Revision(subject, bot.Name) != present.Revision {
+	if present.earlier == nil || s.Rollouts.Revision(subject, bot.Name) != present.rolledOut {
 		return
 	}
 	// Bots report for as long as they run, and the rollout wants no more of one once both are done.
 	place, found := s.Rollouts.Place(subject, bot.Name)
-	completed := s.Rollouts.Revision(subject, "") == present.Revision
+	completed := s.Rollouts.Revision(subject, "") == present.rolledOut
 	if !found || completed && place.State.OK() {
 		return
 	}
@@ -156,7 +176,7 @@ func (s *Service) Heard(bot *registry.Bot) {
 		return
 	}
 	if state, detail := s.outcome(before.Plan, present.Plan, bot); state != fleet.UpgradePending {
-		s.Rollouts.Report(subject, bot.Name, present.Revision, state, detail)
+		s.Rollouts.Report(subject, bot.Name, present.rolledOut, state, detail)
 	}
 }
 
