@@ -19,6 +19,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/consoles"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/files"
+	"github.com/edgectl/edgectl/botkit/internal/localruns"
 	"github.com/edgectl/edgectl/botkit/internal/upgrade"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
@@ -124,6 +125,7 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 	if profile.Damage != nil {
 		h.Warn("identity", fmt.Sprintf("%v; its copy %s was used, and a restart clears this warning", profile.Damage, identity.BotCopyFile))
 	}
+	h.LoadLabels()
 	var runners []func(context.Context)
 	for _, part := range slices.Concat([]host.Part{files.Part, consoles.Part, upgrade.Part}, b.Parts) {
 		run, err := part(h)
@@ -134,7 +136,9 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 			runners = append(runners, run)
 		}
 	}
-	set, err := actions.New(actions.Config{Dir: dir, Policy: source, Restart: restart, Version: b.Version, Extra: h.Actions})
+	set, err := actions.New(actions.Config{
+		Dir: dir, Policy: source, Restart: restart, Version: b.Version, Extra: h.Actions, Name: h.Name, Labels: h.Labels, Facts: h.Facts,
+	})
 	if err != nil {
 		return err
 	}
@@ -151,6 +155,11 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 	defer func() { err = errors.Join(err, exec.Close()) }()
 	h.Executor = exec
 	h.Warn("store", exec.Warning)
+	h.LocalRuns, err = localruns.Open(dir, func(warning string) { h.Warn("local runs", warning) })
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, h.LocalRuns.Close()) }()
 	h.Services[wire.OutputService] = func(_ context.Context, pipe transport.Stream, asked *wire.Pipe) { exec.ServeOutput(pipe, asked.Params) }
 	u, err := newUplink(h, profile, set, b.userAgent(profile.Name))
 	if err != nil {
@@ -165,6 +174,7 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 	var linking sync.WaitGroup
 	linking.Go(func() { u.keep(linked) })
 	linking.Go(func() { u.upkeep(linked) })
+	linking.Go(func() { deliverLocalRuns(linked, h) })
 	var running sync.WaitGroup
 	for _, run := range runners {
 		running.Go(func() { run(awake) })

@@ -82,6 +82,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 	if err == nil {
 		l.welcomed = time.Now()
 		l.learn(l.conn.Kind(), welcome.Relay)
+		l.host.SetLabels(welcome.Labels)
 		l.note(StateLinked, l.conn.Kind(), nil)
 		relay := l.profile.Relay
 		l.tasks.Go(func() {
@@ -147,6 +148,7 @@ func (l *link) read(reader *wire.Reader) error {
 			l.writer.Send(&wire.Pong{Nonce: f.Nonce})
 		case *wire.Welcome:
 			l.learn(l.conn.Kind(), f.Relay)
+			l.host.SetLabels(f.Labels)
 		case *wire.Document:
 			l.host.Receive(f)
 		case *wire.Revocations:

@@ -3,6 +3,7 @@ package botkit
 import (
 	"bytes"
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -42,7 +43,9 @@ func (r *reporter) tell(always bool, send func(*wire.Report)) {
 		cancel()
 	}
 	current, _ := r.host.Policy.Current() // the catalog warns of a bad edit
-	report := &wire.Report{Version: r.host.Version, Facts: r.facts, Peers: current.Peers()}
+	report := &wire.Report{Version: r.host.Version, Facts: fleet.Facts{}, Peers: current.Peers(), Documents: r.host.DocumentNames()}
+	maps.Copy(report.Facts, r.host.Facts())
+	maps.Copy(report.Facts, r.facts)
 	report.Actions, report.Warnings = r.catalog()
 	if encoded := wire.Marshal(report); always || !bytes.Equal(encoded, r.last) {
 		r.last = encoded

@@ -3,6 +3,7 @@ package botkit
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -23,10 +25,12 @@ type condition struct {
 	policy        *policy.Policy
 	policyWarning string
 	warnings      []string
+	facts         fleet.Facts
 }
 
 func (c condition) equal(other condition) bool {
-	return c.link == other.link && c.policy == other.policy && c.policyWarning == other.policyWarning && slices.Equal(c.warnings, other.warnings)
+	return c.link == other.link && c.policy == other.policy && c.policyWarning == other.policyWarning &&
+		slices.Equal(c.warnings, other.warnings) && maps.Equal(c.facts, other.facts)
 }
 
 // upkeep keeps the bot's folder up to date, and tells of any trouble at once, until ctx ends.
@@ -36,7 +40,7 @@ func (u *uplink) upkeep(ctx context.Context) {
 	defer ticker.Stop()
 	var told condition
 	for {
-		now := condition{warnings: u.host.Warnings()}
+		now := condition{warnings: u.host.Warnings(), facts: u.host.Facts()}
 		now.link, _ = u.host.Link()
 		var warning error
 		if now.policy, warning = u.host.Policy.Current(); warning != nil {

@@ -88,7 +88,7 @@ type ApplyRequest struct {
 // Change is the difference that a file makes to one entry.
 type Change struct {
 	Op   string `json:"op" enum:"added,changed,removed"`
-	Kind string `json:"kind" enum:"connection,stream,collector,entity,sink,model,rule,dataset,job,deployment"`
+	Kind string `json:"kind" enum:"connection,stream,collector,entity,sink,model,rule,dataset,job,deployment,schedule,fact"`
 	Name string `json:"name"`
 	// Lines are empty if only a secret has changed.
 	Lines []string `json:"lines" doc:"The entry's keys, each after +, - or a space. Secrets are masked."`

@@ -103,7 +103,7 @@ type Run struct {
 	// Revealed is the arguments as they were sent, as a JSON object. Only an admin who asks for them gets it.
 	Revealed json.RawMessage `json:"revealed,omitempty" doc:"The arguments as they were sent. Only reveal gives them."`
 	Target   string          `json:"target"`
-	By       string          `json:"by" doc:"The identity that sent it."`
+	By       string          `json:"by" doc:"The identity that sent it, or schedule:NAME or rule:NAME for a run that its bot started."`
 	Created  time.Time       `json:"created"`
 	ReadOnly bool            `json:"read_only"`
 	Counts   Counts          `json:"counts"`
@@ -207,7 +207,7 @@ type SendOptions struct {
 type Filter struct {
 	Bots         string
 	Since, Until time.Time
-	// By is for the audit log alone: only what this identity asked for.
+	// By is for the audit log and for runs: only what this sender asked for.
 	By string
 	// Limit is DefaultListed if zero, and at most MaxListed.
 	Limit int

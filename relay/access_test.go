@@ -44,6 +44,7 @@ var admitted = map[string]string{
 	"POST /v1/link":            bots,
 	"POST /v1/link/calls":      bots,
 	"POST /v1/link/results":    bots,
+	"POST /v1/link/runs":       bots,
 	"POST /v1/link/batches":    bots,
 	"POST /v1/link/pipes/{id}": bots,
 
@@ -111,6 +112,7 @@ var admitted = map[string]string{
 	"GET /v1/config":         wholeViewers,
 	"GET /v1/config/history": wholeViewers,
 	"POST /v1/config":        owners,
+	"GET /v1/schedules":      viewers,
 	"GET /v1/collectors":     viewers,
 
 	"GET /v1/streams":                               viewers,

@@ -100,7 +100,7 @@ func (r *services) openCore(ctx context.Context) (err error) {
 	r.hub = hub.New(r.registry, hub.StoredRecords{}, r.events, r.config.Log)
 	r.onClose(r.hub.Stop)
 	r.runs, err = runs.Open(ctx, runs.Config{
-		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events,
+		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events, Note: r.events.Note,
 		Limits: runs.Limits{History: r.config.History, Runs: r.config.HistoryRuns, Patience: r.config.Patience},
 	})
 	if err != nil {
@@ -267,7 +267,6 @@ func (r *services) openKnowledge(ctx context.Context) error {
 	}
 	r.onClose(service.Close)
 	service.Mount(r.gateway)
-	r.fleetFile.Vet = service.CheckActions
 	r.fleetFile.Follow(func(plan *config.Plan) { service.Apply(plan.File) })
 	return nil
 }

@@ -42,6 +42,16 @@ func (h *Host) Document(name string) *Document {
 	return d
 }
 
+// DocumentNames returns the names of the documents that have been subscribed to.
+func (h *Host) DocumentNames() (names []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, d := range h.documents {
+		names = append(names, d.name)
+	}
+	return names
+}
+
 // Value returns the document, or nil if the relay has none for this bot.
 func (d *Document) Value() (data []byte, revision string) {
 	d.host.mu.Lock()
@@ -133,7 +143,7 @@ func (h *Host) Receive(f *wire.Document) {
 	}
 }
 
-// SaveDocuments writes those that could not be written when they came.
+// SaveDocuments writes those, and the labels, that could not be written when they came.
 func (h *Host) SaveDocuments() error {
 	h.saving.Lock()
 	defer h.saving.Unlock()
@@ -149,5 +159,5 @@ func (h *Host) SaveDocuments() error {
 		}
 		d.unsaved = false
 	}
-	return nil
+	return h.saveLabelsLocked()
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/botkit/internal/localruns"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
@@ -32,8 +33,9 @@ type Host struct {
 	Dir, Name, Version string
 	Policy             *policy.Source
 	Log                *slog.Logger
-	// Executor is set by the time that parts run.
-	Executor *executor.Executor
+	// Executor and LocalRuns are set by the time that parts run.
+	Executor  *executor.Executor
+	LocalRuns *localruns.Outbox
 
 	// Actions and Services are for parts to add to while they register.
 	Actions  []executor.Action
@@ -41,8 +43,9 @@ type Host struct {
 	// Quiescers are for parts to add to as well. Each does for its part's work what Executor.Quiesce does for actions.
 	Quiescers []func(context.Context) (resume func(), err error)
 
-	// saving is held while a document is written.
-	saving sync.Mutex
+	// saving is held while a document or the labels are written.
+	saving      sync.Mutex
+	savedLabels fleet.Labels
 
 	mu      sync.Mutex
 	link    *Link
@@ -50,6 +53,8 @@ type Host struct {
 	// documents are named to the relay in the order of their subscribing, so a new bot gets its rules before its collectors.
 	documents []*Document
 	warnings  map[string]string
+	labels    fleet.Labels
+	facts     fleet.Facts
 }
 
 // Link is a link that the relay has welcomed.

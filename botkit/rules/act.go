@@ -18,7 +18,7 @@ const (
 	// maxWaiting is how many actions of rules may be running or waiting their turn, and maxOutbox how many records may wait for room in the spool.
 	maxWaiting, maxOutbox = 1000, 100_000
 	// keptOutput is how much of an action's stdout, stderr and output its outcome has.
-	keptOutput = 4 << 10
+	keptOutput = wire.MaxLocalOutput
 	// stale, as a rule's count of stored entities, has its next save write them all.
 	stale = 1 << 30
 	// lanePrefix starts the name of a rule's lanes. No collector's name has a dot.
@@ -141,7 +141,12 @@ func (s *set) launch(runs []*run) {
 	for _, next := range runs {
 		s.workers.Go(func() {
 			args, _ := fleet.NewArgs(next.Args) // they are JSON
-			result := s.host.Executor.Local(&wire.Action{ID: next.ID, Name: next.Action, Args: args, Timeout: next.Timeout, By: "rule:" + next.Rule, Keep: keptOutput}, next.Restarts)
+			asked := &wire.Action{ID: next.ID, Name: next.Action, Args: args, Timeout: next.Timeout, By: fleet.ByRule + next.Rule, Keep: keptOutput}
+			started := time.Now()
+			result := s.host.Executor.Local(asked, next.Restarts)
+			if result != nil {
+				s.host.LocalRuns.Add(asked, started, result.Result)
+			}
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.waiting--

@@ -102,7 +102,7 @@ func (r *running) status(l *library) fleet.Rule {
 func (s *set) fire(r *running, v flow.Event) {
 	key, _ := url.PathUnescape(path.Base(v.Entity.URI)) // the engine escaped it
 	record := &fleet.Record{Bot: s.host.Name, Time: v.Entity.Time(), Data: v.Entity.Latest()}
-	id := fleet.KeyedRunID("rule:"+r.name, fmt.Sprint(s.host.Name, " ", v.Entity.URI, " ", v.Cause()))
+	id := fleet.KeyedRunID("rule:"+r.name, fmt.Sprint(s.host.Name, " ", v.Entity.URI, " ", v.Cause())).LocalTo(s.host.Name)
 	r.fired, r.last, r.err = r.fired+1, new(time.Now().UTC()), nil
 	s.host.Log.Info("a rule fired", "rule", r.name, "run", id)
 	if r.spec.Emit != "" {

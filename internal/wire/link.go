@@ -46,6 +46,8 @@ type Report struct {
 	Actions  []fleet.Action      `json:"actions"`
 	Peers    map[string][]string `json:"peers,omitempty"`
 	Warnings []string            `json:"warnings,omitempty"`
+	// Documents are those that the bot takes. Version 0.1.0 does not say.
+	Documents []string `json:"documents,omitempty"`
 }
 
 // Kind implements Frame.
@@ -59,6 +61,8 @@ type Welcome struct {
 	Name  string              `json:"name"`
 	Epoch uint64              `json:"epoch"`
 	Relay transport.Addresses `json:"relay"`
+	// Labels are the bot's own. It is welcomed again when they change.
+	Labels fleet.Labels `json:"labels,omitempty"`
 }
 
 // Kind implements Frame.
@@ -140,6 +144,8 @@ type Action struct {
 	Labels fleet.Labels
 	// Keep is how much of each of stdout and stderr the result may hold, within their own limits.
 	Keep int
+	// Due is the due time of a schedule's run. Only a bot sets it, for itself, so it is not on the wire.
+	Due time.Time
 }
 
 // Kind implements Frame.

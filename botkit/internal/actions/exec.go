@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/policy"
@@ -83,6 +84,10 @@ func (s *Set) command(c *policy.Command) *executor.Action {
 func (s *Set) run(ctx context.Context, call *executor.Call, name string, c process.Command) error {
 	// Last, so that a caller's env cannot pass for someone else.
 	c.Env = append(c.Env, "EDGECTL_RUN_ID="+call.ID.String(), "EDGECTL_BY="+call.By, "EDGECTL_DIR="+s.config.Dir)
+	c.Env = append(c.Env, s.botVariables()...)
+	if !call.Due.IsZero() {
+		c.Env = append(c.Env, "EDGECTL_DUE="+call.Due.UTC().Format(time.RFC3339))
+	}
 	c.Stderr = call.Stderr
 	err := process.Run(ctx, s.config.Dir, c)
 	if _, ok := errors.AsType[*process.StartError](err); ok {

@@ -65,6 +65,11 @@ func (s *Set) facts() *executor.Action {
 		Action: fleet.Action{Name: "facts", Summary: "Describe the machine, and how busy it is", ReadOnly: true, Params: []fleet.Param{}},
 		Run: func(ctx context.Context, _ *executor.Call) (json.RawMessage, error) {
 			facts := map[string]any{"version": s.config.Version}
+			if s.config.Facts != nil {
+				for name, value := range s.config.Facts() {
+					facts[name] = value
+				}
+			}
 			for name, value := range Facts(ctx) {
 				facts[name] = value
 			}

@@ -25,6 +25,10 @@ type Config struct {
 	// Restart restarts the bot. If it is nil, restart is refused.
 	Restart func()
 	Version string
+	// Name is the bot's. Labels and Facts, which may be nil, return its labels and the fleet file's facts as they now are.
+	Name   string
+	Labels func() fleet.Labels
+	Facts  func() fleet.Facts
 	// Extra are the actions of a custom bot. They come before commands and plugins.
 	Extra []executor.Action
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -30,6 +31,8 @@ type Call struct {
 	ID fleet.RunID
 	// By is the identity that asked. A bot is written bot:NAME.
 	By string
+	// Due is the due time that a schedule's run is for, and otherwise zero.
+	Due time.Time
 	// Args have been checked against the action's parameters.
 	Args fleet.Args
 	// Stdout and Stderr reach the caller as they are written. A write waits for

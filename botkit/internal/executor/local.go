@@ -14,6 +14,21 @@ import (
 // The result is nil if the bot is stopping. The run is then to be asked for again at the next start.
 func (e *Executor) Local(asked *wire.Action, restarts int) *wire.Result {
 	action, args, refusal := e.admit(asked)
+	return e.runLocal(asked, restarts, action, args, refusal)
+}
+
+// Abandon is Local for a run that may no longer start. It only finds out what became of it.
+func (e *Executor) Abandon(asked *wire.Action, restarts int) *wire.Result {
+	return e.runLocal(asked, restarts, nil, nil, Refuse("it was held up until it was no longer wanted"))
+}
+
+// Admit returns why Local would refuse a run, if it would.
+func (e *Executor) Admit(asked *wire.Action) error {
+	_, _, refusal := e.admit(asked)
+	return refusal
+}
+
+func (e *Executor) runLocal(asked *wire.Action, restarts int, action *Action, args fleet.Args, refusal error) *wire.Result {
 	e.mu.Lock()
 	if e.stopping() {
 		e.mu.Unlock()

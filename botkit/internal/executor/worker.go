@@ -36,7 +36,7 @@ func (w *worker) work(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, w.asked.Timeout)
 	defer cancel()
 	defer w.releasePlace()
-	call := &Call{ID: w.asked.ID, By: w.asked.By}
+	call := &Call{ID: w.asked.ID, By: w.asked.By, Due: w.asked.Due}
 	begunEarlier := w.journalled
 
 	var result *wire.Result

@@ -11,6 +11,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/jobs"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/botkit/rules"
+	"github.com/edgectl/edgectl/botkit/schedules"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
 	"github.com/edgectl/edgectl/internal/resident"
@@ -115,7 +116,7 @@ func (a *App) botRunCommand(dir *string) *cobra.Command {
 in its folder, so later runs need none. DIR/bot.yaml says what the bot may be asked to do.`,
 		Example: "  edgectl bot run --token TOKEN\n  edgectl bot run --token-file token.txt --proxy http://proxy.internal:3128 --allow-read /var/log",
 	}, dir, func(ctx context.Context, b *botkit.Bot) error {
-		b.Parts = append(b.Parts, rules.Part(a.Connectors...), jobs.Part(drivers.All()), deploy.Part)
+		b.Parts = append(b.Parts, rules.Part(a.Connectors...), jobs.Part(drivers.All()), deploy.Part, schedules.Part)
 		return b.Run(ctx)
 	})
 }

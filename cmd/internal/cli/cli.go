@@ -72,6 +72,7 @@ func (a *App) root() *cobra.Command {
 		a.actionsCommand(),
 		a.sendCommand(),
 		a.runsCommand(),
+		a.schedulesCommand(),
 		a.consoleCommand(),
 		a.consolesCommand(),
 		a.tailCommand(),

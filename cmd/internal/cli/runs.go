@@ -23,10 +23,12 @@ func (a *App) runsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "runs",
 		Short:   "List runs, or follow, cancel or retry one",
-		Example: "  edgectl runs --bots shop-17 --since 2h",
+		Example: "  edgectl runs --bots shop-17 --since 2h\n  edgectl runs --by schedule:nightly-close",
 		RunE:    a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.listRuns(ctx, c, filter) }),
 	}
 	a.filterFlags(cmd, &filter)
+	cmd.Flags().StringVar(&filter.By, "by", "", "only the runs of this `SENDER`: an identity's name, bot:NAME, schedule:NAME or rule:NAME")
+	completeFlag(cmd, "by", a.completeIdentities)
 
 	var o sendOptions
 	retry := a.runCommand("retry ID", "Send a run again to the bots where it did not succeed", func(ctx context.Context, c *client.Client, id fleet.RunID) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/flow"
 	"github.com/edgectl/edgectl/internal/data/model"
 	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/data/schedule"
 	"github.com/edgectl/edgectl/internal/data/stream"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
@@ -33,7 +34,9 @@ type File struct {
 	// Each step of a job has a copy of its datasets.
 	Jobs map[string]Entry[job.Job] `json:"jobs,omitempty"`
 
-	Deployments map[string]Entry[Deployment] `json:"deployments,omitempty"`
+	Deployments map[string]Entry[Deployment]    `json:"deployments,omitempty"`
+	Schedules   map[string]Entry[schedule.Spec] `json:"schedules,omitempty"`
+	Facts       map[string]Entry[schedule.Fact] `json:"facts,omitempty"`
 	// Presence is nil if the file leaves it at the default.
 	Presence *Entry[Presence] `json:"presence,omitempty"`
 }

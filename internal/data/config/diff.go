@@ -10,6 +10,8 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/data/schedule"
 )
 
 // Text returns the file as YAML, with its secrets masked.
@@ -26,18 +28,12 @@ func (f *File) Text() string {
 	return strings.Join(texts, "\n")
 }
 
-// HidingArgs returns a copy of the file whose Text lacks the arguments of the rules with an action that hides picks.
+// HidingArgs returns a copy of the file whose Text lacks the arguments of the rules, schedules and facts with an action that hides picks.
 func (f *File) HidingArgs(hides func(action string) bool) *File {
 	shown := *f
-	shown.Rules = maps.Clone(f.Rules)
-	for name, r := range shown.Rules {
-		at := slices.IndexFunc(r.Shown, func(line string) bool { return strings.HasPrefix(strings.TrimLeft(line, `"'`), "args") })
-		if at >= 0 && hides(r.Spec.Do) {
-			r.Shown = slices.Clone(r.Shown)
-			r.Shown[at] = "args: '***'"
-			shown.Rules[name] = r
-		}
-	}
+	shown.Rules = hidingArgs(f.Rules, func(s rule.Spec) bool { return hides(s.Do) })
+	shown.Schedules = hidingArgs(f.Schedules, func(s schedule.Spec) bool { return hides(s.Do) })
+	shown.Facts = hidingArgs(f.Facts, func(s schedule.Fact) bool { return hides(s.Do) })
 	shown.Deployments = f.deploymentsHidingArgs(hides)
 	return &shown
 }

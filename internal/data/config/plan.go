@@ -17,6 +17,7 @@ type Plan struct {
 
 	collectors  []planned
 	connections map[string]planned
+	timed       timed
 }
 
 type planned struct {
@@ -49,7 +50,7 @@ func (a audience) has(bot *fleet.Bot) bool {
 
 // Plan fills in the file's variables.
 func (f *File) Plan(revision int, vars Variables) *Plan {
-	p := &Plan{File: f, Revision: revision, Unfilled: map[string]error{}, connections: map[string]planned{}}
+	p := &Plan{File: f, Revision: revision, Unfilled: map[string]error{}, connections: map[string]planned{}, timed: f.planTimed()}
 	for _, name := range sorted(f.Collectors) {
 		e := f.Collectors[name]
 		p.collectors = append(p.collectors, planned{name, audienceOf(e.Bots), encode(e.Spec)})

@@ -9,7 +9,7 @@ import (
 )
 
 // Reach returns the test of whether a bot would get or do anything else under next: a collector, a connection,
-// a rule, a model or a step of a job. Streams, entities and sinks are the relay's, and count only through those.
+// a rule, a schedule, a fact, a model or a step of a job. Streams, entities and sinks are the relay's, and count only through those.
 func (p *Plan) Reach(next *Plan) func(*fleet.Bot) bool {
 	var shifts []shift
 	for _, name := range namesIn(p.Rules, next.Rules) {
@@ -24,6 +24,7 @@ func (p *Plan) Reach(next *Plan) func(*fleet.Bot) bool {
 	return func(bot *fleet.Bot) bool {
 		return !bytes.Equal(stepsBefore[bot.Name], stepsAfter[bot.Name]) ||
 			slices.ContainsFunc(shifts, func(s shift) bool { return s.reaches(bot) }) ||
+			!bytes.Equal(p.ScheduleSlice(bot), next.ScheduleSlice(bot)) ||
 			!p.Slice(bot).Same(next.Slice(bot))
 	}
 }

@@ -39,7 +39,7 @@ func sections() []section {
 			func(f *File) *map[string]Entry[json.RawMessage] { return &f.Streams }, (*parser).stream),
 		presenceSection(),
 		collectors,
-	}, entitySections(), sinkSections(), learningSections(), jobSections(), []section{deploymentSection()})
+	}, entitySections(), sinkSections(), learningSections(), jobSections(), []section{deploymentSection()}, scheduleSections())
 }
 
 // entries makes the section that holds at most limit named things of one kind.

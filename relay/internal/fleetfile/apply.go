@@ -52,10 +52,8 @@ func (s *Service) change(ctx context.Context, caller *gateway.Caller, request *f
 	if err := s.checkRoom(file); err != nil {
 		return nil, err
 	}
-	if s.Vet != nil {
-		if err := s.Vet(file); err != nil {
-			return nil, err
-		}
+	if err := s.checkActions(file); err != nil {
+		return nil, err
 	}
 	next := &revision{Text: text, File: file, Revision: fleet.Revision{Summary: why}}
 	return s.replaceLocked(ctx, caller, request, next, s.warnings(caller, file))
@@ -203,6 +201,13 @@ func (s *Service) warnings(caller *gateway.Caller, file *config.File) []string {
 	for name, r := range file.Rules {
 		check("rule", name, r.Bots)
 	}
+	for name, e := range file.Schedules {
+		check("schedule", name, e.Bots)
+	}
+	for name, e := range file.Facts {
+		check("fact", name, e.Bots)
+	}
+	warnings = append(warnings, s.scheduleWarnings(file)...)
 	for name, m := range file.Models {
 		if m.Bots != "" {
 			check("model", name, m.Bots)

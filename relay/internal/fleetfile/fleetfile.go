@@ -44,8 +44,6 @@ type Config struct {
 // Service keeps the fleet doing what the fleet file says.
 type Service struct {
 	Config
-	// Vet, if set before the relay serves, may refuse a file for what only the live fleet can tell.
-	Vet func(*config.File) error
 	// Deployer must be set before the relay serves.
 	Deployer Deployer
 
@@ -104,6 +102,7 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 	}
 	// A collector that came before the rules on its stream would take its first records past them.
 	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard, Last: true})
+	s.provideSchedules()
 	c.Registry.OnChange(s.forgetGone)
 	// None of these faults keeps the relay from starting, since it takes a relay to apply a better file.
 	if err := s.enforce(s.latest()); err != nil {

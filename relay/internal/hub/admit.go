@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"maps"
 	"net/http"
 	"time"
 
@@ -57,6 +58,7 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 	h.mu.Lock()
 	h.links[l.Bot] = l
 	h.mu.Unlock()
+	h.tellLabels(l.Bot) // they may have changed since the welcome
 	for _, listener := range h.listeners {
 		listener.LinkUp(l)
 	}
@@ -137,7 +139,28 @@ func anotherLinkIsBeingMade() error {
 }
 
 func (h *Hub) welcome(l *Link) {
-	l.Send(&wire.Welcome{Name: l.Bot.Name, Epoch: l.Bot.State().Epoch, Relay: h.registry.Relay(l.Bot.Name)})
+	l.welcoming.Lock()
+	defer l.welcoming.Unlock()
+	h.welcomeLocked(l)
+}
+
+func (h *Hub) welcomeLocked(l *Link) {
+	state := l.Bot.State()
+	l.toldLabels = state.Labels
+	l.Send(&wire.Welcome{Name: l.Bot.Name, Epoch: state.Epoch, Relay: h.registry.Relay(l.Bot.Name), Labels: state.Labels})
+}
+
+// tellLabels welcomes a linked bot again if its labels have changed. It has them before any run that is sent after the change.
+func (h *Hub) tellLabels(bot *registry.Bot) {
+	l := h.Link(bot)
+	if l == nil {
+		return
+	}
+	l.welcoming.Lock()
+	defer l.welcoming.Unlock()
+	if !maps.Equal(l.toldLabels, bot.State().Labels) {
+		h.welcomeLocked(l)
+	}
 }
 
 // supersede ends the old link to make way for a new one, unless it still answers.

@@ -82,6 +82,7 @@ func New(r *registry.Registry, records Records, e Events, log *slog.Logger) *Hub
 		links: map[*registry.Bot]*Link{}, admitting: map[*registry.Bot]bool{}, pipes: map[string]*pipe{},
 	}
 	h.stopping, h.stop = context.WithCancel(context.Background())
+	r.OnChange(h.tellLabels)
 	h.sweeper.Go(h.hangUpSilentLinks)
 	awaited := h.awaitedBots()
 	h.sweeper.Go(func() {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -28,6 +29,10 @@ type Link struct {
 	// These are used only by the goroutine that reads the link.
 	reportSaved   time.Time
 	reportUnsaved bool
+
+	// welcoming is held while a Welcome is made and sent, so that the last one sent is the latest. It guards toldLabels.
+	welcoming  sync.Mutex
+	toldLabels fleet.Labels
 
 	mu           sync.Mutex
 	lastNonce    uint64

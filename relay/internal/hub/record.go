@@ -85,5 +85,6 @@ func limitReport(report wire.Report) wire.Report {
 		warning := fmt.Sprintf("its facts and actions take %d bytes, and the limit is %d, so they are not listed", size, maxReport)
 		return wire.Report{Version: report.Version, Warnings: []string{warning}}
 	}
+	report.Facts = report.Facts.Clean()
 	return report
 }

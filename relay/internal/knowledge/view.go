@@ -240,28 +240,3 @@ func (s *Service) ruleStatuses(caller *gateway.Caller, bot *registry.Bot) (statu
 	}
 	return statuses
 }
-
-// CheckActions refuses a file with a rule whose action none of its bots offers. A rule
-// that has no bots yet, or none that has said what it offers, is given the benefit of the doubt.
-func (s *Service) CheckActions(file *config.File) error {
-	for _, name := range slices.Sorted(maps.Keys(file.Rules)) {
-		do, bots := file.Rules[name].Spec.Do, audience{}.and(file.Rules[name].Bots)
-		var lacking error
-		for _, bot := range s.Registry.All() {
-			if catalog := bot.State().Catalog; do == "" || catalog == nil || len(catalog.Actions) == 0 || !bots.has(bot) {
-				continue
-			} else if catalog.Action(do) != nil {
-				lacking = nil
-				break
-			} else if lacking == nil {
-				problem := fleet.UnknownAction(do, catalog.Actions)
-				problem.Detail = "the rule " + name + ": on its bots " + problem.Detail
-				lacking = problem
-			}
-		}
-		if lacking != nil {
-			return lacking
-		}
-	}
-	return nil
-}

@@ -56,7 +56,7 @@ func (s *Service) submit(caller *gateway.Caller, send *wire.Send, w watcher) err
 func (s *Service) startUnlessKnown(caller *gateway.Caller, p *plan, age time.Duration, w watcher) (known bool, err error) {
 	s.mu.Lock()
 	defer s.settleAndUnlock()
-	if s.runs[p.ID] != nil || s.history.pageOf[p.ID] != nil {
+	if s.knowsLocked(p.ID) {
 		return true, nil
 	}
 	// A revocation cancels the sender's runs under this lock, so none can slip in after that.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -61,11 +62,20 @@ type IDParam struct {
 	ID string `path:"id"`
 }
 
+type listInput struct {
+	gateway.FilterParams
+	By string `query:"by" doc:"Only the runs of this sender: an identity's name, bot:NAME, schedule:NAME or rule:NAME."`
+}
+
 // Mount adds the routes of runs.
 func (s *Service) Mount(g *gateway.Gateway) {
 	s.gateway = g
 	g.Raw(gateway.Route{Pattern: "POST " + wire.SessionPath, Need: gateway.Viewer}, s.serveSession)
 	g.Raw(gateway.Route{Pattern: "POST " + wire.CallsPath, Need: gateway.Bot}, s.serveSession)
+	gateway.Handle(g, gateway.Route{
+		Pattern: "POST " + wire.LocalRunsPath, Need: gateway.Bot, ID: "deliver-runs", Summary: "Deliver the runs of a bot's schedules and rules",
+		Body: "For bots only.",
+	}, s.serveLocal)
 	g.Raw(gateway.Route{Pattern: "POST /v1/runs/{id}/output", Need: gateway.Viewer | gateway.Bot}, s.serveOutput)
 	gateway.Handle(g, gateway.Route{
 		Pattern: "POST /v1/bots/{bot}/actions/{action}", Need: gateway.Viewer, ID: "send", Summary: "Run an action, and wait for its results",
@@ -77,8 +87,10 @@ func (s *Service) Mount(g *gateway.Gateway) {
 	}, s.serveDryRun)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/actions", Need: gateway.Viewer, ID: "list-actions", Summary: "List what bots offer"}, s.serveActions)
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs", Need: gateway.Viewer, ID: "list-runs", Summary: "List runs"},
-		func(ctx context.Context, c *gateway.Caller, in *gateway.FilterParams) ([]fleet.Run, error) {
-			return s.list(ctx, c, in.Filter())
+		func(ctx context.Context, c *gateway.Caller, in *listInput) ([]fleet.Run, error) {
+			filter := in.Filter()
+			filter.By = strings.TrimSpace(in.By)
+			return s.listWithLocal(ctx, c, filter)
 		})
 	gateway.Handle(g, gateway.Route{Pattern: "GET /v1/runs/{id}", Need: gateway.Viewer, ID: "get-run", Summary: "Show a run, or wait for it"}, s.serveRun)
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/runs/{id}/cancel", Need: gateway.Viewer, ID: "cancel-run", Summary: "Cancel a run"}, s.serveCancel)
@@ -144,8 +156,17 @@ type runInput struct {
 }
 
 func (s *Service) serveRun(ctx context.Context, caller *gateway.Caller, in *runInput) (*fleet.Run, error) {
-	w := newWaiter(!in.Wait)
-	err := s.withNamedRun(caller, in.ID, func(r *run, indexes []int) error {
+	id, err := fleet.ParseRunID(in.ID)
+	if err != nil {
+		return nil, err
+	}
+	return s.holderOf(id).runOf(ctx, caller, id, in.Wait)
+}
+
+// runOf returns a run as it stands, or with wait once it has ended.
+func (s *Service) runOf(ctx context.Context, caller *gateway.Caller, id fleet.RunID, wait bool) (*fleet.Run, error) {
+	w := newWaiter(!wait)
+	err := s.withRun(caller, id, func(r *run, indexes []int) error {
 		w.indexes = indexes
 		r.watchLocked(w)
 		return nil
@@ -166,6 +187,9 @@ func (s *Service) withNamedRun(caller *gateway.Caller, text string, use func(*ru
 }
 
 func (s *Service) serveCancel(ctx context.Context, caller *gateway.Caller, in *IDParam) (*fleet.Run, error) {
+	if id, err := fleet.ParseRunID(in.ID); err == nil && s.holderOf(id) != s {
+		return s.serveRun(ctx, caller, &runInput{IDParam: *in}) // a local run has ended
+	}
 	err := s.withNamedRun(caller, in.ID, func(r *run, indexes []int) error {
 		operatesAllBots := indexes == nil && caller.Meets(gateway.Operator)
 		if r.By != caller.By && !operatesAllBots {

@@ -81,7 +81,7 @@ func (l *listing) add(runs []*run) {
 		if len(added) == l.filter.Limit || !l.wants(r.Number) {
 			break
 		}
-		if !l.filter.Covers(r.Created) {
+		if !l.filter.Covers(r.Created) || l.filter.By != "" && l.filter.By != r.By {
 			continue
 		}
 		indexes, ok := s.visibleJobs(l.caller, &r.spec)

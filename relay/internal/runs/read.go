@@ -91,6 +91,9 @@ func (s *Service) withResults(snap *snapshot) *fleet.Run {
 
 // storedSpec returns a run that the caller may send, with its spec from the journal, since a finished run's arguments are kept only there.
 func (s *Service) storedSpec(ctx context.Context, caller *gateway.Caller, id fleet.RunID) (*snapshot, *spec, error) {
+	if err := s.refuseLocal(caller, id); err != nil {
+		return nil, nil, err
+	}
 	<-s.group.Flushed()
 	var snap *snapshot
 	err := s.withRun(caller, id, func(r *run, indexes []int) error {

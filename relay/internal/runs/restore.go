@@ -37,7 +37,11 @@ func (s *Service) replayRestore(at time.Time) {
 // Restored is for a store that has just been restored from a backup, or repaired, so that any entry may be missing. It gives the
 // status unknown to every pending run that could change something, and returns the ids of those runs. It needs Store, Registry and Events.
 func Restored(ctx context.Context, config Config) (ids []string, err error) {
-	return newService(config, realStorage{config.Store, config.Registry}).recover(ctx)
+	storage := realStorage{config.Store, config.Registry}
+	if _, err := newLocalHistory(config, storage).recover(ctx); err != nil {
+		return nil, err
+	}
+	return newService(config, storage).recover(ctx)
 }
 
 func (s *Service) recover(ctx context.Context) ([]string, error) {

@@ -69,6 +69,8 @@ type Config struct {
 	Registry *registry.Registry
 	Hub      *hub.Hub
 	Events   Events
+	// Note records an event that is about no run that was sent.
+	Note func(fleet.Event)
 	Limits
 }
 
@@ -77,6 +79,8 @@ type Service struct {
 	Config
 	gateway *gateway.Gateway
 	storage storage
+	// local is nil in the service that is itself the history of local runs.
+	local *localRuns
 	// logs are the journal, and the shares of large outputs that are in use.
 	logs         [maxShares + 1]atomic.Pointer[sizedLog]
 	journal      *sizedLog
@@ -123,20 +127,45 @@ type Service struct {
 
 // Open rebuilds the runs from the last checkpoint, and takes up the unfinished ones.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	return open(ctx, config, realStorage{config.Store, config.Registry})
+	storage := realStorage{config.Store, config.Registry}
+	local, err := openLocal(ctx, config, storage)
+	if err != nil {
+		return nil, err
+	}
+	s, err := open(ctx, config, storage)
+	if err != nil {
+		local.history.Close()
+		return nil, err
+	}
+	s.local = local
+	return s, nil
 }
 
 func open(ctx context.Context, config Config, storage storage) (*Service, error) {
 	s := newService(config, storage)
-	if err := s.load(ctx); err != nil {
+	if err := s.rebuild(ctx); err != nil {
 		return nil, err
+	}
+	s.begin()
+	s.Hub.Listen(s)
+	s.Registry.OnChange(s.botChanged)
+	s.Registry.OnRevoke(s.senderRevoked)
+	return s, nil
+}
+
+// rebuild reads the runs from the logs.
+func (s *Service) rebuild(ctx context.Context) error {
+	if err := s.load(ctx); err != nil {
+		return err
 	}
 	if err := s.checkTail(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if err := s.replay(ctx, s.tail.from); err != nil {
-		return nil, err
-	}
+	return s.replay(ctx, s.tail.from)
+}
+
+// begin starts the writer and the loops, and takes up the unfinished runs.
+func (s *Service) begin() {
 	s.group = commit.Start(s.write)
 	s.mu.Lock()
 	s.resumeLocked()
@@ -145,14 +174,10 @@ func open(ctx context.Context, config Config, storage storage) (*Service, error)
 	s.askForUpkeep()
 	<-s.group.Flushed()
 
-	s.Hub.Listen(s)
-	s.Registry.OnChange(s.botChanged)
-	s.Registry.OnRevoke(s.senderRevoked)
 	running, stop := context.WithCancel(context.Background())
 	s.stopLoops = stop
 	s.loops.Go(func() { s.keepUp(running) })
 	s.loops.Go(func() { s.awaitResume(running) })
-	return s, nil
 }
 
 // awaitResume lets every task go on once the store is not on hold.
@@ -217,6 +242,9 @@ func (s *Service) Stop() {
 func (s *Service) Close() {
 	s.Stop()
 	s.group.Close()
+	if s.local != nil {
+		s.local.history.Close()
+	}
 }
 
 // Stats returns how many results are still to come, and the counts of those since the start.

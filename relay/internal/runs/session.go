@@ -108,6 +108,9 @@ func (se *session) finishSend(f *wire.Send, err error) {
 }
 
 func (se *session) watch(f *wire.Watch) error {
+	if holder := se.service.holderOf(f.ID); holder != se.service {
+		return se.watchLocal(holder, f)
+	}
 	return se.service.withRun(se.caller, f.ID, func(r *run, indexes []int) error {
 		if len(se.calls) >= maxCalls {
 			return overloaded("calls on one connection", maxCalls)
