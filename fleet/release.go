@@ -28,6 +28,9 @@ type ReleaseFile struct {
 	SHA256   string `json:"sha256"`
 }
 
+// Content names the file's bytes.
+func (f ReleaseFile) Content() Content { return Content{SHA256: f.SHA256, Size: f.Size} }
+
 // IsNotes reports whether the file describes a plugin's arguments, rather than being run.
 func (f ReleaseFile) IsNotes() bool { return strings.HasSuffix(f.Name, ".yaml") }
 
@@ -78,6 +81,16 @@ type Plugin struct {
 	Revision string      `json:"revision" doc:"It changes when any of the plugin's files does."`
 	State    PluginState `json:"state" enum:"installed,pending,offline,waiting,refused,removing"`
 	Detail   string      `json:"detail"`
+	Standing string      `json:"standing,omitempty" doc:"The target of the standing push by which the bot has it."`
+}
+
+// StandingPlugin is a push that also goes to the bots which match its target later.
+type StandingPlugin struct {
+	Name     string    `json:"name"`
+	Revision string    `json:"revision"`
+	Target   string    `json:"target"`
+	By       string    `json:"by"`
+	Since    time.Time `json:"since"`
 }
 
 // PluginChange gives plugins to the bots of a target, or takes one away.
@@ -88,4 +101,8 @@ type PluginChange struct {
 	Yes    bool     `json:"yes,omitempty" doc:"Needed to change more than one bot."`
 	// AllowUnknownLabels goes ahead though the target tests a label that no bot has.
 	AllowUnknownLabels bool `json:"allow_unknown_labels,omitempty"`
+	Standing           bool `json:"standing,omitempty" doc:"The push also goes to bots that match the target later."`
 }
+
+// EventReleaseRemoved has the version as its detail.
+const EventReleaseRemoved = "release.removed"

@@ -121,10 +121,10 @@ func TestPublishingAReleaseAgainReplacesItsDamagedFile(t *testing.T) {
 	f.AddSupervised(tf.BotSpec{Name: "shop"})
 	f.PublishScript("1.1.0")
 	f.StopRelay()
-	tf.Check(t, os.Truncate(storedBlock(f, "release-blobs"), 10))
+	tf.Check(t, os.Truncate(storedBlock(f, "content-blobs"), 10))
 	f.StartRelay()
 	if events := got(f.Events(t.Context(), fleet.Filter{})); !slices.ContainsFunc(events, func(e fleet.Event) bool {
-		return e.Type == fleet.EventRelayDamaged && strings.Contains(e.Detail, "release-blobs")
+		return e.Type == fleet.EventRelayDamaged && strings.Contains(e.Detail, "content-blobs")
 	}) {
 		t.Errorf("the events are %v", events)
 	}

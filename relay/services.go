@@ -147,7 +147,9 @@ func (r *services) startFreeingContent(context.Context) error {
 }
 
 func (r *services) openUpgrades(ctx context.Context) error {
-	signed, err := releases.Open(ctx, releases.Config{Store: r.store, Registry: r.registry, Events: r.events, Documents: r.documents, Hub: r.hub, Log: r.config.Log})
+	signed, err := releases.Open(ctx, releases.Config{
+		Store: r.store, Registry: r.registry, Events: r.events, Documents: r.documents, Hub: r.hub, Content: r.content, Log: r.config.Log,
+	})
 	if err != nil {
 		return err
 	}
@@ -160,7 +162,7 @@ func (r *services) openUpgrades(ctx context.Context) error {
 	}
 	r.rollouts = moves
 	r.onClose(moves.Close)
-	signed.Mount(r.gateway, moves.Ordered)
+	signed.Mount(r.gateway, moves)
 	moves.Mount(r.gateway)
 	return nil
 }

@@ -26,9 +26,13 @@ type UploadFile struct {
 	Open func() (io.ReadCloser, error)
 }
 
+func fileAt(path string, content fleet.Content) UploadFile {
+	return UploadFile{Content: content, Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
+}
+
 // DescribeFile reads the file at path for its digest.
 func DescribeFile(path string) (UploadFile, error) {
-	file := UploadFile{Name: path, Open: func() (io.ReadCloser, error) { return os.Open(path) }}
+	file := fileAt(path, fleet.Content{})
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:

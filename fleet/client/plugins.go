@@ -17,6 +17,11 @@ func (c *Client) Plugins(ctx context.Context, target string) ([]fleet.Plugin, er
 	return get[[]fleet.Plugin](ctx, c, "/v1/plugins"+targetQuery(target))
 }
 
+// StandingPlugins lists the pushes that also go to bots which match later, oldest first.
+func (c *Client) StandingPlugins(ctx context.Context) ([]fleet.StandingPlugin, error) {
+	return get[[]fleet.StandingPlugin](ctx, c, "/v1/plugins/standing")
+}
+
 // SignPlugins signs and uploads plugins, for ChangePlugins to push, and returns their names. Files of one
 // name make one plugin: a script, or a program for each platform, and NAME.yaml, which describes its arguments.
 func (c *Client) SignPlugins(ctx context.Context, key KeyFile, files ...string) (signed []fleet.Signed, names []string, err error) {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
+	"net/url"
 	"slices"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -57,7 +57,6 @@ func (c *Client) PublishRelease(ctx context.Context, p Publication) (*fleet.Rele
 		if slices.ContainsFunc(m.Files, func(f fleet.ReleaseFile) bool { return !slices.Contains(known, f) }) {
 			return nil, release.AlreadyPublished(m.Version)
 		}
-		paths = nil
 	}
 	signed, err := c.signAndUpload(ctx, p.Key, paths, m)
 	if err != nil {
@@ -81,36 +80,45 @@ func (c *Client) signAndUpload(ctx context.Context, from KeyFile, paths map[stri
 		slices.SortFunc(m.Files, func(a, b fleet.ReleaseFile) int { return cmp.Compare(a.Platform+a.Name, b.Platform+b.Name) })
 		signed = append(signed, m.Sign(key))
 	}
-	for digest, path := range paths {
-		if err := c.uploadSigned(ctx, digest, path); err != nil {
-			return nil, err
+	var files []UploadFile
+	for _, m := range manifests {
+		for _, f := range m.Files {
+			files = append(files, fileAt(paths[f.SHA256], f.Content()))
 		}
 	}
-	return signed, nil
+	_, err = c.Upload(ctx, Upload{Scope: release.Scope, Files: files})
+	if errors.Is(err, errKeepsNoContent) {
+		err = c.uploadToOldRelay(ctx, files)
+	}
+	return signed, err
 }
 
-func (c *Client) uploadSigned(ctx context.Context, digest, path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
+// uploadToOldRelay sends each file whole, as a relay of version 0.1.0 takes it.
+func (c *Client) uploadToOldRelay(ctx context.Context, files []UploadFile) error {
+	for _, file := range files {
+		err := c.sendBody(ctx, http.MethodPut, release.FilesPath+file.SHA256, func(w io.Writer) error {
+			f, err := file.Open()
+			if err != nil {
+				return err
+			}
+			defer f.Close()
+			z := release.Compressor(w)
+			_, err = io.Copy(z, f)
+			return errors.Join(err, z.Close())
+		})
+		if err != nil {
+			return err
+		}
 	}
-	defer f.Close()
-	packed, w := io.Pipe()
-	defer packed.Close()
-	go func() {
-		z := release.Compressor(w)
-		_, err := io.Copy(z, f)
-		w.CloseWithError(errors.Join(err, z.Close()))
-	}()
-	request, err := newRequest(ctx, http.MethodPut, release.FilesPath+digest, packed)
-	if err != nil {
-		return err
+	return nil
+}
+
+// RemoveRelease takes a version off the relay, which then frees its files. It is refused while a bot runs it, or a rollout needs it.
+func (c *Client) RemoveRelease(ctx context.Context, version string) (*fleet.Release, error) {
+	if version == "" {
+		return nil, fleet.Invalid("the version is empty")
 	}
-	body, err := c.do(request)
-	if err != nil {
-		return err
-	}
-	return body.Close()
+	return answer[*fleet.Release](ctx, c, http.MethodDelete, "/v1/releases/"+url.PathEscape(version), nil)
 }
 
 // PublishLauncher is PublishRelease for a script that starts a program which the

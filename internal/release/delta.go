@@ -42,6 +42,9 @@ func Decompressor(r io.Reader) io.ReadCloser {
 	return z.IOReadCloser()
 }
 
+// Packed returns the most that a file of this size may take in transit.
+func Packed(size int64) int64 { return size + size/64 + 1024 }
+
 type differ struct {
 	old, next []byte
 	out       *bufio.Writer

@@ -1,5 +1,5 @@
 // Package release owns signed code: manifests, the chain of keys that vouches for
-// them, and how their files reach a bot. The relay carries all of it, and is trusted with none.
+// them, and the deltas between their files. The relay carries all of it, and is trusted with none.
 package release
 
 import (

@@ -11,7 +11,11 @@ import (
 const (
 	// SyncPath takes a shell's Report, and answers with Desired.
 	SyncPath = "/v1/shell"
-	// FilesPath, with a digest, is a file as zstd. With ?from=DIGEST it is a delta, and &offset=N resumes either.
+	// Scope is what the files of releases and plugins are uploaded for, and fetched for.
+	Scope = "plugins"
+	// DeltasPath, with a digest and ?from=DIGEST, answers with the fleet.Content of the delta between them.
+	DeltasPath = "/v1/release-deltas/"
+	// FilesPath, with a digest, is a file as zstd, for version 0.1.0. With ?from=DIGEST it is a delta, and &offset=N resumes either.
 	FilesPath = "/v1/release-files/"
 
 	// UpgradeDocument changes when a bot's Desired does. Its status is Readiness.

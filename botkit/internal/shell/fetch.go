@@ -10,6 +10,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/transfer"
 )
 
 func (s *shell) verify(order *release.Order, rotations []fleet.Signed) (manifest *release.Manifest, file fleet.ReleaseFile, err error) {
@@ -36,9 +37,10 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 	if err := s.proceed(ctx, order, fleet.UpgradeDownloading); err != nil {
 		return err
 	}
-	d := &release.Download{Relay: s.relay, File: file, Work: filepath.Join(s.Dir, Folder, "download"), Base: s.executable()}
+	d := &transfer.Download{Relay: s.relay, File: file.Content(), Work: filepath.Join(s.Dir, Folder, "download"), Base: s.executable()}
+	d.Fetched.Store(s.state.Report.Fetched) // by earlier attempts at this order
 	count := func() {
-		if fetched := d.Fetched.Load(); fetched > 0 {
+		if fetched := d.Fetched.Load(); fetched > s.state.Report.Fetched {
 			s.state.Report.Fetched, s.state.Report.Delta = fetched, d.Delta.Load()
 		}
 	}
@@ -58,7 +60,7 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 	reporter.Wait()
 	count()
 	stop(err)
-	if errors.Is(err, release.ErrMismatch) {
+	if errors.Is(err, transfer.ErrMismatch) {
 		return refusal{err}
 	} else if err != nil {
 		return fmt.Errorf("the download stopped, and will be resumed: %w", context.Cause(fetching))

@@ -21,6 +21,8 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/release"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/transfer"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 // editor changes the body of the relay's answer to a request.
@@ -82,11 +84,8 @@ func resigned(key minisign.PrivateKey, edit func(*release.Manifest)) editor {
 }
 
 func packed(text string) []byte {
-	var out bytes.Buffer
-	z := release.Compressor(&out)
-	_, _ = io.WriteString(z, text)
-	_ = z.Close()
-	return out.Bytes()
+	block, _ := transfer.BlocksOf([]byte(text)).Block(0)
+	return wire.Append(nil, &wire.PackedBlock{Data: block})
 }
 
 func TestABadReleaseIsRefusedAndTheBotRunsOn(t *testing.T) {
@@ -120,7 +119,7 @@ func TestABadReleaseIsRefusedAndTheBotRunsOn(t *testing.T) {
 		{"1.1.0", "is a key, not a release", resigned(key, func(m *release.Manifest) { m.Kind = release.KindKey })},
 		{"1.1.0", "only for plan9/386", resigned(key, func(m *release.Manifest) { m.Files[0].Platform = "plan9/386" })},
 		{"1.1.0", "altered or cut short", files(func([]byte) []byte { return packed(tf.Launcher(t, "6.6.6")) })},
-		{"1.1.0", "altered or cut short", files(func(body []byte) []byte { return body[:len(body)/2] })},
+		{"1.1.0", "altered or cut short", files(func([]byte) []byte { return packed(tf.Launcher(t, "1.1.0") + "more") })},
 		{"1.1.0", "altered or cut short", files(func([]byte) []byte { return make([]byte, 1<<20) })},
 		{"1.2.0", "does not start on this machine (exit status 2): panic: broken on purpose", honest},
 		{"1.3.0", "reads the bot's store up to format 0", honest},

@@ -16,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/transfer"
 )
 
 // plugins keeps the folder of pushed plugins as the relay's document says.
@@ -50,7 +51,7 @@ func (p *plugins) sync(ctx context.Context, relay http.RoundTripper, data []byte
 		status := release.PluginStatus{Name: claimed.Plugin, Revision: release.Revision(signed), State: fleet.PluginInstalled}
 		if named[claimed.Plugin], err = p.install(ctx, relay, signed, wanted.Rotations); err != nil {
 			status.State, status.Detail = fleet.PluginWaiting, err.Error()
-			if problem, ok := errors.AsType[*fleet.Problem](err); ok && problem.Status == http.StatusBadRequest || errors.Is(err, release.ErrMismatch) {
+			if problem, ok := errors.AsType[*fleet.Problem](err); ok && problem.Status == http.StatusBadRequest || errors.Is(err, transfer.ErrMismatch) {
 				status.State = fleet.PluginRefused
 				p.Log.Error("a plugin was refused", "plugin", claimed.Plugin, "reason", err)
 			}
@@ -101,7 +102,7 @@ func (p *plugins) install(ctx context.Context, relay http.RoundTripper, signed f
 		if reason := hold(p.Host); reason != "" && !mends {
 			return nil, errors.New(reason)
 		}
-		d := &release.Download{Relay: relay, File: file, Work: filepath.Join(p.folder(), ".download")}
+		d := &transfer.Download{Relay: relay, File: file.Content(), Work: filepath.Join(p.folder(), ".download"), Base: filepath.Join(p.folder(), file.Name)}
 		path := filepath.Join(p.folder(), "."+file.Name)
 		if err := d.To(ctx, path, 0o755); err != nil {
 			return nil, err

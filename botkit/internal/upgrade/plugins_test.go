@@ -25,6 +25,8 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/release"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/transfer"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 func push(f *tf.Fleet, word string) {
@@ -117,11 +119,9 @@ func TestABotDoesNotInheritThePluginsOfARemovedOneOfItsName(t *testing.T) {
 type serves string
 
 func (s serves) RoundTrip(*http.Request) (*http.Response, error) {
-	var body bytes.Buffer
-	z := release.Compressor(&body)
-	_, _ = io.WriteString(z, string(s))
-	err := z.Close()
-	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(&body)}, err
+	block, err := transfer.BlocksOf([]byte(s)).Block(0)
+	body := wire.Append(nil, &wire.PackedBlock{Data: block})
+	return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, err
 }
 
 func TestABadPluginIsRefusedAndTheGoodOneStays(t *testing.T) {
@@ -153,7 +153,7 @@ func TestABadPluginIsRefusedAndTheGoodOneStays(t *testing.T) {
 		{fleet.Signed{Text: sound.Text + " ", Signature: sound.Signature}, next, "altered after it was signed"},
 		{manifest(next, "plan9/386").Sign(key), next, "only for plan9/386"},
 		{sound, "#!/bin/sh\necho evil\n", "altered or cut short"},
-		{sound, serves(next[:12]), "altered or cut short"},
+		{sound, next + "more", "altered or cut short"},
 	} {
 		document, _ := json.Marshal(release.Plugins{Plugins: []fleet.Signed{c.signed}})
 		statuses := upgrade.SyncPlugins(t.Context(), h, c.file, document)

@@ -21,13 +21,17 @@ import (
 const pluginWait = 10 * time.Minute
 
 func (a *App) pluginsCommand() *cobra.Command {
+	var standing bool
 	cmd := &cobra.Command{
 		Use:     "plugins [TARGET]",
 		Short:   "List pushed plugins, or push or remove one",
 		Long:    "List the plugins that have been pushed to bots. Each is an action that needs no new binary.\n\n" + targetHelp,
-		Example: "  edgectl plugins role=till",
+		Example: "  edgectl plugins role=till\n  edgectl plugins --standing",
 		Args:    takes(0, 1), ValidArgsFunction: first(a.completeTarget),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+			if standing {
+				return a.listStandingPlugins(ctx, c, args)
+			}
 			plugins, err := c.Plugins(ctx, strings.Join(args, ""))
 			if err != nil {
 				return err
@@ -35,7 +39,25 @@ func (a *App) pluginsCommand() *cobra.Command {
 			return pluginListing("No plugins have been pushed to these bots. `edgectl plugins push TARGET FILE` adds one.").show(a, plugins)
 		}),
 	}
+	cmd.Flags().BoolVar(&standing, "standing", false, "list the pushes that also go to bots which match later")
 	return parent(cmd, a.pushPluginsCommand(), a.removePluginCommand())
+}
+
+func (a *App) listStandingPlugins(ctx context.Context, c *client.Client, args []string) error {
+	if len(args) > 0 {
+		return fleet.Invalid("--standing lists all standing pushes, and takes no target")
+	}
+	pushes, err := c.StandingPlugins(ctx)
+	if err != nil {
+		return err
+	}
+	return listing[fleet.StandingPlugin]{
+		columns: []screen.Column{{Title: "PLUGIN"}, {Title: "REVISION"}, {Title: "PUSHED"}, {Title: "BY"}, {Title: "TARGET", Flexible: true, Wrap: true}},
+		row: func(p *fleet.StandingPlugin) []string {
+			return []string{p.Name, p.Revision, phrase.Relative(p.Since), p.By, p.Target}
+		},
+		empty: "No push stands. `edgectl plugins push --standing TARGET FILE` makes one.",
+	}.show(a, pushes)
 }
 
 func pluginListing(empty string) listing[fleet.Plugin] {
@@ -63,11 +85,15 @@ func (a *App) pushPluginsCommand() *cobra.Command {
 		Short: "Sign plugins, and give them to bots",
 		Long: `Sign plugins with the release key, and give them to the bots that the target matches now. Those that
 are offline follow when they return. Files of one name make one plugin: a script, or a program
-for each platform, and NAME.yaml, which describes its arguments.`,
-		Example: "  edgectl plugins push role=till ./open-drawer.sh ./open-drawer.yaml\n  edgectl plugins push all amd64/scan arm64/scan",
+for each platform, and NAME.yaml, which describes its arguments.
+
+With --standing a bot has the plugins for as long as it matches the target, also one that is
+enrolled or labelled later. Such a target takes only names and labels.`,
+		Example: "  edgectl plugins push role=till ./open-drawer.sh ./open-drawer.yaml\n  edgectl plugins push --standing all amd64/scan arm64/scan",
 		Args:    takes(2, many), ValidArgsFunction: a.afterTarget(completeLocalFiles),
 	}
 	key := signingKeyFlag(cmd)
+	cmd.Flags().BoolVar(&change.Standing, "standing", false, "also give them to bots that match the target later")
 	yesFlag(cmd, &change.Yes)
 	unknownLabelsFlag(cmd, &change.AllowUnknownLabels)
 	cmd.RunE = a.remote(func(ctx context.Context, c *client.Client, args []string) (err error) {
@@ -94,6 +120,7 @@ func (a *App) removePluginCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "remove TARGET NAME",
 		Short:   "Take a pushed plugin away from bots",
+		Long:    "Take a pushed plugin away from bots. With the target of a standing push, or all, that push ends too.",
 		Example: "  edgectl plugins remove role=till open-drawer",
 		Args:    takes(2, 2), ValidArgsFunction: a.afterTarget(a.completePlugins),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
@@ -107,8 +134,16 @@ func (a *App) removePluginCommand() *cobra.Command {
 }
 
 func (a *App) changePlugins(ctx context.Context, c *client.Client, change fleet.PluginChange, doing string, names []string) error {
-	if _, err := confirmed(ctx, a, doing+" "+strings.Join(names, ", "), &change.Yes, func() ([]fleet.Plugin, error) { return c.ChangePlugins(ctx, change) }); err != nil {
+	listed := strings.Join(names, ", ")
+	begun, err := confirmed(ctx, a, doing+" "+listed, &change.Yes, func() ([]fleet.Plugin, error) { return c.ChangePlugins(ctx, change) })
+	if err != nil {
 		return err
+	}
+	// There is then no bot to wait for, and the target may match none.
+	if len(begun) == 0 && change.Remove != "" {
+		return pluginListing("Removed "+listed+".").show(a, begun)
+	} else if len(begun) == 0 {
+		return pluginListing("No bot matches "+change.Target+" yet. Each that comes to will get "+listed+".").show(a, begun)
 	}
 	waiting, cancel := context.WithTimeout(ctx, pluginWait)
 	defer cancel()

@@ -43,6 +43,7 @@ func (a *App) releaseCommand() *cobra.Command {
 			Use: "list", Short: "List the published versions", Example: "  edgectl release list", Args: takes(0, 0),
 			RunE: a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.listReleases(ctx, c) }),
 		},
+		a.removeReleaseCommand(),
 		a.keygenCommand(),
 		a.rotateKeyCommand(),
 	)
@@ -77,6 +78,23 @@ platform it is for. Publish all of a version's platforms together: a published v
 		})
 	})
 	return cmd
+}
+
+func (a *App) removeReleaseCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "remove VERSION",
+		Short:   "Remove a published version, and free its files",
+		Long:    "Remove a published version from the relay. It is refused while a bot runs it, also one that is\noffline, or a rollout has yet to give it to one.",
+		Example: "  edgectl release remove 1.2.0",
+		Args:    takes(1, 1), ValidArgsFunction: first(a.completeVersions),
+		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error {
+			r, err := c.RemoveRelease(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return show(a, r, func() { a.Screen.Out.Linef("Removed %s.", r.Version) })
+		}),
+	}
 }
 
 func platformsOf(r *fleet.Release) []string {

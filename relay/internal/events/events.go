@@ -144,7 +144,9 @@ func private(e *fleet.Event) bool {
 }
 
 // ofUpgrades reports whether an event tells of a release or a rollout, which every viewer can list.
-func ofUpgrades(e *fleet.Event) bool { return e.Type == fleet.EventReleasePublished || ofRollout(e) }
+func ofUpgrades(e *fleet.Event) bool {
+	return e.Type == fleet.EventReleasePublished || e.Type == fleet.EventReleaseRemoved || ofRollout(e)
+}
 
 func ofRollout(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "rollout.") }
 

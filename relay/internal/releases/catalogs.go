@@ -51,7 +51,7 @@ func (s *Service) heardOfPlugins(bot *registry.Bot, held documents.Held) {
 	}
 	go func() {
 		for done := false; !done; done = s.refreshes.end(bot) {
-			s.Hub.Refresh(s.files.ctx, []*registry.Bot{bot})
+			s.Hub.Refresh(s.ctx, []*registry.Bot{bot})
 		}
 	}()
 }

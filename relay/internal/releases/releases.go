@@ -1,6 +1,6 @@
 // Package releases owns the signed code that a relay hands out: releases, pushed
-// plugins, their files, and the public half of the key. It checks signatures so
-// that a mistake is found early. Bots check them again, and do not rely on that.
+// plugins, the deltas between their files, and the public half of the key. It checks
+// signatures so that a mistake is found early. Bots check them again, and do not rely on that.
 package releases
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/relay/internal/content"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
@@ -40,13 +41,25 @@ type Config struct {
 	Events    *events.Logs
 	Hub       *hub.Hub
 	Documents *documents.Service
+	Content   *content.Service
 	Log       *slog.Logger
+}
+
+// Upgrades is the service that tells bots to install releases.
+type Upgrades interface {
+	// Ordered returns the release that a bot has been told to install, or nil.
+	Ordered(*registry.Bot) *fleet.Release
+	// WhileUnneeded calls use unless a rollout needs the version, and lets none start meanwhile.
+	WhileUnneeded(version string, use func() error) error
 }
 
 // Service holds the signed code.
 type Service struct {
 	Config
-	files     *files
+	ctx       context.Context
+	stop      context.CancelFunc
+	upgrades  Upgrades
+	deltas    deltas
 	table     *store.Table[catalog]
 	refreshes refreshes
 
@@ -61,6 +74,8 @@ type catalog struct {
 	fleet.ReleaseKeys
 	Releases []fleet.Release `json:"releases"`
 	Plugins  []pushed        `json:"plugins"`
+	// Standing has the latest last.
+	Standing []standing `json:"standing,omitempty"`
 	// Enrolled tells each bot that has plugins from a later one of its name.
 	Enrolled map[string]time.Time `json:"enrolled,omitempty"`
 
@@ -87,15 +102,23 @@ func Open(ctx context.Context, config Config) (s *Service, err error) {
 	}
 	c.index()
 	s.catalog.Store(c)
-	if s.files, err = openFiles(ctx, config.Store, config.Log); err != nil {
+	if err := s.migrate(ctx); err != nil {
 		return nil, err
 	}
+	if err := s.followRevocations(); err != nil {
+		return nil, err
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.Documents.Provide(release.PluginsDocument, documents.Kind{For: s.pluginsDocument, Heard: s.heardOfPlugins})
 	return s, nil
 }
 
 // Close stops the making of deltas.
-func (s *Service) Close() { s.files.close() }
+func (s *Service) Close() {
+	s.stop()
+	s.deltas.diffing.Lock()
+	defer s.deltas.diffing.Unlock()
+}
 
 // change stores what edit makes of a copy of the catalog.
 func (s *Service) change(edit func(*catalog) error) error {
@@ -103,6 +126,7 @@ func (s *Service) change(edit func(*catalog) error) error {
 	defer s.changing.Unlock()
 	c := *s.catalog.Load()
 	c.Format, c.Rotations, c.Releases, c.Plugins = format, slices.Clone(c.Rotations), slices.Clone(c.Releases), slices.Clone(c.Plugins)
+	c.Standing = slices.Clone(c.Standing)
 	if err := edit(&c); err != nil {
 		return err
 	}
@@ -117,7 +141,7 @@ func (s *Service) change(edit func(*catalog) error) error {
 	c.index()
 	s.revision = revision
 	s.catalog.Store(&c)
-	return s.files.sweep(c.digests())
+	return nil
 }
 
 func (c *catalog) manifests() (all []*fleet.Signed) {
@@ -127,17 +151,28 @@ func (c *catalog) manifests() (all []*fleet.Signed) {
 	for i := range c.Plugins {
 		all = append(all, &c.Plugins[i].Manifest)
 	}
+	for i := range c.Standing {
+		all = append(all, &c.Standing[i].Manifest)
+	}
 	return all
 }
 
-func (c *catalog) digests() map[string]bool {
-	digests := map[string]bool{}
-	for _, signed := range c.manifests() {
-		if m, err := release.Parse(signed.Text); err == nil {
-			for _, f := range m.Files {
-				digests[f.SHA256] = true
-			}
-		}
+func (c *catalog) digests() (digests []string) {
+	for _, r := range c.Releases {
+		digests = appendDigests(digests, r.Files)
+	}
+	for _, p := range c.Plugins {
+		digests = appendDigests(digests, p.Files)
+	}
+	for _, st := range c.Standing {
+		digests = appendDigests(digests, st.Files)
+	}
+	return digests
+}
+
+func appendDigests(digests []string, files []fleet.ReleaseFile) []string {
+	for _, f := range files {
+		digests = append(digests, f.SHA256)
 	}
 	return digests
 }
@@ -150,7 +185,7 @@ func (c *catalog) key() (minisign.PublicKey, error) {
 }
 
 // verify returns a manifest that the fleet's key has signed, and whose files are all here.
-func (s *Service) verify(c *catalog, signed fleet.Signed, kind release.Kind) (*release.Manifest, error) {
+func (s *Service) verify(ctx context.Context, caller *gateway.Caller, c *catalog, signed fleet.Signed, kind release.Kind) (*release.Manifest, error) {
 	key, err := c.key()
 	if err != nil {
 		return nil, err
@@ -159,12 +194,11 @@ func (s *Service) verify(c *catalog, signed fleet.Signed, kind release.Kind) (*r
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range m.Files {
-		if stored := s.files.get(f.SHA256); stored == nil || stored.Size != f.Size {
-			return nil, fleet.Conflict("the file %s has not been uploaded", f.SHA256)
-		}
+	files := make([]fleet.Content, len(m.Files))
+	for i, f := range m.Files {
+		files[i] = f.Content()
 	}
-	return m, nil
+	return m, s.Content.Check(ctx, caller, release.Scope, files)
 }
 
 func (c *catalog) find(version string) *fleet.Release {
@@ -189,13 +223,13 @@ func (s *Service) Release(version string) (*fleet.Release, error) {
 // Rotations returns the chain that leads to the fleet's present key.
 func (s *Service) Rotations() []fleet.Signed { return s.catalog.Load().Rotations }
 
-func (s *Service) publish(_ context.Context, caller *gateway.Caller, in *struct{ Body fleet.Signed }) (published *fleet.Release, err error) {
+func (s *Service) publish(ctx context.Context, caller *gateway.Caller, in *struct{ Body fleet.Signed }) (published *fleet.Release, err error) {
 	if err := mayPublish(caller); err != nil {
 		return nil, err
 	}
 	var fresh bool
 	err = s.change(func(c *catalog) error {
-		m, err := s.verify(c, in.Body, release.KindRelease)
+		m, err := s.verify(ctx, caller, c, in.Body, release.KindRelease)
 		if err != nil {
 			return err
 		}
@@ -206,7 +240,7 @@ func (s *Service) publish(_ context.Context, caller *gateway.Caller, in *struct{
 			published.Manifest = in.Body // the key may have been replaced
 			return nil
 		} else if len(c.Releases) >= maxReleases {
-			return fleet.Conflict("the relay holds %d releases, which is the limit", maxReleases)
+			return fleet.Conflict("the relay holds %d releases, which is the limit", maxReleases).WithHint("`edgectl release remove VERSION` takes an old one away")
 		}
 		published, fresh = &fleet.Release{
 			Version: m.Version, MinVersion: m.MinVersion, Files: m.Files, Published: time.Now().UTC(), By: caller.By, Manifest: in.Body,
@@ -223,7 +257,7 @@ func (s *Service) publish(_ context.Context, caller *gateway.Caller, in *struct{
 // mayPublish keeps what the whole fleet shares from those who answer for part of it.
 func mayPublish(caller *gateway.Caller) error {
 	if caller.Narrowed() {
-		return fleet.Denied("%s has a narrowed role, and a release is the whole fleet's", caller.By).WithHint("ask an admin to publish it")
+		return fleet.Denied("%s has a narrowed role, and a release is the whole fleet's", caller.By).WithHint("ask an admin to do it")
 	}
 	return nil
 }
@@ -245,18 +279,20 @@ func (s *Service) list(_ context.Context, caller *gateway.Caller, _ *struct{}) (
 	return list, err
 }
 
-// Mount adds the routes. ordered returns the release that a bot has been told to install, or nil.
-func (s *Service) Mount(g *gateway.Gateway, ordered func(*registry.Bot) *fleet.Release) {
+// Mount adds the routes.
+func (s *Service) Mount(g *gateway.Gateway, upgrades Upgrades) {
+	s.upgrades = upgrades
 	route := func(pattern string, need gateway.Need, id, summary string) gateway.Route {
 		return gateway.Route{Pattern: pattern, Need: need, ID: id, Summary: summary}
 	}
 	gateway.Handle(g, route("GET /v1/releases", gateway.Viewer, "list-releases", "List published versions"), s.list)
 	gateway.Handle(g, route("POST /v1/releases", gateway.Operator, "publish-release", "Publish a signed manifest whose files have been uploaded"), s.publish)
+	gateway.Handle(g, route("DELETE /v1/releases/{version}", gateway.Operator, "remove-release", "Remove a version that no bot runs and no rollout needs"), s.remove)
 	gateway.Handle(g, route("GET /v1/release-key", gateway.Viewer, "get-release-key", "Show the public key that signs releases"), s.keys)
 	gateway.Handle(g, route("GET /v1/release-key/manifests", gateway.Owner, "list-manifests", "List all that the release key has signed"), s.manifests)
 	gateway.Handle(g, route("POST /v1/release-key", gateway.Owner, "set-release-key", "Set or rotate the public key that signs releases"), s.setKey)
 	gateway.Handle(g, route("GET /v1/plugins", gateway.Viewer, "list-plugins", "List pushed plugins, by bot"), s.listPlugins)
+	gateway.Handle(g, route("GET /v1/plugins/standing", gateway.Monitor, "list-standing-plugins", "List the pushes that also go to bots which match later"), s.listStanding)
 	gateway.Handle(g, route("POST /v1/plugins", gateway.Operator, "change-plugins", "Push signed plugins, or remove one"), s.changePlugins)
-	g.Raw(gateway.Route{Pattern: "PUT " + release.FilesPath + "{digest}", Need: gateway.Operator}, s.upload)
-	g.Raw(gateway.Route{Pattern: "GET " + release.FilesPath + "{digest}", Need: gateway.Bot}, s.downloader(ordered))
+	s.mountFiles(g)
 }

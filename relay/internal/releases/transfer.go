@@ -1,89 +1,157 @@
 package releases
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/relay/internal/content"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
 	"github.com/edgectl/edgectl/relay/internal/registry"
-	"github.com/edgectl/edgectl/relay/internal/share"
 )
 
-const (
-	// maxDownloads is how many files are sent at once. Each holds a chunk in memory.
-	maxDownloads = 512
-	// A download waits its turn for queueTime. It is cut if 32 KiB take pieceTime to leave, or busyPieceTime while others wait.
-	queueTime, pieceTime, busyPieceTime = time.Minute, 2 * time.Minute, 10 * time.Second
-)
+func (s *Service) mountFiles(g *gateway.Gateway) {
+	s.Content.Register(release.Scope, content.User{Needed: s.needed, MayUpload: mayUpload, Owed: s.lookupFor})
+	g.Raw(gateway.Route{Pattern: "GET " + release.DeltasPath + "{digest}", Need: gateway.Bot}, s.nameDelta)
+	g.Raw(gateway.Route{Pattern: "PUT " + release.FilesPath + "{digest}", Need: gateway.Operator}, s.uploadPacked)
+	g.Raw(gateway.Route{Pattern: "GET " + release.FilesPath + "{digest}", Need: gateway.Bot}, s.downloadPacked)
+}
 
-func (s *Service) upload(w http.ResponseWriter, r *http.Request) error {
-	caller, digest := gateway.CallerOf(r.Context()), r.PathValue("digest")
+func (s *Service) needed() map[string][]string {
+	digests := s.catalog.Load().digests()
+	for _, made := range s.deltas.all() {
+		if slices.Contains(digests, made.from) && slices.Contains(digests, made.to) {
+			digests = append(digests, made.file.SHA256)
+		}
+	}
+	return map[string][]string{"": digests}
+}
+
+func mayUpload(caller *gateway.Caller, name string) error {
+	if name != "" {
+		return fleet.Invalid("the scope of releases and plugins is %s, with no name", release.Scope)
+	}
 	if !caller.MayUse(PluginsAction) {
 		return fleet.Denied("%s may neither publish releases nor change plugins", caller.By).WithHint("ask an admin for more access")
-	} else if !release.IsDigest(digest) {
-		return fleet.Invalid("%q is not a SHA-256 digest", fleet.Clip(digest, 80))
 	}
-	named := s.catalog.Load().digests()
-	if err := s.files.sweep(named); err != nil {
-		return err
-	}
-	if count, size := s.files.unnamed(named); count >= maxUnnamedFiles || size > maxUnnamed {
-		return fleet.Problemf(http.StatusTooManyRequests, "%d files or over %d bytes have been uploaded and not published", maxUnnamedFiles, int64(maxUnnamed)).
-			WithHint("they are dropped after an hour")
-	}
-	if err := s.files.put(r.Context(), digest, share.NewPeer(w).Reader(r.Body, gateway.SendPatience)); err != nil {
-		return err
-	}
-	w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
-// downloader serves a bot the files that it has been told to have, and no others.
-func (s *Service) downloader(ordered func(*registry.Bot) *fleet.Release) func(http.ResponseWriter, *http.Request) error {
-	places := share.Places(maxDownloads, busyPieceTime)
-	return func(w http.ResponseWriter, r *http.Request) error {
-		ctx, digest := r.Context(), r.PathValue("digest")
-		bot := s.Registry.BotOf(gateway.CallerOf(ctx))
-		f := s.files.get(digest)
-		if bot == nil || f == nil || !s.owed(bot, ordered(bot), digest) {
-			return fleet.NotFound("the relay has no such file for this bot")
-		}
-		if from := r.URL.Query().Get("from"); from != "" {
-			if !release.IsDigest(from) {
-				return fleet.Invalid("from is not a SHA-256 digest")
-			}
-			f = s.files.delta(ctx, s.files.get(from), f)
-			if f == nil {
-				return fleet.NotFound("there is no delta from that file")
-			}
-		}
-		offset, _ := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64) // with none, it starts at the top
-		offset = min(max(offset, 0), f.Blob.Size)
-		queued, cancel := context.WithTimeout(ctx, queueTime)
-		defer cancel()
-		peer := share.NewPeer(w)
-		leave, err := places.Enter(queued, bot.Name, peer)
-		if err != nil {
-			return cmp.Or(ctx.Err(), error(fleet.Problemf(http.StatusTooManyRequests, "the relay is busy sending files to other bots")))
-		}
-		defer leave()
-		w.Header().Set("Content-Type", "application/zstd")
-		w.Header().Set("Content-Length", strconv.FormatInt(f.Blob.Size-offset, 10))
-		// The bot knows a short answer by its length, and resumes.
-		_, _ = io.Copy(peer.Response(pieceTime), s.files.blobs.Read(ctx, f.Blob, offset))
+// owed returns the digests of the files that a bot has been told to have.
+func (s *Service) owed(bot *registry.Bot) (digests []string) {
+	if bot == nil {
 		return nil
 	}
+	if ordered := s.upgrades.Ordered(bot); ordered != nil {
+		digests = appendDigests(digests, ordered.Files)
+	}
+	for _, p := range s.catalog.Load().of(bot) {
+		digests = appendDigests(digests, p.Files)
+	}
+	return digests
 }
 
-func (s *Service) owed(bot *registry.Bot, ordered *fleet.Release, digest string) bool {
-	is := func(f fleet.ReleaseFile) bool { return f.SHA256 == digest }
-	return ordered != nil && slices.ContainsFunc(ordered.Files, is) ||
-		slices.ContainsFunc(s.catalog.Load().of(bot), func(p *pushed) bool { return slices.ContainsFunc(p.Files, is) })
+func (s *Service) lookupFor(_ context.Context, bot *registry.Bot, _ string) (content.Lookup, error) {
+	owed := s.owed(bot)
+	for _, made := range s.deltas.all() {
+		if made.file.Size > 0 && slices.Contains(owed, made.to) {
+			owed = append(owed, made.file.SHA256)
+		}
+	}
+	return func(digest string) (content.Source, error) {
+		if !slices.Contains(owed, digest) {
+			return content.Source{}, content.ErrNotOwed
+		}
+		return content.Stored, nil
+	}, nil
+}
+
+// askedFor returns the file that a bot's request names, if the bot has been told to have it.
+func (s *Service) askedFor(r *http.Request) (digest string, err error) {
+	digest = r.PathValue("digest")
+	if !slices.Contains(s.owed(s.Registry.BotOf(gateway.CallerOf(r.Context()))), digest) {
+		return "", content.ErrNotOwed
+	}
+	return digest, nil
+}
+
+func (s *Service) nameDelta(w http.ResponseWriter, r *http.Request) error {
+	digest, err := s.askedFor(r)
+	if err != nil {
+		return err
+	}
+	file, err := s.delta(r.Context(), r.URL.Query().Get("from"), digest)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(file) // the bot asks again
+	return nil
+}
+
+// uploadPacked takes one file as zstd, as version 0.1.0 and plain HTTP clients send it.
+func (s *Service) uploadPacked(w http.ResponseWriter, r *http.Request) error {
+	digest := r.PathValue("digest")
+	return s.Content.Receive(w, r, release.Scope, func(intake *content.Intake, body io.Reader) error {
+		if !release.IsDigest(digest) {
+			return fleet.Invalid("%q is not a SHA-256 digest", fleet.Clip(digest, 80))
+		}
+		unpacked := release.Decompressor(io.LimitReader(body, release.Packed(fleet.MaxExecutable)))
+		defer unpacked.Close()
+		return intake.Put(r.Context(), endsAtFailure{io.LimitReader(unpacked, fleet.MaxExecutable)}, func(file fleet.Content) error {
+			if file.SHA256 != digest {
+				return fleet.Invalid("the upload is not zstd of a file with that digest: it changed, or was cut short")
+			}
+			return nil
+		})
+	})
+}
+
+// endsAtFailure leaves it to the digest to show that something went wrong.
+type endsAtFailure struct{ io.Reader }
+
+func (r endsAtFailure) Read(into []byte) (int, error) {
+	n, err := r.Reader.Read(into)
+	if err != nil {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// downloadPacked sends a file or a delta as zstd, as version 0.1.0 fetches it.
+func (s *Service) downloadPacked(w http.ResponseWriter, r *http.Request) error {
+	packed, err := s.openPacked(r)
+	if err != nil {
+		return err
+	}
+	offset, _ := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64) // with none, it starts at the top
+	offset = min(max(offset, 0), packed.Size())
+	rest := io.NewSectionReader(packed, offset, packed.Size()-offset)
+	return s.Content.Send(w, r, func(w http.ResponseWriter, _ io.Reader) error {
+		w.Header().Set("Content-Type", "application/zstd")
+		w.Header().Set("Content-Length", strconv.FormatInt(rest.Size(), 10))
+		_, _ = io.Copy(w, rest) // the bot knows a short answer by its length, and resumes
+		return nil
+	})
+}
+
+func (s *Service) openPacked(r *http.Request) (*io.SectionReader, error) {
+	digest, err := s.askedFor(r)
+	if err != nil {
+		return nil, err
+	}
+	from := r.URL.Query().Get("from")
+	if from == "" {
+		return s.Content.OpenPacked(digest)
+	}
+	file, err := s.delta(r.Context(), from, digest)
+	if err != nil {
+		return nil, err
+	}
+	return s.Content.Open(r.Context(), file.SHA256) // a delta is zstd already
 }
