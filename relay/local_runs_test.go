@@ -26,12 +26,12 @@ func addDeliverer(f *tf.Fleet, name string) func(...wire.LocalRun) *wire.LocalRu
 	}}})
 	h := <-hosts
 	return func(runs ...wire.LocalRun) (receipt *wire.LocalRunsReceipt) {
-		tf.Within(f.T, time.Minute, func() error {
+		tf.Await(f.T, "the relay to take the runs", func() bool {
 			link, err := h.Linked(f.T.Context())
 			if err == nil {
 				receipt, err = identity.Post[wire.LocalRunsReceipt](f.T.Context(), link.Conn, transport.Addresses{}, wire.LocalRunsPath, &runs)
 			}
-			return err
+			return err == nil
 		})
 		return receipt
 	}

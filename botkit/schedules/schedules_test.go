@@ -74,13 +74,17 @@ func (s *shop) awaitCalls(more int) {
 // await waits until the first schedule of a bot passes a test.
 func (s *shop) await(c *client.Client, bot string, done func(fleet.Schedule) bool) (found fleet.Schedule) {
 	s.T.Helper()
-	tf.Within(s.T, time.Minute, func() error {
-		all, err := c.Schedules(s.T.Context(), bot)
-		if err != nil || len(all) == 0 || !done(all[0]) {
-			return fmt.Errorf("the schedules are %+v, and the error is %v", all, err) //nolint:errorlint // it may be nil
+	passed := false
+	defer func() {
+		if !passed {
+			s.T.Logf("it was last %+v", found)
 		}
-		found = all[0]
-		return nil
+	}()
+	tf.Await(s.T, "the schedule of "+bot, func() bool {
+		if all, _ := c.Schedules(s.T.Context(), bot); len(all) > 0 {
+			found, passed = all[0], done(all[0])
+		}
+		return passed
 	})
 	return found
 }

@@ -72,7 +72,7 @@ func (p *parser) callFields(key, n *yaml.Node, what string, bots *string, call *
 		p.Fail(n, fleet.CheckActionName(call.Do))
 	}
 	keys["args"] = func(n *yaml.Node) {
-		call.Args = mapping(p, n, "args", p.callArg)
+		call.Args = mapping(p, n, "args", p.callArgument)
 		args, _ := fleet.NewArgs(call.Args) // they are JSON
 		p.Fail(n, args.Valid())
 	}
@@ -83,20 +83,6 @@ func (p *parser) callFields(key, n *yaml.Node, what string, bots *string, call *
 	case call.Do == "":
 		p.Fail(key, fleet.Invalid("%s has no action", what).WithHint("add `do: ACTION`; `edgectl actions TARGET` lists what bots offer"))
 	}
-}
-
-// callArg reads an argument as a command line would give it: a word, or a list of them.
-func (p *parser) callArg(name string, n *yaml.Node) json.RawMessage {
-	p.Fail(n, fleet.CheckActionName(name))
-	if n.Kind == yaml.MappingNode || yamlfile.IsNull(n) {
-		p.Fail(n, fleet.Invalid("the argument %s must be a word, or a list of them", name).WithHint(`put JSON in quotes, as in '{"a": 1}'`))
-	}
-	if n.Kind != yaml.SequenceNode {
-		return encode(p.text(n, name))
-	}
-	words := []string{}
-	p.Items(n, func(n *yaml.Node) { words = append(words, p.text(n, name)) })
-	return encode(words)
 }
 
 func (p *parser) boundedInto(to *time.Duration, what string, least, most time.Duration) func(*yaml.Node) {

@@ -24,7 +24,7 @@ func TestABadScheduleOrFactIsRefusedWithItsLine(t *testing.T) {
 		daily("splay: 20"):                                          "duration",
 		daily("catch_up: 0s"):                                       "catch_up must be from",
 		daily("spaly: 20m"):                                         "splay",
-		daily("args: {a: {b: c}}"):                                  "must be a word",
+		daily("args: {mode: 0644}"):                                 "number or text",
 		fact("os", "bots: all, do: v"):                              "built-in fact",
 		fact("version", "bots: all, do: v"):                         "built-in fact",
 		fact("App", "bots: all, do: v"):                             "cannot be the name of a fact",
@@ -46,7 +46,7 @@ facts: {app: {bots: role=web, do: app-version}}`, nil, nil)
 		t.Fatal(err)
 	}
 	for role, want := range map[string]string{
-		"till":  `{"schedules":{"close":{"cron":"30 2 * * *","do":"close-day","args":{"argv":["a","b"],"copies":"2"}}}}`,
+		"till":  `{"schedules":{"close":{"cron":"30 2 * * *","do":"close-day","args":{"argv":["a","b"],"copies":2}}}}`,
 		"web":   `{"facts":{"app":{"do":"app-version"}}}`,
 		"depot": "",
 	} {

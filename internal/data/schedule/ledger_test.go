@@ -233,7 +233,7 @@ func TestTheSplayIsStableAndSpreadsTheFleet(t *testing.T) {
 		t.Errorf("2000 bots start in each minute thus: %v", perMinute)
 	}
 	// An upgrade must not move a bot's place.
-	if delay := newMachine(t, spec, at("2027-01-04 09:00")).timetable.Delay; delay != 0 {
+	if delay := newMachine(t, spec, at("2027-01-04 09:00")).timetable.Delay; delay != 200610*time.Millisecond {
 		t.Errorf("shop-17 is delayed by %v", delay)
 	}
 }

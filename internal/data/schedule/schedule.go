@@ -27,7 +27,7 @@ type Slice struct {
 	Facts     map[string]json.RawMessage `json:"facts,omitempty"`
 }
 
-// Call is an action with its arguments. Those are text, as on the command line, and the action gives them their types.
+// Call is an action with its arguments.
 type Call struct {
 	Do      string                     `json:"do"`
 	Args    map[string]json.RawMessage `json:"args,omitempty"`
