@@ -45,6 +45,7 @@ var breaks = []struct {
 		i := f.find(proof.Began, f.tag(f.run(fleet.OK)))
 		f.History = slices.Insert(f.History, i, f.History[i])
 	}},
+	{"a due time that ran again", proof.NothingTwice, "the schedule ran twice", repeatADueTime},
 	{"offline for what ran", proof.NoStatusLies, "is offline, but the action ran", func(f forgery) { f.restate(fleet.OK, fleet.Offline) }},
 	{"ok for what failed", proof.NoStatusLies, "is ok, but the action did not end so", func(f forgery) { f.restate(fleet.Failed, fleet.OK) }},
 	{"timeout for what finished", proof.NoStatusLies, "is timeout, but the action ran to its end", func(f forgery) { f.restate(fleet.OK, fleet.Timeout) }},

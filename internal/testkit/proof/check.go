@@ -112,6 +112,7 @@ func (v Violations) add(g Guarantee, format string, args ...any) {
 func Check(e *Evidence) Violations {
 	v := Violations{}
 	v.checkRuns(e)
+	v.checkSchedules(e)
 	v.checkRecords(e)
 	v.checkRestore(e)
 	v.checkAudit(e)

@@ -108,6 +108,7 @@ func (w *world) gather(k *work, before baseline) *proof.Evidence {
 	e := &proof.Evidence{Releases: w.releases, Panics: map[string]string{}, Restore: k.restored}
 	w.readFleet(e, before)
 	w.awaitThaw(e.Stream)
+	w.awaitSchedules()
 	// Connections that a fault left half open take a while to be given up, and garbage to be collected.
 	w.retry("usage to fall back", func(ctx context.Context) (err error) {
 		e.Usages, err = w.usages(ctx, before.usages)

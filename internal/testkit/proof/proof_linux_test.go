@@ -93,7 +93,7 @@ func minimum(lanes []lane, relays int) proof.Minimum {
 	m := proof.Minimum{
 		Events: map[proof.Kind]int{
 			proof.Accepted: 200 * minutes, proof.Began: 100 * minutes, proof.Wrote: 200 * minutes,
-			proof.Repeated: 5, proof.JobDone: 2, proof.Upgraded: 1,
+			proof.Repeated: 5, proof.JobDone: 2, proof.Upgraded: 1, proof.Scheduled: 20 * minutes,
 		},
 		Statuses:   map[fleet.Status]int{fleet.OK: 100 * minutes, fleet.Failed: 1, fleet.Cancelled: 1, fleet.Timeout: 1},
 		Transports: transports[:4],

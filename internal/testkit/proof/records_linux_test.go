@@ -25,7 +25,7 @@ const scheduledJob = "tick"
 
 // fleetFile has the lake keep rows for less long than most clocks jump.
 func (w *world) fleetFile() string {
-	text := "streams: {readings: {lake_retain: 30d}, exports: {lake_retain: 30d}}\ncollectors:\n"
+	text := scheduleSection + "streams: {readings: {lake_retain: 30d}, exports: {lake_retain: 30d}}\ncollectors:\n"
 	for _, m := range w.bots {
 		text += fmt.Sprintf("  %s: {bots: %[1]s, stream: readings, file: {path: %q, format: json}}\n", m.name, w.data(m.name, "app.log"))
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/collect"
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/jobs"
+	"github.com/edgectl/edgectl/botkit/schedules"
 	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
@@ -31,12 +32,13 @@ func main() {
 	w := &witness{history: history, life: rand.Text()[:8]}
 	bot := &botkit.Bot{
 		Version: version(),
-		Parts:   []host.Part{w.learnName, collect.Part(file.Kind()), jobs.Part(job.Drivers{})},
+		Parts:   []host.Part{w.learnName, collect.Part(file.Kind()), jobs.Part(job.Drivers{}), schedules.Part},
 		Actions: []botkit.Action{
 			botkit.NewAction(botkit.Spec{Name: proof.ActionOnce}, w.work),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionIdempotent, Idempotent: true}, w.work),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionEcho, ReadOnly: true}, perform),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionUsage, ReadOnly: true}, usage),
+			botkit.NewAction(botkit.Spec{Name: proof.ActionTick}, w.tick),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionLeak}, leak),
 		},
 	}
