@@ -78,6 +78,9 @@ func (s *Service) startUpgrade(caller *gateway.Caller, request *fleet.RolloutReq
 		if err := caller.CheckAdmitted(); err != nil {
 			return err
 		}
+		if _, err := s.Releases.Release(r.Version); err != nil {
+			return err // it has just been removed
+		}
 		if n := len(s.rollouts) - len(s.subjects); n >= 10*maxRollouts {
 			return fleet.Conflict("%d rollouts are unfinished, which is the limit", n).WithHint("abort those whose bots will not return")
 		}
