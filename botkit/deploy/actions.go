@@ -22,6 +22,8 @@ const (
 	keptOutput = 64 << 10
 )
 
+var errNoJournal = errors.New("the bot cannot write to its journal")
+
 // request returns the run of a call, or why the bot would refuse it.
 func (w *worker) request(call *deployment.Call) (*wire.Action, error) {
 	args, err := fleet.NewArgs(call.Args)
@@ -82,6 +84,9 @@ func (w *worker) call(ctx context.Context, role string, call *deployment.Call, t
 	}
 	if result.Status == fleet.OK {
 		return nil
+	}
+	if result.Status == fleet.Refused && w.host.Executor.RetryJournal() != nil {
+		return fmt.Errorf("%s (%s) cannot start: %w", role, call.Action, errNoJournal)
 	}
 	output := fmt.Sprintf("%s (%s) at %s: %s\n%s\n%s\n", role, call.Action, time.Now().Format(time.RFC3339), result.Error, result.Stdout, result.Stderr)
 	_ = os.WriteFile(filepath.Join(w.dir, outputFile), []byte(output), 0o600) // it is only a help

@@ -54,7 +54,10 @@ func (w *worker) begin(ctx context.Context, wanted *set) error {
 		err = cmp.Or(ctx.Err(), w.mayChange())
 	}
 	if err == nil {
-		c.Phase, s.Owed = swapping, nil
+		c.Phase = swapping
+		if wanted.Order.Activate != nil {
+			s.Owed = nil
+		}
 		if isRepair {
 			s.RepairTimes = append(w.recentRepairs(), time.Now())
 		}
@@ -94,6 +97,8 @@ func (w *worker) recoverFiles() {
 		w.discard(c)
 		s.Change = nil
 		w.saveOrWarn()
+	case cleaning:
+		w.clean(c)
 	case swapping, checking:
 		c.Starts++
 		w.saveOrWarn()
@@ -208,9 +213,6 @@ func (w *worker) commit(c *change, isUnchanged bool) error {
 // finish forgets a committed change, once its old files are gone for good.
 func (w *worker) finish(c *change) {
 	w.leave()
-	w.changing.Lock()
-	w.clean(c)
-	w.changing.Unlock()
 	if err := syncFolders(c); err != nil {
 		w.log.Warn("old files of a deployment may be left under hidden names", "error", err)
 	}
@@ -268,6 +270,15 @@ func (w *worker) activateOld(ctx context.Context) {
 		err = w.activate(ctx, s.Owed.Activate)
 	}
 	if err != nil && ctx.Err() != nil {
+		return
+	}
+	w.trouble = nil
+	if errors.Is(err, errNoJournal) {
+		// A revision may fail by filling the disk. The old one is activated once there is room.
+		w.trouble = fmt.Errorf("the old files are back, but %w", err)
+		w.leave()
+		w.publish()
+		_ = w.pauses.Sleep(ctx)
 		return
 	}
 	if err != nil {

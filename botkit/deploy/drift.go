@@ -51,6 +51,10 @@ func (w *worker) look(ctx context.Context) {
 	if err == nil && !wanted.Order.OnlyReport {
 		w.noteDrift(paths, w.drift.reason)
 		err = w.repair(ctx, differing)
+		if err == nil && w.state.Change == nil {
+			w.drift = drift{} // somebody has just put it right
+			return
+		}
 	}
 	w.noteDrift(paths, "")
 	if err != nil {

@@ -109,6 +109,11 @@ func (o *Order) Expand(read func(Blob) ([]byte, error)) ([]File, error) {
 	for _, f := range o.Files {
 		all[f.Path] = f
 	}
+	for _, f := range slices.Collect(maps.Values(all)) {
+		if len(all) <= MaxFiles && len(f.Path) <= MaxPath {
+			addFoldersBetween(all, f.Path)
+		}
+	}
 	if len(all) > MaxFiles {
 		return nil, fleet.Invalid("a deployment may have up to %d files and folders", MaxFiles)
 	}
@@ -124,6 +129,22 @@ func (o *Order) Expand(read func(Blob) ([]byte, error)) ([]File, error) {
 		return nil, fleet.Invalid("a deployment's files may have up to %d GiB in all", MaxBytes>>30)
 	}
 	return files, nil
+}
+
+// addFoldersBetween adds the folders between a file and the nearest that is listed above it, as an archive may leave them out.
+func addFoldersBetween(all map[string]File, at string) {
+	var between []string
+	for dir := path.Dir(at); len(dir) > 1; dir = path.Dir(dir) {
+		above, isListed := all[dir]
+		if !isListed {
+			between = append(between, dir)
+			continue
+		}
+		for _, folder := range between {
+			all[folder] = File{Path: folder, Folder: true, Mode: FolderMode, Owner: above.Owner}
+		}
+		return
+	}
 }
 
 func byPath(a, b File) int { return strings.Compare(a.Path, b.Path) }
@@ -185,14 +206,8 @@ func (f *File) check(all map[string]File) error {
 			return err
 		}
 	}
-	for dir := path.Dir(f.Path); len(dir) > 1; dir = path.Dir(dir) {
-		parent, listed := all[dir]
-		if listed && !parent.Folder {
-			return fleet.Invalid("%s lies in %s, which is not a folder", f.Path, dir)
-		}
-		if listed {
-			break
-		}
+	if parent, isListed := all[path.Dir(f.Path)]; isListed && !parent.Folder {
+		return fleet.Invalid("%s lies in %s, which is not a folder", f.Path, parent.Path)
 	}
 	switch {
 	case f.Mode != f.Mode.Perm():
