@@ -122,7 +122,7 @@ func (p *part) readOrders() {
 	p.host.Warn("deployments", "")
 	orders := map[string]*order{}
 	for name, encoded := range slice.Deployments {
-		if fleet.CheckRuleName(name) != nil {
+		if fleet.CheckDeploymentName(name) != nil {
 			continue // it would be the name of a folder
 		}
 		given := &order{id: deployment.ID(encoded)}
@@ -142,7 +142,7 @@ func (p *part) readOrders() {
 func (p *part) loadWorkers() (stored []*worker) {
 	entries, _ := os.ReadDir(filepath.Join(p.host.Dir, Folder)) // there may be none
 	for _, entry := range entries {
-		if entry.IsDir() && fleet.CheckRuleName(entry.Name()) == nil {
+		if entry.IsDir() && fleet.CheckDeploymentName(entry.Name()) == nil {
 			w := p.newWorker(entry.Name())
 			w.load()
 			stored = append(stored, w)

@@ -41,7 +41,7 @@ func (p *part) downloadFromRelay(ctx context.Context, name string, into *os.Root
 	if link == nil {
 		return &remoteError{errors.New("the bot has no link to the relay")}
 	}
-	fetch := transfer.Fetch{Relay: link.Conn, Scope: "deploy:" + name, Into: into}
+	fetch := transfer.Fetch{Relay: link.Conn, Scope: fleet.DeployAction(name), Into: into}
 	err := fetch.Run(ctx, files)
 	_, isAnswer := errors.AsType[*fleet.Problem](err)
 	_, isBreak := errors.AsType[*transfer.BrokenError](err)
