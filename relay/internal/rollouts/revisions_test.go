@@ -214,6 +214,31 @@ func TestWhateverHappensNoBotIsServedARevisionThatIsFreedOrHasNotReachedIt(t *te
 	}
 }
 
+func TestALargeWaveIsReachedAsItsBotsFinishDownloading(t *testing.T) {
+	t.Parallel()
+	const bots = 2*maxFetching + pageSize/2
+	g := newRig(t, bots)
+	g.start(1, allAtOnce)
+	for _, want := range []int{maxFetching, 2 * maxFetching, bots} {
+		var reached []string
+		for _, bot := range g.Registry.All() {
+			if g.Revision(app, bot.Name) == 1 {
+				reached = append(reached, bot.Name)
+			}
+		}
+		if len(reached) != want {
+			t.Fatalf("%d bots have been reached, want %d", len(reached), want)
+		}
+		for _, name := range reached {
+			g.Report(app, name, 1, fleet.UpgradeProbation, "")
+		}
+		g.restart()
+	}
+	if r := g.Latest(app); r.Counts[fleet.UpgradeProbation] != bots {
+		t.Errorf("the bots are %s", r.Counts)
+	}
+}
+
 func TestAStepIsAskedForOnlyWhenItHasWork(t *testing.T) {
 	r := &rollout{awaited: maxFetching, queued: 10 * maxFetching}
 	r.State = running
