@@ -4,13 +4,11 @@ import (
 	"context"
 	"net/url"
 	"slices"
-	"time"
 
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/await"
 )
 
-func deploymentPath(name string) string { return "/v1/deployments/" + url.PathEscape(name) }
+func deploymentPath(name string) string { return named("/v1/deployments", name) }
 
 // Deployments returns the deployments by name, each with how many of its bots are in each state.
 func (c *Client) Deployments(ctx context.Context) ([]fleet.Deployment, error) {
@@ -30,28 +28,17 @@ func (c *Client) RetryDeployment(ctx context.Context, name, target string) (*fle
 // WaitDeployment returns the states of some of a deployment's bots, once each has finished or says what it waits for.
 func (c *Client) WaitDeployment(ctx context.Context, name string, bots []string) ([]fleet.DeployedBot, error) {
 	bots = slices.Sorted(slices.Values(bots))
-	delays := await.Backoff{First: 20 * time.Millisecond, Longest: time.Second, Growth: 1.5}
-	var retries pacer
-	for {
+	isUnnamed := func(b fleet.DeployedBot) bool {
+		_, found := slices.BinarySearch(bots, b.Bot)
+		return !found
+	}
+	return poll(ctx, func() ([]fleet.DeployedBot, error) {
 		d, err := c.Deployment(ctx, name)
-		if err != nil && retries.again(ctx, err) {
-			continue
-		}
 		if err != nil {
 			return nil, err
 		}
-		retries.reset()
-		rows := slices.DeleteFunc(d.Bots, func(b fleet.DeployedBot) bool {
-			_, isNamed := slices.BinarySearch(bots, b.Bot)
-			return !isNamed
-		})
-		if !slices.ContainsFunc(rows, isDeploying) {
-			return rows, nil
-		}
-		if err := delays.Sleep(ctx); err != nil {
-			return nil, err
-		}
-	}
+		return slices.DeleteFunc(d.Bots, isUnnamed), nil
+	}, func(rows []fleet.DeployedBot) bool { return !slices.ContainsFunc(rows, isDeploying) })
 }
 
 func isDeploying(b fleet.DeployedBot) bool {
