@@ -137,7 +137,8 @@ func (l *Logs) NoteWithAuditDetail(e fleet.Event, detail string) {
 // only looked, and what was done to no bot.
 func private(e *fleet.Event) bool {
 	switch e.Type {
-	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyEnded, fleet.EventConsoleViewed, fleet.EventForwardConnection:
+	case fleet.EventRefused, fleet.EventTail, fleet.EventCopyFrom, fleet.EventCopyEnded, fleet.EventConsoleViewed, fleet.EventForwardConnection,
+		fleet.EventDeploymentCompared:
 		return true
 	}
 	return len(e.Subjects()) == 0 && e.By != "" && !ofUpgrades(e)
