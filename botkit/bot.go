@@ -20,6 +20,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/files"
 	"github.com/edgectl/edgectl/botkit/internal/localruns"
+	"github.com/edgectl/edgectl/botkit/internal/pushed"
 	"github.com/edgectl/edgectl/botkit/internal/upgrade"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
@@ -47,6 +48,8 @@ type Bot struct {
 	// AllowExec and these lists, of paths, accounts and addresses, are written to bot.yaml.
 	AllowExec                                         *bool
 	AllowRead, AllowWrite, AllowConsole, AllowForward []string
+	// Managed, if set, is written to bot.yaml too: the name of the policy that may be pushed here, or "" for none.
+	Managed *string
 	// Actions are offered beside the built-in ones, the owner's commands and plugins.
 	Actions []Action
 	// Parts are further abilities, such as collectors with the connectors that they may use.
@@ -127,7 +130,7 @@ func (b *Bot) live(ctx context.Context, source *policy.Source, log *slog.Logger)
 	}
 	h.LoadLabels()
 	var runners []func(context.Context)
-	for _, part := range slices.Concat([]host.Part{files.Part, consoles.Part, upgrade.Part}, b.Parts) {
+	for _, part := range slices.Concat([]host.Part{files.Part, consoles.Part, upgrade.Part, pushed.Part}, b.Parts) {
 		run, err := part(h)
 		if err != nil {
 			return err

@@ -82,6 +82,11 @@ func (b *Bot) prepare(ctx context.Context) error {
 	if err := b.additions().Check(); err != nil {
 		return err
 	}
+	if b.Managed != nil && *b.Managed != "" {
+		if err := fleet.CheckPolicyName(*b.Managed); err != nil {
+			return err
+		}
+	}
 	_, fault := policy.Load(b.dir())
 	if _, err := os.Stat(b.profilePath()); err != nil && fault != nil {
 		return fault
@@ -116,6 +121,11 @@ func (b *Bot) prepare(ctx context.Context) error {
 func (b *Bot) saveAllowed(fileIsInvalid bool) error {
 	if b.AllowExec != nil && (!fileIsInvalid || !*b.AllowExec) {
 		if err := policy.AllowExec(b.dir(), *b.AllowExec); err != nil {
+			return err
+		}
+	}
+	if b.Managed != nil && (!fileIsInvalid || *b.Managed == "") {
+		if err := policy.SetManaged(b.dir(), *b.Managed); err != nil {
 			return err
 		}
 	}

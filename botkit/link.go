@@ -93,7 +93,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 		})
 		l.executor.Attach(l)
 		l.writer.Send(l.witness.Summary())
-		l.host.SetLink(&host.Link{Conn: l.conn, Epoch: welcome.Epoch, Ended: l.ctx.Done(), Frames: l})
+		l.host.SetLink(&host.Link{Conn: l.conn, Epoch: welcome.Epoch, Ended: l.ctx.Done(), Frames: l, End: l.fail})
 		err = l.read(reader)
 		l.host.SetLink(nil)
 		l.executor.Attach(nil)

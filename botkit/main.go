@@ -91,7 +91,7 @@ func (b *Bot) main(ctx context.Context, role string, args []string) error {
 // If this program was started with the words `bot shell`, a release that has been committed takes over its process.
 func (b *Bot) Shell(ctx context.Context) error {
 	// With nothing to save, a bad bot.yaml or a bot that is still stopping must not keep the shell down.
-	if _, err := b.loadProfile(); err != nil || b.Token+b.Name != "" || b.route() != (identity.Route{}) || b.AllowExec != nil || !b.additions().IsEmpty() {
+	if _, err := b.loadProfile(); err != nil || b.Token+b.Name != "" || b.route() != (identity.Route{}) || b.AllowExec != nil || b.Managed != nil || !b.additions().IsEmpty() {
 		if _, err := b.Enroll(ctx); err != nil {
 			return ignoreStop(ctx, err)
 		}

@@ -46,6 +46,7 @@ func (r *reporter) tell(always bool, send func(*wire.Report)) {
 	report := &wire.Report{Version: r.host.Version, Facts: fleet.Facts{}, Peers: current.Peers(), Documents: r.host.DocumentNames()}
 	maps.Copy(report.Facts, r.host.Facts())
 	maps.Copy(report.Facts, r.facts)
+	report.Managed = current.Managed()
 	report.Actions, report.Warnings = r.catalog()
 	if encoded := wire.Marshal(report); always || !bytes.Equal(encoded, r.last) {
 		r.last = encoded

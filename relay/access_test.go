@@ -112,6 +112,11 @@ var admitted = map[string]string{
 	"POST /v1/deployments/{name}/retry":     operators,
 	"POST /v1/deployments/{name}/push":      operators,
 
+	"GET /v1/policies":           viewers,
+	"POST /v1/policies":          operators, // its handler reads the body before it refuses one who is narrowed
+	"DELETE /v1/policies/{name}": wholeOperators,
+	"GET /v1/bot-policies":       viewers,
+
 	"GET /v1/config":         wholeViewers,
 	"GET /v1/config/history": wholeViewers,
 	"POST /v1/config":        owners,

@@ -20,7 +20,10 @@ var botRoutesOnHold = []string{"POST " + wire.LinkPath, "POST " + wire.ResultsPa
 
 // sendingRoutes begin the patterns of the routes that have bots do something, but for those of harmlessRoutes.
 var (
-	sendingRoutes  = []string{"POST " + wire.SessionPath, "POST /v1/bots/", "POST /v1/consoles/{id}/attach", "POST /v1/runs/", "POST /v1/jobs/", "POST /v1/rollouts"}
+	sendingRoutes = []string{
+		"POST " + wire.SessionPath, "POST /v1/bots/", "POST /v1/consoles/{id}/attach", "POST /v1/runs/", "POST /v1/jobs/", "POST /v1/rollouts",
+		"POST /v1/policies", "DELETE /v1/policies/", "GET /v1/bot-policies",
+	}
 	harmlessRoutes = []string{"POST /v1/bots/{bot}/revoke", "POST /v1/rollouts/{id}/pause", "POST /v1/rollouts/{id}/abort"}
 )
 

@@ -52,6 +52,7 @@ type services struct {
 	documents   *documents.Service
 	content     *content.Service
 	gateway     *gateway.Gateway
+	releases    *releases.Service
 	rollouts    *rollouts.Service
 	streams     *streams.Service
 	fleetFile   *fleetfile.Service
@@ -67,7 +68,7 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	err := all.open(ctx,
 		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors, all.openDeployments,
 		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
-		all.resumeFleetFile, all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
+		all.resumeFleetFile, all.openPresence, all.openPolicies, all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
 	)
 	if err != nil {
 		return nil, err
@@ -153,6 +154,7 @@ func (r *services) openUpgrades(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.releases = signed
 	r.onClose(signed.Close)
 	moves, err := rollouts.Open(ctx, rollouts.Config{
 		Store: r.store, Registry: r.registry, Events: r.events, Documents: r.documents, Releases: signed, Runs: r.runs, Patience: r.config.Patience,

@@ -65,6 +65,8 @@ type Link struct {
 	// Ended is closed when the link is over.
 	Ended  <-chan struct{}
 	Frames executor.Link
+	// End drops the link, so that the bot makes another. cause is for its log.
+	End func(cause error)
 }
 
 // SetLink says which link there is, or that there is none.

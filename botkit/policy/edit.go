@@ -122,9 +122,22 @@ func appendItem(list *yaml.Node, item string) {
 	list.Content = append(list.Content, text(strings.ReplaceAll(item, "${", "$${")))
 }
 
-// edit lets change alter keys under allow, and writes the file only if it did.
-// A file that is invalid before or after is left as it is. That is no error if the policy in force needs no change.
+// edit is editDocument for the keys under allow.
 func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node)) error {
+	return editDocument(dir, func(p *Policy, doc *yaml.Node) (changed bool) {
+		change(p, func(key string) *yaml.Node {
+			changed = true
+			n := field(field(doc.Content[0], "allow"), key)
+			unshare(doc, n)
+			return n
+		})
+		return changed
+	})
+}
+
+// editDocument lets change alter dir's bot.yaml, and writes the file only if it did.
+// A file that is invalid before or after is left as it is. That is no error if the policy in force needs no change.
+func editDocument(dir string, change func(p *Policy, doc *yaml.Node) (changed bool)) error {
 	s, err := Open(dir)
 	if err != nil {
 		return err
@@ -134,7 +147,7 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 	doc := new(yamlfile.Reader).Document(s.yaml.data)
 	if doc == nil || fault != nil {
 		// Comments with no document to hang on are kept as text.
-		doc = &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+		doc = emptyDocument()
 		for line := range bytes.Lines(s.yaml.data) {
 			line = bytes.TrimSpace(line)
 			if bytes.HasPrefix(line, []byte("#")) {
@@ -142,20 +155,13 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 			}
 		}
 	}
-	changed := false
-	change(current, func(key string) *yaml.Node {
-		changed = true
-		n := field(field(doc.Content[0], "allow"), key)
-		unshare(doc, n)
-		return n
-	})
-	if !changed {
+	if !change(current, doc) {
 		return nil
 	}
 	if fault != nil {
 		return cmp.Or(errors.Unwrap(fault), fault)
 	}
-	encoded, err := yaml.Dump(doc, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
+	encoded, err := encode(doc)
 	if err != nil {
 		return err
 	}
@@ -169,6 +175,14 @@ func edit(dir string, change func(p *Policy, field func(key string) *yaml.Node))
 		return err
 	}
 	return save(s.yaml.path, s.yaml.data)
+}
+
+func emptyDocument() *yaml.Node {
+	return &yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{{Kind: yaml.MappingNode}}}
+}
+
+func encode(doc *yaml.Node) ([]byte, error) {
+	return yaml.Dump(doc, yaml.WithIndent(2), yaml.WithCompactSeqIndent(false), yaml.WithLineWidth(-1))
 }
 
 // save keeps the file's mode and owner, and a link to it.

@@ -21,10 +21,15 @@ const (
 func defaults(dir string) *Policy { return &Policy{dir: dir, spool: DefaultSpool, outline: outline{}} }
 
 func parse(file string, data []byte, dir string, vars variables) (*Policy, error) {
-	r, p := newReader(file, vars), defaults(dir)
+	return newReader(file, vars).policy(data, dir)
+}
+
+func (r *reader) policy(data []byte, dir string) (*Policy, error) {
+	p := defaults(dir)
 	doc := r.Document(data)
 	if doc != nil {
 		r.Fields(doc.Content[0], "the policy", yamlfile.Keys{
+			"managed": func(n *yaml.Node) { p.managed = r.managed(n) },
 			"allow": func(n *yaml.Node) {
 				r.Fields(n, "allow", yamlfile.Keys{
 					"exec":    r.flag("allow.exec", &p.exec),
@@ -68,7 +73,11 @@ func parse(file string, data []byte, dir string, vars variables) (*Policy, error
 
 func (r *reader) path(n *yaml.Node, what string) yamlfile.Value {
 	v := r.value(n, what)
-	if !filepath.IsAbs(v.Text()) {
+	isAbsolute := filepath.IsAbs(v.Text())
+	if r.elsewhere != nil {
+		isAbsolute = absoluteAnywhere.MatchString(v.Text())
+	}
+	if !isAbsolute {
 		r.Fail(n, fleet.Invalid("%q in %s is not an absolute path", fleet.Clip(v.String(), 200), what).WithHint("write it out from the root"))
 	}
 	return v

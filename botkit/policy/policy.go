@@ -1,5 +1,6 @@
 // Package policy owns bot.yaml, in which a machine's owner says what the fleet
-// may do there. Nothing that comes over the link can change it.
+// may do there. Nothing that comes over the link can change it, unless the owner has written
+// `managed`, and then only what the release key has signed.
 package policy
 
 import (
@@ -21,6 +22,7 @@ const (
 // Policy is one reading of bot.yaml. What it allows never changes, and printing it shows no secret.
 type Policy struct {
 	dir         string
+	managed     string
 	exec        bool
 	read, write []yamlfile.Value
 	peers       []peer

@@ -13,10 +13,12 @@ import (
 type reader struct {
 	yamlfile.Reader
 	vars variables
+	// elsewhere is set if the file is for another machine, whose variables are not known.
+	elsewhere *elsewhere
 }
 
 func newReader(file string, vars variables) *reader {
-	return &reader{yamlfile.Reader{File: file}, vars}
+	return &reader{Reader: yamlfile.Reader{File: file}, vars: vars}
 }
 
 // readText returns a file as UTF-8. It opens no pipe or device, which could keep the bot waiting.
@@ -33,8 +35,12 @@ func invalid(file string, line int, cause, hint string) error {
 
 // value is Literal with variables.
 func (r *reader) value(n *yaml.Node, what string) yamlfile.Value {
-	v, err := yamlfile.Expand(r.Literal(n, what), r.vars.lookup)
-	r.Fail(n, err)
+	lookup := r.vars.lookup
+	if r.elsewhere != nil {
+		lookup = r.elsewhere.lookupFor(n)
+	}
+	v, err := yamlfile.Expand(r.Literal(n, what), lookup)
+	r.Reader.Fail(n, err) // no variable's value is to blame for this
 	return v
 }
 
@@ -47,5 +53,9 @@ func (r *reader) name(n *yaml.Node) string {
 
 // flag returns a reader of a boolean into to.
 func (r *reader) flag(what string, to *bool) func(*yaml.Node) {
-	return func(n *yaml.Node) { *to = r.Flag(n, what, r.value(n, what).Text()) }
+	return func(n *yaml.Node) {
+		if v := r.value(n, what); !r.isUnknown(n) {
+			*to = r.Flag(n, what, v.Text())
+		}
+	}
 }

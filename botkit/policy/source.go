@@ -48,6 +48,8 @@ type Source struct {
 	// good is nil if there is no last good policy.
 	good   *good
 	policy *Policy
+	// text is the bot.yaml that policy was read from.
+	text []byte
 	// warning says why policy is not simply that of the files.
 	warning error
 }
@@ -78,13 +80,19 @@ func Open(dir string) (*Source, error) {
 // Current returns the policy in force. While the files are invalid, that is the last good one, or with
 // none the defaults with upgrades held, and the error is a warning that says so. The pointer changes only when the files do.
 func (s *Source) Current() (*Policy, error) {
+	written, warning := s.Written()
+	return written.Policy, warning
+}
+
+// Written is Current, with the text that the policy was read from.
+func (s *Source) Written() (Written, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	yamlChanged, envChanged := s.yaml.refresh(), s.env.refresh()
 	if yamlChanged || envChanged {
 		s.decideLocked()
 	}
-	return s.policy, s.warning
+	return Written{s.policy, s.text}, s.warning
 }
 
 // Keep brings the copy of the last good policy on disk up to date. Only the bot calls it.
@@ -123,7 +131,7 @@ func (s *Source) decideLocked() {
 	}
 	lost := s.lostLocked(p, starting)
 	lost.withhold(p)
-	s.policy, s.warning = p, lost.warning(s.yaml.path)
+	s.policy, s.text, s.warning = p, s.yaml.data, lost.warning(s.yaml.path)
 	if len(bytes.TrimSpace(s.yaml.data)) == 0 {
 		return
 	}
@@ -160,9 +168,10 @@ func (s *Source) lostLocked(p *Policy, starting bool) lostLimits {
 func (s *Source) fallBackLocked(fault error) {
 	if s.policy == nil && s.good != nil {
 		s.policy, _ = s.parseGoodLocked() // it may need a variable that is no longer set
+		s.text = s.good.YAML.Text
 	}
 	if s.policy == nil || s.good == nil && s.policy.heldBecause != heldForFault {
-		s.policy = defaults(s.dir)
+		s.policy, s.text = defaults(s.dir), nil
 		s.policy.heldBecause = heldForFault
 	}
 	s.policy.fileIsInvalid.Store(true)

@@ -44,6 +44,8 @@ type Manifest struct {
 	Files      []fleet.ReleaseFile `json:"files,omitempty"`
 	// Key is the public key that takes over from the one that signed this.
 	Key string `json:"key,omitempty"`
+	// Policy is set for KindPolicy.
+	Policy *PolicyClaim `json:"policy,omitempty"`
 }
 
 // Sign returns the manifest with its signature.
@@ -104,6 +106,8 @@ func (m *Manifest) Check() error {
 	switch {
 	case m.Kind == KindKey:
 		return nil
+	case m.Kind == KindPolicy:
+		return m.Policy.check()
 	case m.Kind == KindPlugin:
 		if err := fleet.CheckActionName(m.Plugin); err != nil {
 			return err

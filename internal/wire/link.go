@@ -48,6 +48,8 @@ type Report struct {
 	Warnings []string            `json:"warnings,omitempty"`
 	// Documents are those that the bot takes. Version 0.1.0 does not say.
 	Documents []string `json:"documents,omitempty"`
+	// Managed is the policy that the bot's owner has named, if any.
+	Managed string `json:"managed,omitempty"`
 }
 
 // Kind implements Frame.

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/botkit/rules"
 	"github.com/edgectl/edgectl/botkit/schedules"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/fleet/job/drivers"
 	"github.com/edgectl/edgectl/internal/resident"
@@ -60,6 +61,8 @@ func (f *botFlags) bot(ctx context.Context, a *App, dir string) (b *botkit.Bot, 
 type allowFlags struct {
 	exec  bool
 	lists policy.Additions
+	// managed is nil unless the flag was given.
+	managed *string
 }
 
 func (f *allowFlags) add(cmd *cobra.Command) {
@@ -69,13 +72,23 @@ func (f *allowFlags) add(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.lists.Write, "allow-write", nil, "let operators write under this `PATH` (repeatable)")
 	flags.StringArrayVar(&f.lists.Console, "allow-console", nil, "let operators open a console as this `ACCOUNT` (repeatable)")
 	flags.StringArrayVar(&f.lists.Forward, "allow-forward", nil, "let operators forward a port to this `HOST:PORT` (repeatable)")
+	flags.Var(value(&f.managed, managedName), "managed", "let a signed push to the policy `NAME` replace bot.yaml; none takes that back")
+	_ = cmd.RegisterFlagCompletionFunc("managed", cobra.NoFileCompletions)
 	_ = cmd.MarkFlagFilename("allow-read")
 	_ = cmd.MarkFlagFilename("allow-write")
 	_ = cmd.RegisterFlagCompletionFunc("allow-console", cobra.NoFileCompletions)
 	_ = cmd.RegisterFlagCompletionFunc("allow-forward", cobra.NoFileCompletions)
 }
 
+func managedName(text string) (*string, error) {
+	if text == fleet.NoPolicy {
+		return new(""), nil
+	}
+	return &text, fleet.CheckPolicyName(text)
+}
+
 func (f *allowFlags) giveTo(b *botkit.Bot, cmd *cobra.Command) {
+	b.Managed = f.managed
 	b.AllowRead, b.AllowWrite = f.lists.Read, f.lists.Write
 	b.AllowConsole, b.AllowForward = f.lists.Console, f.lists.Forward
 	if cmd.Flags().Changed("allow-exec") {

@@ -88,6 +88,7 @@ func (a *App) root() *cobra.Command {
 		a.enrollCommand(),
 		a.tokensCommand(),
 		a.botCommand(),
+		a.policyCommand(),
 	)
 	section(root, "Collect data:", slices.Concat(a.configCommands(), []*cobra.Command{a.streamsCommand()}, a.lakeCommands())...)
 	section(root, "Use it:", a.entitiesCommand(), a.sinksCommand(), a.webCommand(), a.knowledgeCommand(), a.jobsCommand())

@@ -157,6 +157,9 @@ func (o *botInstallOptions) savePolicy(dir string, rules []byte, execGiven bool)
 	if err == nil && execGiven {
 		err = policy.AllowExec(dir, o.allow.exec)
 	}
+	if err == nil && o.allow.managed != nil {
+		err = policy.SetManaged(dir, *o.allow.managed)
+	}
 	if err == nil {
 		err = o.allow.lists.Save(dir)
 	}

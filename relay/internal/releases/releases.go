@@ -78,6 +78,8 @@ type catalog struct {
 	Standing []standing `json:"standing,omitempty"`
 	// Enrolled tells each bot that has plugins from a later one of its name.
 	Enrolled map[string]time.Time `json:"enrolled,omitempty"`
+	// Policies are the manifests of managed policies.
+	Policies []fleet.Signed `json:"policies,omitempty"`
 
 	pluginsOf map[string][]*pushed
 }
@@ -127,6 +129,7 @@ func (s *Service) change(edit func(*catalog) error) error {
 	c := *s.catalog.Load()
 	c.Format, c.Rotations, c.Releases, c.Plugins = format, slices.Clone(c.Rotations), slices.Clone(c.Releases), slices.Clone(c.Plugins)
 	c.Standing = slices.Clone(c.Standing)
+	c.Policies = slices.Clone(c.Policies)
 	if err := edit(&c); err != nil {
 		return err
 	}
@@ -153,6 +156,9 @@ func (c *catalog) manifests() (all []*fleet.Signed) {
 	}
 	for i := range c.Standing {
 		all = append(all, &c.Standing[i].Manifest)
+	}
+	for i := range c.Policies {
+		all = append(all, &c.Policies[i])
 	}
 	return all
 }
