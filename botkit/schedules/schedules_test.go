@@ -206,7 +206,8 @@ func TestARefusalShowsBeforeTheScheduleIsDue(t *testing.T) {
 	s := open(t, "")
 	s.AddBot(tf.BotSpec{Name: "plain"})
 	applied := s.MustApply(`schedules: {nightly: {bots: all, cron: "0 0 29 2 *", do: exec, args: {argv: ["true"]}}}`)
-	if applied.Bots != 2 || len(applied.Warnings) != 1 || !strings.Contains(applied.Warnings[0], "the schedule nightly: plain is too old") {
+	warned := strings.Join(applied.Warnings, "\n")
+	if applied.Bots != 2 || !strings.Contains(warned, "the schedule nightly: plain is too old") || !strings.Contains(warned, "till is going to refuse exec") {
 		t.Errorf("got %+v", applied)
 	}
 	refusedFor := func(reason string) func(fleet.Schedule) bool {
@@ -218,6 +219,38 @@ func TestARefusalShowsBeforeTheScheduleIsDue(t *testing.T) {
 	s.await(s.Client, "till", refusedFor("exec"))
 	s.till.SetPolicy(tf.AllowExec)
 	s.await(s.Client, "till", func(row fleet.Schedule) bool { return row.State == fleet.ScheduleWaiting && row.Error == "" })
+}
+
+func TestAScheduleThatItsCanaryRefusesGoesNoFurther(t *testing.T) {
+	s := open(t, "")
+	s.AddBot(tf.BotSpec{Name: "web", Policy: tf.AllowExec, Parts: []host.Part{schedules.Part}})
+	applied, err := s.Apply(t.Context(), fleet.ApplyRequest{
+		Text: `schedules: {nightly: {bots: all, cron: "0 0 29 2 *", do: exec, args: {argv: ["true"]}}}`,
+		Pace: fleet.Pace{Waves: "1,100%", Canary: "till"},
+	})
+	tf.Check(t, err)
+	s.AwaitRollout(applied.Rollouts[0].ID, "to halt", func(r *fleet.Rollout) bool { return r.State == fleet.RolloutHalted })
+	if rows, err := s.Schedules(t.Context(), ""); err != nil || len(rows) != 1 || rows[0].Bot != "till" {
+		t.Errorf("got %+v and %v", rows, err)
+	}
+}
+
+func TestAFactOutlastsItsBotsAbsenceAndLeavesWithItsEntry(t *testing.T) {
+	version := tf.Write(t, filepath.Join(t.TempDir(), "version"), "4.1\r\n")
+	s := open(t, fmt.Sprintf("commands: {version: {run: [cat, %q], read_only: true}}", version))
+	s.MustApply("facts: {app: {bots: role=till, do: version}}")
+	s.AwaitBot("till", "to have the fact", func(b *fleet.Bot) bool { return b.Facts["app"] == "4.1" })
+	s.till.Stop()
+	s.RestartRelay()
+	if bots, err := s.Bots(t.Context(), "facts.app=4.1"); err != nil || len(bots) != 1 || bots[0].Status != fleet.BotOffline {
+		t.Fatalf("got %+v and %v", bots, err)
+	}
+
+	tf.Write(t, version, "4.2")
+	s.till.Start()
+	s.AwaitBot("till", "to gather it again", func(b *fleet.Bot) bool { return b.Facts["app"] == "4.2" })
+	s.MustApply("facts: {}")
+	s.AwaitBot("till", "to lose the fact", func(b *fleet.Bot) bool { return b.Facts["app"] == "" && b.Facts["os"] != "" })
 }
 
 func TestNothingRunsThatCannotBeWrittenDownFirst(t *testing.T) {

@@ -124,23 +124,39 @@ func lacksSchedules(bot *registry.Bot) bool {
 	return state.Session != "" && !slices.Contains(state.Report.Documents, schedule.Document)
 }
 
-// scheduleWarnings names the schedules and facts that some of their bots are too old for.
+// scheduleWarnings names the schedules and facts that some of their bots are too old for, or whose actions they do not allow.
 func (s *Service) scheduleWarnings(file *config.File) (warnings []string) {
 	for _, use := range file.ActionUses() {
 		if use.Kind == "rule" {
 			continue
 		}
-		lacking := slices.DeleteFunc(s.botsOf(use), func(bot *registry.Bot) bool { return !lacksSchedules(bot) })
-		if len(lacking) == 0 {
-			continue
+		var tooOld, unwilling []string
+		for _, bot := range s.botsOf(use) {
+			catalog := bot.State().Catalog
+			action := catalog.Action(use.Action)
+			if lacksSchedules(bot) {
+				tooOld = append(tooOld, bot.Name)
+			} else if len(catalog.Actions) > 0 && (action == nil || action.Refusal != "" || use.NeedsReadOnly && !action.ReadOnly) {
+				unwilling = append(unwilling, bot.Name)
+			}
 		}
-		who := lacking[0].Name + " is"
-		if len(lacking) > 1 {
-			who = fmt.Sprintf("%s and %d more are", lacking[0].Name, len(lacking)-1)
+		if len(tooOld) > 0 {
+			warnings = append(warnings, fmt.Sprintf("the %s %s: %s too old for it; %s", use.Kind, use.Name, theyAre(tooOld), tooOldHint))
 		}
-		warnings = append(warnings, fmt.Sprintf("the %s %s: %s too old for it; %s", use.Kind, use.Name, who, tooOldHint))
+		if len(unwilling) > 0 {
+			warnings = append(warnings, fmt.Sprintf("the %s %s: %s going to refuse %s; `edgectl actions %s` shows what is offered",
+				use.Kind, use.Name, theyAre(unwilling), use.Action, unwilling[0]))
+		}
 	}
 	return warnings
+}
+
+// theyAre begins a sentence about one bot or more.
+func theyAre(bots []string) string {
+	if len(bots) == 1 {
+		return bots[0] + " is"
+	}
+	return fmt.Sprintf("%s and %d more are", bots[0], len(bots)-1)
 }
 
 func (s *Service) botsOf(use config.ActionUse) (bots []*registry.Bot) {
