@@ -206,7 +206,8 @@ func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 
 // showApplied says each trouble once, with the bots that have it.
 func (a *App) showApplied(applied *fleet.Applied) {
-	if applied.Revision != applied.Base && applied.Running == 0 && len(applied.Rollouts) > 0 {
+	isPaced := slices.ContainsFunc(applied.Rollouts, func(r fleet.Rollout) bool { return r.Kind == fleet.RolloutConfig })
+	if applied.Revision != applied.Base && (isPaced || applied.Running == 0 && len(applied.Rollouts) > 0) {
 		a.Screen.Out.Linef("Applied revision %d.", applied.Revision)
 	} else if applied.Revision != applied.Base {
 		a.Screen.Out.Linef("Applied revision %d. Running: %s.", applied.Revision, phrase.Count(applied.Running, "collector"))

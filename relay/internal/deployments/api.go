@@ -147,7 +147,7 @@ func (s *Service) diff(ctx context.Context, caller *gateway.Caller, name, botNam
 		return nil, fleet.NotFound("the deployment %s is not for %s", name, bot.Name).WithHint("`edgectl deployments show %s` lists its bots", name)
 	case s.Store.OnHold():
 		return nil, fleet.Conflict("the relay is held, and sends its bots nothing").WithHint("`edgectl relay resume` ends the hold")
-	case s.Documents.Ignores(bot, deployment.Document):
+	case lacksPart(bot.State()):
 		return nil, fleet.Conflict("%s: %s", bot.Name, cannotDeploy)
 	}
 	s.Events.Note(fleet.Event{Type: fleet.EventDeploymentCompared, By: caller.By, Bot: bot.Name, Detail: name})

@@ -24,7 +24,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/store"
 )
 
-// tidyEvery is how often facts that were fixed are written, and revisions that no bot needs are forgotten.
+// tidyEvery is how often missing facts are looked for, those that were fixed are written, and revisions that no bot needs are forgotten.
 const tidyEvery = time.Second
 
 // Config is what the service needs.
@@ -59,6 +59,8 @@ type Service struct {
 	// mu is taken inside the documents' locks, so nothing of theirs or of the rollouts' is called under it.
 	mu   sync.Mutex
 	bots map[*registry.Bot]map[string]*progress
+	// lackingFacts has the bots that were refused for a missing fact, each as it then was.
+	lackingFacts map[*registry.Bot]*registry.State
 }
 
 // catalog is the deployments at one moment. It never changes.
@@ -103,7 +105,7 @@ func subjectOf(name string) rollouts.Subject {
 
 // Open reads the deployments, and goes on with their rollouts.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	s := &Service{Config: config, bots: map[*registry.Bot]map[string]*progress{}}
+	s := &Service{Config: config, bots: map[*registry.Bot]map[string]*progress{}, lackingFacts: map[*registry.Bot]*registry.State{}}
 	if err := s.load(ctx); err != nil {
 		return nil, err
 	}
@@ -119,6 +121,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	s.mayForget.Store(true)
 	s.tidying.Go(func() {
 		for await.Sleep(ctx, tidyEvery) == nil {
+			s.serveNewFacts()
 			_ = s.tidy() // a failed write stops the relay
 		}
 	})
@@ -167,6 +170,7 @@ func (s *Service) forgetGone(bot *registry.Bot) {
 	}
 	s.mu.Lock()
 	delete(s.bots, bot)
+	delete(s.lackingFacts, bot)
 	s.mu.Unlock()
 	for _, versions := range s.current.Load().versions {
 		for _, v := range versions {

@@ -1,11 +1,14 @@
 package deployments
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/relay/internal/registry"
+	"github.com/edgectl/edgectl/relay/internal/templates"
 )
 
 // keep is the order of a bot that is to stay with what it has.
@@ -48,6 +51,7 @@ type outcome struct {
 	inputs
 	// id is the order's. It is empty if the bot is told to keep what it has, and refusal then says why, unless it only waits its turn.
 	id, refusal string
+	lacksFact   bool
 }
 
 // inputs are all that an order depends on.
@@ -76,6 +80,7 @@ func (a *assignment) order(bot *registry.State) (json.RawMessage, outcome) {
 	order, err := a.served.orderFor(&bot.View)
 	if err != nil {
 		result.refusal = err.Error()
+		_, result.lacksFact = errors.AsType[*templates.MissingFactError](err)
 		return keep, result
 	}
 	encoded := encode(order)
@@ -87,6 +92,7 @@ func (a *assignment) order(bot *registry.State) (json.RawMessage, outcome) {
 func (s *Service) document(bot *registry.Bot) []byte {
 	state := bot.State()
 	all := s.assignments(state)
+	s.skipLeft(state)
 	if len(all) == 0 {
 		return nil
 	}
@@ -100,6 +106,18 @@ func (s *Service) document(bot *registry.Bot) []byte {
 	return data
 }
 
+// skipLeft keeps a rollout from waiting for a bot that has left its target meanwhile.
+func (s *Service) skipLeft(bot *registry.State) {
+	for _, v := range s.current.Load().latest {
+		if v.isFor(bot) {
+			continue
+		}
+		if place, has := s.Rollouts.Place(subjectOf(v.Name), bot.Name); has && !place.State.Ended() {
+			s.Rollouts.Report(subjectOf(v.Name), bot.Name, v.Revision, fleet.UpgradeSkipped, "it has left the deployment's target")
+		}
+	}
+}
+
 // noteOutcome remembers an order. A refusal by the relay says nothing of the revision, and
 // ends when its cause does, so the rollout goes on without that bot and does not count a failure.
 func (s *Service) noteOutcome(bot *registry.Bot, a *assignment, result outcome) {
@@ -108,16 +126,30 @@ func (s *Service) noteOutcome(bot *registry.Bot, a *assignment, result outcome) 
 	p := s.progressLocked(bot, name)
 	isNews := p.refusal != result.refusal
 	p.outcome, p.refusal = result, result.refusal
-	s.mu.Unlock()
-	if result.refusal == "" {
-		return
+	if result.lacksFact {
+		s.lackingFacts[bot] = result.bot
 	}
-	if isNews {
+	s.mu.Unlock()
+	if isNews && result.refusal != "" {
 		s.Events.Note(fleet.Event{Type: fleet.EventDeploymentRefused, Bot: bot.Name, Detail: describe(name, a.latest.Revision, result.refusal)})
 	}
-	if a.served != nil {
-		s.Rollouts.Report(subjectOf(name), bot.Name, a.served.Revision, fleet.UpgradeWaiting, result.refusal)
+	if a.served != nil && result.id == "" {
+		s.Rollouts.Report(subjectOf(name), bot.Name, a.served.Revision, fleet.UpgradeWaiting, cmp.Or(result.refusal, a.served.whyOnHold()))
 	}
+}
+
+// serveNewFacts tries again the bots that lacked a fact and have changed since. Unlike a new label, a new fact tells nobody.
+func (s *Service) serveNewFacts() {
+	var changed []*registry.Bot
+	s.mu.Lock()
+	for bot, then := range s.lackingFacts {
+		if bot.State() != then {
+			changed = append(changed, bot)
+			delete(s.lackingFacts, bot)
+		}
+	}
+	s.mu.Unlock()
+	s.Documents.Sync(changed...)
 }
 
 // outcomeOf renders the order only if what it depends on has changed.

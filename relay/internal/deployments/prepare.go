@@ -72,7 +72,7 @@ func (s *Service) Prepare(ctx context.Context, proposal fleetfile.Proposal) (fle
 		if err := p.render(ctx, r); err != nil {
 			return nil, err
 		}
-		p.warnOfActions(r)
+		p.warnOfBots(r)
 	}
 	return p, nil
 }
@@ -81,12 +81,14 @@ func (s *Service) Prepare(ctx context.Context, proposal fleetfile.Proposal) (fle
 func (p *prepared) versionOf(ctx context.Context, name string) (*version, error) {
 	s, entry, present := p.service, p.File.Deployments[name], p.before.newest(name)
 	if present != nil && config.SameDeployment(&present.Entry, &entry) {
+		p.warnOfRollout(present)
 		if present.fault == nil {
 			return present, nil
 		}
 		// The apply has uploaded again whatever the store had lost.
 		again := s.open(ctx, present.header, present.notes)
 		if again.fault != nil {
+			p.warnf(present, "it is on hold: %v", again.fault)
 			return present, nil
 		}
 		p.reopened = append(p.reopened, again)
@@ -169,7 +171,7 @@ func (p *prepared) render(ctx context.Context, r *rollout) error {
 		return within(failure, "the deployment %s cannot be rendered for %s", r.Name, someOf(failed))
 	}
 	if len(lacking) > 0 {
-		p.warnf(r, "it is refused on %s: %v", someOf(lacking), lack)
+		p.warnf(r.version, "it is refused on %s: %v", someOf(lacking), lack)
 	}
 	return nil
 }
@@ -190,12 +192,33 @@ func (p *prepared) hasAlready(bot *registry.Bot, name string, order *deployment.
 	return bytes.Equal(old.Encode(), order.Encode())
 }
 
-func (p *prepared) warnf(r *rollout, format string, args ...any) {
-	p.warnings = append(p.warnings, "the deployment "+r.Name+": "+fmt.Sprintf(format, args...))
+func (p *prepared) warnf(v *version, format string, args ...any) {
+	// One who pushes is told only of what it may push.
+	if !p.Caller.MayUse(fleet.DeployAction(v.Name)) || !p.service.covers(p.Caller, v) {
+		return
+	}
+	p.warnings = append(p.warnings, "the deployment "+v.Name+": "+fmt.Sprintf(format, args...))
 }
 
-// warnOfActions names the bots that will refuse the deployment, as far as they have said what they offer.
-func (p *prepared) warnOfActions(r *rollout) {
+// warnOfRollout tells of a deployment that stays as it is, and has not reached its bots.
+func (p *prepared) warnOfRollout(v *version) {
+	r := p.service.Rollouts.Latest(subjectOf(v.Name))
+	if r != nil && r.State != fleet.RolloutDone && r.State != fleet.RolloutRunning {
+		p.warnf(v, "its rollout %s is %s; see `edgectl deployments show %s`", r.ID, r.State, v.Name)
+	}
+}
+
+// warnOfBots names the bots that will refuse the deployment, as far as they have said what they can do.
+func (p *prepared) warnOfBots(r *rollout) {
+	var old []string
+	for _, bot := range r.bots {
+		if lacksPart(bot.State()) {
+			old = append(old, bot.Name)
+		}
+	}
+	if len(old) > 0 {
+		p.warnf(r.version, "it is refused on %s: %s", someOf(old), cannotDeploy)
+	}
 	for _, call := range []*deployment.Call{r.order.Activate, r.order.Check} {
 		var lacking []string
 		for _, bot := range r.bots {
@@ -205,7 +228,7 @@ func (p *prepared) warnOfActions(r *rollout) {
 			}
 		}
 		if len(lacking) > 0 {
-			p.warnf(r, "the action %s is not offered by %s", call.Action, someOf(lacking))
+			p.warnf(r.version, "the action %s is not offered by %s", call.Action, someOf(lacking))
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (s *Service) pushable(caller *gateway.Caller, name string) (*version, error
 
 // covers reports whether the caller's grant has every bot that a version is for, now or later.
 func (s *Service) covers(caller *gateway.Caller, v *version) bool {
-	if caller.Bots == "" || caller.Bots == "all" || caller.Bots == v.Entry.Bots {
+	if caller.Bots == "" || caller.Bots == v.Entry.Bots {
 		return true
 	}
 	if names, only := v.target.Names(); only {
@@ -51,8 +51,15 @@ func (s *Service) push(ctx context.Context, caller *gateway.Caller, name string,
 		}
 		return withContents(v, request)
 	})
-	if err != nil || applied.Revision == applied.Base {
+	if err != nil || request.DryRun {
 		return applied, err
+	}
+	if applied.Revision == applied.Base {
+		// A pipeline that is run again must not pass on contents whose rollout has not.
+		if r := s.Rollouts.Latest(subjectOf(name)); r != nil && r.State != fleet.RolloutDone {
+			applied.Rollouts = append(applied.Rollouts, *r)
+		}
+		return applied, nil
 	}
 	return applied, s.Events.Record(fleet.Event{Type: fleet.EventDeploymentPushed, By: caller.By, Detail: describe(name, applied.Revision, "")})
 }

@@ -14,6 +14,11 @@ import (
 
 const cannotDeploy = "it cannot take deployments: its version is too old, or it was built without that part; upgrade it"
 
+// lacksPart reports whether a bot did not list deployments among what it takes, when it last linked.
+func lacksPart(bot *registry.State) bool {
+	return bot.View.Version != "" && !slices.Contains(bot.Report.Documents, deployment.Document)
+}
+
 // summary is a deployment that is being described to one caller.
 type summary struct {
 	fleet.Deployment
@@ -103,7 +108,7 @@ func (s *Service) statusOf(bot *registry.Bot, state *registry.State, a *assignme
 	switch {
 	case result.refusal != "" && (a.clash != nil || a.served == a.latest):
 		row.State, row.Error = fleet.DeploymentRefused, result.refusal
-	case place.State == fleet.UpgradeTooOld || s.Documents.Ignores(bot, deployment.Document):
+	case lacksPart(state):
 		row.State, row.Error = fleet.DeploymentRefused, cannotDeploy
 	case isAboutLatest:
 		row.State, row.Error = fleet.DeploymentState(report.State), report.Error
@@ -117,9 +122,7 @@ func (s *Service) statusOf(bot *registry.Bot, state *registry.State, a *assignme
 	if !state.Online && !row.State.Failure() {
 		row.State = fleet.DeploymentOffline
 	}
-	if a.latest.fault != nil {
-		row.Error = cmp.Or(row.Error, "the deployment is on hold: "+a.latest.fault.Error())
-	}
+	row.Error = cmp.Or(row.Error, a.latest.whyOnHold())
 	return row
 }
 

@@ -146,6 +146,14 @@ func (v *version) isFor(bot *registry.State) bool {
 	return !bot.Gone() && v.target.Match(&bot.View)
 }
 
+// whyOnHold is empty if the version can give orders.
+func (v *version) whyOnHold() string {
+	if v.fault == nil {
+		return ""
+	}
+	return "the deployment is on hold: " + v.fault.Error()
+}
+
 func (v *version) dataFor(bot *fleet.Bot) *templates.Data {
 	return &templates.Data{Name: bot.Name, Labels: bot.Labels, Facts: v.notes.fix(bot.Name, v.facts, bot.Facts), Vars: v.vars}
 }
