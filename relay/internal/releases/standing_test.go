@@ -85,7 +85,7 @@ func TestAStandingPushTakesNoFactsAndNobodyWhoSeesOnlySomeBots(t *testing.T) {
 	f := start(t)
 	addTill(f, "a")
 	push := scan(t, f, "one")
-	for target, want := range map[string]string{"os=linux": "cannot test a fact", "version=1*": "cannot test a fact", "nobody": "there is no bot", "rol!=till": "rol"} {
+	for target, want := range map[string]string{"facts.os=linux": "cannot test a fact", "version=1*": "cannot test a fact", "nobody": "there is no bot", "rol!=till": "rol"} {
 		_, err := f.ChangePlugins(t.Context(), fleet.PluginChange{Target: target, Push: push, Standing: true})
 		refused(t, err, want)
 	}
