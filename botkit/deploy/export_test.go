@@ -1,11 +1,13 @@
 package deploy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
 
 	"github.com/edgectl/edgectl/botkit/host"
+	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/transfer"
 )
 
@@ -22,7 +24,7 @@ func NewRigged(h *host.Host, root string, content func(digest string) ([]byte, e
 			if err != nil {
 				return err
 			}
-			if err := into.WriteFile(f.SHA256, data, 0o600); err != nil {
+			if err := partial.Replace(into, f.SHA256, bytes.NewReader(data), nil, 0o600); err != nil {
 				return err
 			}
 		}

@@ -26,6 +26,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/internal/digest"
+	"github.com/edgectl/edgectl/internal/disk"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -107,7 +108,7 @@ func (r *rig) setPolicy(more string) {
 }
 
 func (r *rig) writePolicy(text string) {
-	tf.Check(r.t, os.Rename(tf.Write(r.t, filepath.Join(r.dir, "next"), text), filepath.Join(r.dir, policy.File)))
+	tf.Check(r.t, disk.Write(filepath.Join(r.dir, policy.File), []byte(text), 0o600))
 }
 
 func (r *rig) start() {
