@@ -57,6 +57,7 @@ func (p *part) diff(ctx context.Context, name string, mayRead bool) (*deployment
 	}
 	had := w.committed.Load()
 	d := &differ{part: p, mayRead: mayRead, kept: w.store, scratch: w.store, sets: []*set{had, w.onTrial.Load()}, room: deployment.MaxDiffText}
+	// It lies in the store, so that the next commit removes what a crash leaves of it.
 	d.scratch.dir = filepath.Join(w.store.dir, "diff-"+fleet.NewRunID().String())
 	defer os.RemoveAll(d.scratch.dir)
 

@@ -196,7 +196,7 @@ func (s store) keepOnly(sets ...*set) {
 	copies, _ := os.ReadDir(s.dir) // there may be none
 	for _, c := range copies {
 		if !needed[c.Name()] {
-			_ = os.Remove(filepath.Join(s.dir, c.Name())) // the next commit tries again
+			_ = os.RemoveAll(filepath.Join(s.dir, c.Name())) // the next commit tries again
 		}
 	}
 }
