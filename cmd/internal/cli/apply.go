@@ -44,7 +44,7 @@ func (a *App) applyCommand() *cobra.Command {
 		Long: `Check the fleet file, show how it differs from the one in force, and apply all of it or none.
 What the file leaves out is removed. The files of deployments are read relative to the fleet file, and go out in
 waves, which it follows. With --waves or its like, so does the rest of the file.
-It exits 3 if the file was applied and some bot refused part of it, rolled it back, or has yet to get its rollout.
+It exits 3 if the file was applied and a bot refused part of it or rolled it back, or a rollout stopped.
 
 A fleet file can be as short as this:
 

@@ -211,7 +211,7 @@ func (a *App) pushDeploymentCommand() *cobra.Command {
 		Short: "Roll out new contents for one deployment, with no need of an admin",
 		Long: `Read one deployment's files as the fleet file names them, and roll out what they now hold. The rest of the
 fleet file is not applied. The push is refused if the deployment's bots, paths, actions or other keys differ from those in force.
-It needs an operator, who may be narrowed with --actions deploy:NAME. It exits 3 unless every bot has the revision.`,
+It needs an operator, who may be narrowed with --actions deploy:NAME. It exits 3 if a bot fails, or the rollout stops.`,
 		Example: "  edgectl deployments push till-app -f fleet.yaml --yes",
 		Args:    takes(1, 1), ValidArgsFunction: first(a.completeDeployments),
 		RunE: func(cmd *cobra.Command, args []string) error {
