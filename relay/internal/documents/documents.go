@@ -160,8 +160,12 @@ func (s *Service) Current(bot *registry.Bot, name string) (held Held, current bo
 	return held, speaks && held.Revision == Revision(s.kinds[name].For(bot))
 }
 
-// Ignores reports whether a linked bot has shown that it does not know a document. It never waits for a call of For.
+// Ignores reports whether a bot has shown that it does not know a document. It never waits for a call of For.
 func (s *Service) Ignores(bot *registry.Bot, name string) bool {
+	if known := bot.State().Report.Documents; len(known) > 0 {
+		return !slices.Contains(known, name)
+	}
+	// Version 0.1.0 does not list them, and shows it only by not asking.
 	r := s.reader(bot)
 	if r == nil || !bot.State().Online || time.Since(r.linked) < askingTime {
 		return false
