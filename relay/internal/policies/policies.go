@@ -179,7 +179,7 @@ func (s *Service) due(bot *registry.Bot) *push {
 func (s *Service) document(bot *registry.Bot) []byte {
 	p := s.due(bot)
 	s.excuse(bot, p)
-	if p == nil || s.hasRefused(bot, p) {
+	if p == nil || s.isWithheld(bot, p) {
 		return nil
 	}
 	order := managed.Order{Text: []byte(p.Text), Probation: p.Probation}
@@ -199,11 +199,15 @@ func (s *Service) excuse(bot *registry.Bot, due *push) {
 	}
 }
 
-// hasRefused reports whether a bot's refusal counts in a push's rollout. It is then sent the push no more,
-// or it might take it long after the rollout was given up, when an upgrade or a new variable makes it valid.
-func (s *Service) hasRefused(bot *registry.Bot, p *push) bool {
+// isWithheld reports whether a push that is due is not sent after all. A bot tries one again when an upgrade or a new
+// variable may have made it valid, which must not bring in a push that it refused and whose rollout was given up.
+func (s *Service) isWithheld(bot *registry.Bot, p *push) bool {
+	if p != s.latest(p.Name) {
+		completed := s.Rollouts.Revision(subject(p.Name), "") // that of a bot which is in no rollout
+		return p.Serial != completed
+	}
 	place, isMember := s.Rollouts.Place(subject(p.Name), bot.Name)
-	return isMember && place.State == fleet.UpgradeRefused && p == s.latest(p.Name)
+	return isMember && place.State == fleet.UpgradeRefused
 }
 
 // maxName and maxDetail bound what is kept of a bot's word.

@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
 const tills = "managed: tills\n"
@@ -143,6 +144,25 @@ func TestABotUndoesAPolicyUnderWhichItCannotLink(t *testing.T) {
 		t.Fatalf("bot.yaml is:\n%.200s", fileOf(b))
 	}
 	r.AwaitUpgrade(r.push(r.sign(tf.AllowExec)), "till", fleet.UpgradeApplied, "")
+}
+
+func TestABotThatIsKilledDuringItsTrialStillUndoesThePolicy(t *testing.T) {
+	testnet.Slow(t)
+	r := start(t)
+	b := r.NewBot(tf.BotSpec{Name: "till"})
+	argv := []string{tf.Binary(t), "bot", "run", "--dir", b.Dir, "--token", b.Token, "--managed", "tills"}
+	process := tf.Spawn(t, nil, argv...)
+	r.AwaitStatus("till", fleet.BotOnline)
+	push := r.sign(tooMuchToOffer())
+	push.Probation = "3s"
+	id := r.push(push)
+	tf.Await(t, "the trial", func() bool { return strings.Contains(b.Logged(), "is on trial") })
+	process.Kill()
+	tf.Spawn(t, nil, argv...)
+	r.AwaitUpgrade(id, "till", fleet.UpgradeRolledBack, "could not link")
+	if fileOf(b) != tills {
+		t.Fatalf("bot.yaml is:\n%.200s", fileOf(b))
+	}
 }
 
 func TestTheRelayRefusesWhatNoBotShouldGet(t *testing.T) {

@@ -136,6 +136,9 @@ func TestMissingAndBackAlternateThroughAnyHistory(t *testing.T) {
 				bot.Linked = false // the hub waits for it no longer
 			case 2:
 				w.restart()
+				if bot.Linked {
+					away = 0
+				}
 			}
 			d := time.Duration(1+random.IntN(400)) * time.Second
 			if !bot.Online {
