@@ -16,6 +16,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/deployment"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
+	"github.com/edgectl/edgectl/internal/transfer"
 )
 
 func TestAPushBringsOnlyNewContentsOfItsOwnDeployment(t *testing.T) {
@@ -82,6 +83,38 @@ func (w *world) postAs(grant fleet.Grant, path string, body []byte) string {
 	answer, err := io.ReadAll(response.Body)
 	tf.Check(w.T, err)
 	return string(answer)
+}
+
+func TestABotCanFetchOnlyTheFilesThatItHasBeenGiven(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	w.addTill("till-1", "soho")
+	b := w.addTill("till-2", "kew")
+	w.write("other.txt", "for the first till")
+	w.write("fleet.yaml", tillApp+"  other: {bots: till-1, files: {/etc/other: {from: other.txt}}}\n")
+	w.apply()
+	w.write("dist/bin/till", "bad")
+	w.follow(w.try(fleet.ApplyRequest{Pace: fleet.Pace{Canary: "till-1"}}))
+
+	link, err := b.host.Load().Linked(t.Context())
+	tf.Check(t, err)
+	into, err := os.OpenRoot(t.TempDir())
+	tf.Check(t, err)
+	defer into.Close()
+	for _, c := range []struct {
+		name, text string
+		isOwed     bool
+	}{
+		{"app", "one", true}, {"app", "shop=kew", true},
+		{"app", "shop=soho", false}, {"app", "shop={{.Labels.shop}}", false}, {"app", "bad", false},
+		{"app", "for the first till", false}, {"other", "for the first till", false},
+	} {
+		fetch := transfer.Fetch{Relay: link.Conn, Scope: fleet.DeployAction(c.name), Into: into}
+		err := fetch.Run(t.Context(), []transfer.Wanted{{Content: fleet.Content(deployment.BlobOf([]byte(c.text)))}})
+		if c.isOwed && err != nil || !c.isOwed && (err == nil || fleet.AsProblem(err).Status != http.StatusNotFound) {
+			t.Errorf("to fetch %q of %s gave %v", c.text, c.name, err)
+		}
+	}
 }
 
 func TestANarrowedViewerSeesOnlyItsOwnBotsDeployments(t *testing.T) {

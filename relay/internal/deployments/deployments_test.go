@@ -189,6 +189,25 @@ func TestALabelThatMakesTwoDeploymentsClashRefusesThatBotUntilItGoes(t *testing.
 	w.awaitFile(b, conf, "one")
 }
 
+func TestAPathCanMoveToAnotherDeploymentInOneApply(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	b := w.addTill("till-1", "soho")
+	w.apply()
+	// The client finds the local files through aliases and merges, as the relay does.
+	w.write("fleet.yaml", `
+deployments:
+  app: &usual {bots: role=till, files: {/opt/till: &dist {from: dist}}}
+  conf: {<<: *usual, files: {/etc/till.conf: {template: till.tmpl}, /opt/spare: {<<: *dist, mode: 0o600}}}
+  twin: {<<: *usual, bots: role=none}`)
+	w.write("till.tmpl", "moved")
+	w.apply()
+	w.await("app", "till-1", fleet.DeploymentCurrent, "")
+	w.await("conf", "till-1", fleet.DeploymentCurrent, "")
+	w.wantFile(b, conf, "moved")
+	w.wantFile(b, "/opt/spare/bin/till", "one")
+}
+
 func TestABotThatLacksALabelOrAFactIsRefusedAlone(t *testing.T) {
 	t.Parallel()
 	w := start(t)

@@ -51,6 +51,7 @@ func start(t *testing.T, options ...tf.Option) *world {
 type till struct {
 	*tf.Bot
 	root     string
+	host     atomic.Pointer[host.Host]
 	restarts atomic.Int64
 	// build is what its action of that name gives.
 	build atomic.Int64
@@ -77,9 +78,13 @@ func (w *world) addTill(name, shop string) *till {
 	build := botkit.NewAction(botkit.Spec{Name: "build", ReadOnly: true}, func(context.Context, *botkit.Call, struct{}) (int64, error) {
 		return b.build.Load(), nil
 	})
+	noteHost := func(h *host.Host) (func(context.Context), error) {
+		b.host.Store(h)
+		return nil, nil
+	}
 	b.Bot = w.AddBot(tf.BotSpec{
 		Name: name, Labels: labels, Policy: fmt.Sprintf("allow: {write: [%q], read: [%q]}\n", b.root, filepath.Join(b.root, "etc")),
-		Actions: []botkit.Action{restart, healthy, build}, Parts: []host.Part{deploy.PartUnder(b.root), schedules.Part},
+		Actions: []botkit.Action{restart, healthy, build}, Parts: []host.Part{deploy.PartUnder(b.root), schedules.Part, noteHost},
 	})
 	return b
 }
