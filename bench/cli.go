@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -43,16 +42,11 @@ func commandLine(b *bench) error {
 	}
 	b.less(row{Name: "cli/bots=1", Unit: "ms", Ours: got[0], Peer: got[1], PeerName: "a fresh ssh", Target: 5})
 
-	inventory := filepath.Join(s.dir, "inventory")
-	if err := os.WriteFile(inventory, fmt.Appendf(nil, "h[1:%d] ansible_python_interpreter=/usr/bin/python3\n", many), 0o600); err != nil {
+	env, err := s.ansibleEnv(many)
+	if err != nil {
 		return err
 	}
-	// Each host keeps its connection open between rounds, and ends it soon after the last.
-	env := []string{
-		"ANSIBLE_PIPELINING=1", "ANSIBLE_HOME=" + s.dir, "ANSIBLE_SSH_CONTROL_PATH_DIR=" + s.dir, "LC_ALL=C.UTF-8",
-		"ANSIBLE_SSH_ARGS=-F " + s.config + " -o ControlMaster=auto -o ControlPersist=20s",
-	}
-	ansible := b.runs(env, "rc=0", many, "ansible", "all", "-i", inventory, "--forks", fmt.Sprint(many), "-m", "command", "-a", "true")
+	ansible := b.runs(env, "rc=0", many, "ansible", "all", "-m", "command", "-a", "true")
 	if _, err := ansible(); err != nil {
 		return err
 	}

@@ -36,6 +36,7 @@ func benchmarks() map[string]func(*bench) error {
 		"backlog":    backlog,
 		"collectors": collectors,
 		"console":    console,
+		"deploy":     deploy,
 		"device":     device,
 		"entities":   entities,
 		"fleet":      largeFleet,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -84,6 +85,7 @@ func (b *bench) operate(size int) ([]row, error) {
 		offers, err := o.Actions(b.ctx, "all")
 		return errors.Join(err, o.counted("lists of actions", len(offers)))
 	}))
+	o.deployTemplate()
 	o.rollOut()
 	o.take("start of the relay", "ms", 1, o.startAlone)
 	return o.rows, o.err
@@ -163,6 +165,23 @@ func (o *operator) firstPulse() error {
 		return errors.Join(err, o.counted("bots in the first pulse", len(pulse.Bots)))
 	}
 	return o.bench.ctx.Err()
+}
+
+// deployTemplate gives every bot a file of its own, in the default waves. The simulated bots write nothing.
+func (o *operator) deployTemplate() {
+	const text = "deployments: {app: {bots: all, files: {/etc/app.conf: {template: app.conf.tmpl}}}}\n"
+	template := strings.Repeat("# a line that every bot has\n", 70) + "name = {{.Name}}\nregion = {{.Labels.region}}\nhost = {{.Facts.hostname}}\n"
+	fleetFile := filepath.Join(o.bench.dir, "fleet.yaml")
+	o.err = errors.Join(o.err, os.WriteFile(fleetFile, []byte(text), 0o600), os.WriteFile(filepath.Join(o.bench.dir, "app.conf.tmpl"), []byte(template), 0o600))
+	o.take("edgectl apply --dry-run, with a template", "ms", 3, o.cli(1, "apply", "-f", fleetFile, "--dry-run"))
+	o.take("edgectl apply, until all have it", "ms", 1, o.cli(1, "apply", "-f", fleetFile, "--yes"))
+	o.take("the TUI's view of a deployment", "ms", 3, timed(func() error {
+		app, err := o.Deployment(o.bench.ctx, "app")
+		if err != nil {
+			return err
+		}
+		return o.counted("current bots", app.Counts[fleet.DeploymentCurrent])
+	}))
 }
 
 // rollOut moves every bot to a new version, in the default waves. The simulated shells download nothing.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
@@ -45,4 +47,15 @@ func (b *bench) startSSH() (*sshServer, error) {
 // argv runs a command on the server, over a fresh connection.
 func (s *sshServer) argv(command ...string) []string {
 	return append([]string{"ssh", "-F", s.config, "host"}, command...)
+}
+
+// ansibleEnv returns the environment in which Ansible, at its fastest, takes the server for so many hosts: h1, h2 and so on.
+func (s *sshServer) ansibleEnv(hosts int) ([]string, error) {
+	inventory := filepath.Join(s.dir, "inventory")
+	err := os.WriteFile(inventory, fmt.Appendf(nil, "h[1:%d] ansible_python_interpreter=/usr/bin/python3\n", hosts), 0o600)
+	// Each host keeps its connection open between rounds, and ends it soon after the last.
+	return []string{
+		"ANSIBLE_INVENTORY=" + inventory, fmt.Sprint("ANSIBLE_FORKS=", hosts), "ANSIBLE_PIPELINING=1", "ANSIBLE_HOME=" + s.dir, "LC_ALL=C.UTF-8",
+		"ANSIBLE_SSH_CONTROL_PATH_DIR=" + s.dir, "ANSIBLE_SSH_ARGS=-F " + s.config + " -o ControlMaster=auto -o ControlPersist=20s",
+	}, err
 }

@@ -1,6 +1,6 @@
 // Package crowd simulates thousands of bots in one process, for tests and benchmarks. To the
 // relay each is a real bot, with its own key, connection and link. But it has no folder, and
-// its actions and upgrades do no work.
+// its actions, upgrades and deployments do no work.
 package crowd
 
 import (

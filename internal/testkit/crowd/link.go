@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -102,7 +103,7 @@ func (l *link) beatAfter(age time.Duration, end func()) {
 
 // holdDocuments names the documents that a real bot under a shell does.
 func (l *link) holdDocuments() {
-	for _, name := range []string{config.Document, rule.Document, rule.KnowledgeDocument, release.PluginsDocument, release.UpgradeDocument} {
+	for _, name := range []string{config.Document, rule.Document, rule.KnowledgeDocument, release.PluginsDocument, release.UpgradeDocument, deployment.Document} {
 		l.hold(name, "")
 	}
 }
@@ -139,6 +140,10 @@ func (l *link) handle(frame wire.Frame) {
 	case *wire.Ack:
 		delete(l.kept, f.ID)
 	case *wire.Document:
+		if f.Name == deployment.Document {
+			l.deploy(f)
+			return
+		}
 		l.hold(f.Name, f.Revision)
 		if f.Name == release.UpgradeDocument && len(f.Data) > 0 {
 			l.tasks.Go(l.upgrade)
@@ -166,6 +171,20 @@ func (l *link) run(action *wire.Action) *wire.Result {
 		l.kept[action.ID] = result
 	}
 	return result
+}
+
+// deploy reports each order as carried out, with no file written.
+func (l *link) deploy(document *wire.Document) {
+	var slice deployment.Slice
+	_ = json.Unmarshal(document.Data, &slice) // an empty document has no orders
+	reports := deployment.Reports{}
+	for name, encoded := range slice.Deployments {
+		if order, err := deployment.DecodeOrder(encoded); err == nil && !order.Keep {
+			reports[name] = deployment.Report{Order: deployment.ID(encoded), Revision: order.Revision, Running: order.Revision, State: deployment.Current}
+		}
+	}
+	status, _ := json.Marshal(reports) // it is plain data
+	l.writer.Send(&wire.Holding{Name: document.Name, Revision: document.Revision, Status: status})
 }
 
 // upgrade makes a shell's reports, on the link's connection, with no download or restart between them.
