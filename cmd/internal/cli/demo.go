@@ -61,7 +61,7 @@ func (a *App) tour(ctx context.Context, f *demo.Fleet) error {
 }
 
 func (a *App) explore(ctx context.Context, f *demo.Fleet) error {
-	return tui.Run(ctx, tui.Options{Client: f.Client, Screen: a.Screen, Welcome: f.Welcome, Probation: demo.Probation, Join: f.Join})
+	return tui.Run(ctx, tui.Options{Client: f.Client, Screen: a.Screen, Welcome: f.Welcome, Probation: demo.Probation, Join: f.Join, Deploy: f.Deploy})
 }
 
 // demoMachineCommand is what the demo's releases run. Its arguments after the version are a shell's.

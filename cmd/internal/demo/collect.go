@@ -1,14 +1,11 @@
 package demo
 
 import (
-	"context"
-
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/rules"
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/data/connector/metrics"
-	"github.com/edgectl/edgectl/fleet"
 )
 
 // fleetFile has every bot measure this machine. The depot's owner has allowed no file, so its refusal can be seen.
@@ -31,9 +28,3 @@ func Connectors() connector.Kinds { return connector.Kinds{metrics.Kind(), file.
 
 // Collecting is the part of a demo's bot that runs collectors and rules.
 func Collecting() host.Part { return rules.Part(Connectors()...) }
-
-// Collect applies the demo's fleet file. Bots that join later take it too.
-func (f *Fleet) Collect(ctx context.Context) error {
-	_, err := f.Client.Apply(ctx, fleet.ApplyRequest{Text: fleetFile})
-	return err
-}

@@ -46,8 +46,10 @@ type Fleet struct {
 	settings relay.Config
 	relay    *part
 	cold     coldStore
-	mu       sync.Mutex // guards bots while Join may be called
+	mu       sync.Mutex // guards bots and tillVersion while Join and Deploy may be called
 	bots     map[string]*member
+	// tillVersion counts the versions of the till that have been written.
+	tillVersion int
 	// shells is how many bots may run under a shell.
 	shells int
 	// failed has the error of a part that ended by itself.
@@ -154,6 +156,10 @@ func (f *Fleet) addBots(ctx context.Context, bots int, version string) error {
 			if err := f.cold.equip(&m.bot, filepath.Join(f.dir, "cold-store")); err != nil {
 				return err
 			}
+		}
+		addTill(&m.bot)
+		if err := allowTill(&m.bot); err != nil {
+			return err
 		}
 		f.bots[name], m.running = m, f.start(name, m.bot.Run)
 	}

@@ -27,10 +27,12 @@ func RunMachine(ctx context.Context, dir, version string) error {
 
 // shopBot is a real bot, on which a make-believe shop trades.
 func shopBot(dir, version string) *botkit.Bot {
-	return &botkit.Bot{Dir: dir, Version: version, Parts: []host.Part{trade, Collecting()}, Actions: []botkit.Action{
+	bot := &botkit.Bot{Dir: dir, Version: version, Parts: []host.Part{trade, Collecting()}, Actions: []botkit.Action{
 		botkit.NewAction(botkit.Spec{Name: "change-price", Summary: "Set an item's price at the till, which is sometimes busy"}, changePrice),
 		botkit.NewAction(botkit.Spec{Name: "count-stock", Summary: "Say what is on the shelves", ReadOnly: true}, countStock),
 	}}
+	addTill(bot)
+	return bot
 }
 
 // consoleAccounts lets a shop open a console as the account that already runs any command there, if bot.yaml can name that.

@@ -30,7 +30,7 @@ const (
 // StartShops returns a fleet that has something going on, and releases to upgrade to. The caller closes it.
 func StartShops(ctx context.Context, bots int, version string) (*Fleet, error) {
 	return start(ctx, version, func(f *Fleet) error {
-		f.Welcome = "These are real bots on this machine. Press a to mark them all, then s to send, t to tail or u to upgrade. e enrols another."
+		f.Welcome = "These are real bots on this machine. Press a to mark them all, then s to send, t to tail or u to upgrade. e enrols another, and 6 deploys."
 		if err := f.publish(ctx); err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func StartShops(ctx context.Context, bots int, version string) (*Fleet, error) {
 		if err := f.settle(ctx); err != nil {
 			return err
 		}
-		if err := f.Collect(ctx); err != nil {
+		if _, err := f.Deploy(ctx, false); err != nil {
 			return err
 		}
 		_, err := f.Client.Start(ctx, client.Request{Target: "all", Action: "count-stock"})
@@ -120,6 +120,9 @@ func (f *Fleet) Join(ctx context.Context, token *fleet.Token) error {
 	bot := shopBot(dir, firstVersion)
 	bot.Token, bot.Name, bot.Transport, bot.AllowExec = token.Token, name, transportOf(n), new(name != depot)
 	bot.AllowConsole = consoleAccounts(name)
+	if err := allowTill(bot); err != nil {
+		return err
+	}
 	if _, err := bot.Enroll(ctx); err != nil {
 		return err
 	}

@@ -51,6 +51,7 @@ func Tour(ctx context.Context, f *Fleet, out *screen.Stream, cli func(context.Co
 	})
 	t.say("The relay keeps who asked what, and what came of it.")
 	t.run(0, "runs")
+	t.deploy(f)
 	t.learn(f)
 	t.say("That is the tour, and its fleet is now removed. To start your own: edgectl relay serve")
 	return t.err
@@ -74,10 +75,14 @@ func (t *tour) say(text string) {
 }
 
 func (t *tour) run(want int, format string, args ...any) {
+	t.runWords(want, strings.Fields(fmt.Sprintf(format, args...))...)
+}
+
+func (t *tour) runWords(want int, words ...string) {
 	t.do(func() error {
-		line := fmt.Sprintf(format, args...)
+		line := strings.Join(words, " ")
 		fmt.Fprintln(t.out, t.out.Bold("$ edgectl "+line))
-		if code := t.cli(t.ctx, strings.Fields(line)); code != want && t.ctx.Err() == nil {
+		if code := t.cli(t.ctx, words); code != want && t.ctx.Err() == nil {
 			return fmt.Errorf("the tour stops, since `edgectl %s` exited with %d", line, code)
 		}
 		return t.ctx.Err()

@@ -46,11 +46,11 @@ func (u *ui) tabs(brief bool) line {
 	for _, p := range u.places() {
 		switch number := u.tabNumber(p.name); {
 		case p.name == u.tab:
-			tabs += " " + selected.of(" "+number+" "+p.name+" ")
+			tabs += selected.of(" " + number + " " + p.name + " ")
 		case p.tab && brief:
-			tabs += " " + faint.of(number)
+			tabs += faint.of(" " + number + " ")
 		case p.tab:
-			tabs += "  " + faint.of(number) + plain.of(" "+p.name+" ")
+			tabs += " " + faint.of(number) + plain.of(" "+p.name+" ")
 		}
 	}
 	return tabs

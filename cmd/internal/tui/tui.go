@@ -31,6 +31,8 @@ type Options struct {
 	Probation time.Duration
 	// Join, if set, starts a machine with an enrolment token. The demo has machines to spare.
 	Join func(ctx context.Context, token *fleet.Token) error
+	// Deploy, if set, deploys another version of the demo's app, and says what to expect.
+	Deploy func(ctx context.Context, faulty bool) (string, error)
 }
 
 // Run shows the fleet until the user quits, ctx ends or the relay refuses this
@@ -94,6 +96,7 @@ func (u *ui) places() []place {
 		{"rollouts", "upgrades, wave by wave", openRollouts, true, fleet.RoleViewer},
 		{"data", "streams, their rates and backlog, and collectors' errors", openData, true, fleet.RoleViewer},
 		{"entities", "live objects, their windows and patterns, and groups", openEntities, true, fleet.RoleViewer},
+		{"deployments", "which bots have which files, and what has failed or drifted", openDeployments, true, fleet.RoleViewer},
 		{"enrol", "add a bot", openEnrol, false, fleet.RoleAdmin},
 		{"help", "this page", openHelp, false, fleet.RoleViewer},
 	}, func(p place) bool { return !u.is(p.role) })
