@@ -97,6 +97,14 @@ var breaks = []struct {
 	{"an upgrade that was only reported", proof.WholeVersion, "the rollout to 9.0.0 has", func(f forgery) {
 		f.Bots[0].Upgrade.State, f.Bots[0].Target = fleet.UpgradeDone, "9.0.0"
 	}},
+	{"half a deployment", proof.WholeDeployment, "had a mix", func(f forgery) {
+		dir := f.w.bots[0].botDir()
+		tf.Write(f.t, filepath.Join(proof.AppRoot(dir), proof.AppFiles[0]), "v0")
+		f.History = append(f.History, proof.Event{Kind: proof.Found, Bot: f.w.bots[0].name, Detail: proof.ReadApp(dir)})
+	}},
+	{"files that were never activated", proof.WholeDeployment, "last activated", func(f forgery) {
+		f.drop(func(e proof.Event) bool { return e.Kind == proof.Activated })
+	}},
 	{"leaked goroutines", proof.Flat, "goroutines", func(f forgery) { f.leak(1, proof.Usage{Goroutines: 200}) }},
 	{"leaked files", proof.Flat, "open files", func(f forgery) { f.leak(2, proof.Usage{Goroutines: 1, Files: 60}) }},
 	{"leaked memory", proof.Flat, "MiB of memory", func(f forgery) { f.leak(3, proof.Usage{Goroutines: 1, Memory: 100 << 20}) }},

@@ -13,23 +13,24 @@ type Guarantee string
 
 // The guarantees.
 const (
-	NoRunLost     Guarantee = "no acknowledged run is lost"
-	NothingTwice  Guarantee = "nothing runs twice"
-	NoStatusLies  Guarantee = "no status lies"
-	NoRecordLost  Guarantee = "no acknowledged record is lost"
-	RecordOnce    Guarantee = "the stream has each record once"
-	LakeOnce      Guarantee = "the lake has each row once"
-	AuditWhole    Guarantee = "the audit log is whole"
-	RestoreIsSafe Guarantee = "a restore lets nobody back in, and sends nothing while held"
-	WholeVersion  Guarantee = "every bot ends on a whole version"
-	Flat          Guarantee = "memory, goroutines and open files are flat"
-	Recovers      Guarantee = "the fleet recovers by itself"
-	EnoughWasDone Guarantee = "the run did enough to show something"
+	NoRunLost       Guarantee = "no acknowledged run is lost"
+	NothingTwice    Guarantee = "nothing runs twice"
+	NoStatusLies    Guarantee = "no status lies"
+	NoRecordLost    Guarantee = "no acknowledged record is lost"
+	RecordOnce      Guarantee = "the stream has each record once"
+	LakeOnce        Guarantee = "the lake has each row once"
+	AuditWhole      Guarantee = "the audit log is whole"
+	RestoreIsSafe   Guarantee = "a restore lets nobody back in, and sends nothing while held"
+	WholeVersion    Guarantee = "every bot ends on a whole version"
+	WholeDeployment Guarantee = "every bot has one whole revision of a deployment, activated"
+	Flat            Guarantee = "memory, goroutines and open files are flat"
+	Recovers        Guarantee = "the fleet recovers by itself"
+	EnoughWasDone   Guarantee = "the run did enough to show something"
 )
 
 // Guarantees lists them all.
 var Guarantees = []Guarantee{
-	NoRunLost, NothingTwice, NoStatusLies, NoRecordLost, RecordOnce, LakeOnce, AuditWhole, RestoreIsSafe, WholeVersion, Flat, Recovers, EnoughWasDone,
+	NoRunLost, NothingTwice, NoStatusLies, NoRecordLost, RecordOnce, LakeOnce, AuditWhole, RestoreIsSafe, WholeVersion, WholeDeployment, Flat, Recovers, EnoughWasDone,
 }
 
 // Evidence is the history, and the state of the fleet once it has come to rest.
@@ -117,6 +118,7 @@ func Check(e *Evidence) Violations {
 	v.checkRestore(e)
 	v.checkAudit(e)
 	v.checkBots(e)
+	v.checkDeployments(e)
 	for _, g := range e.Usages {
 		for _, grown := range g.Excess() {
 			v.add(Flat, "%s", grown)

@@ -33,6 +33,7 @@ func (w *world) baseline(k *work) baseline {
 	k.resume()
 	k.awaitProgress()
 	k.rest()
+	k.inspectApps()
 	w.must("the first records to reach the lake", w.flush)
 	b := baseline{map[string]uint64{}, map[string]proof.Usage{}}
 	w.must("the usage before the faults", func(ctx context.Context) error {
@@ -107,6 +108,7 @@ func (w *world) gather(k *work, before baseline) *proof.Evidence {
 	began := time.Now()
 	e := &proof.Evidence{Releases: w.releases, Panics: map[string]string{}, Restore: k.restored}
 	w.readFleet(e, before)
+	k.inspectApps()
 	w.awaitThaw(e.Stream)
 	w.awaitSchedules()
 	// Connections that a fault left half open take a while to be given up, and garbage to be collected.
@@ -170,9 +172,11 @@ func (w *world) readFleet(e *proof.Evidence, before baseline) {
 
 var panicLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |.*panic serving).*`)
 
-func (w *world) executable(bot string) string {
-	return supervision.Executable(w.bots[slices.IndexFunc(w.bots, func(m *machine) bool { return m.name == bot })].disk.path)
+func (w *world) bot(name string) *machine {
+	return w.bots[slices.IndexFunc(w.bots, func(m *machine) bool { return m.name == name })]
 }
+
+func (w *world) executable(bot string) string { return supervision.Executable(w.bot(bot).botDir()) }
 
 // readRuns asks about each run that has no settled results yet, and returns an error if some still have none.
 func (w *world) readRuns(e *proof.Evidence) (open error) {

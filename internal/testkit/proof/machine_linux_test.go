@@ -80,6 +80,9 @@ func (m *machine) inside(argv ...string) []string {
 
 func (m *machine) logFile() string { return filepath.Join(m.w.dir, m.name+".log") }
 
+// botDir is a bot's own folder.
+func (m *machine) botDir() string { return filepath.Join(m.disk.path, "bot") }
+
 func (m *machine) start() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -66,6 +66,7 @@ func prove(t *testing.T, relays int) {
 		return nil
 	})
 	work.rest()
+	work.inspectApps()
 	// Some of everything is done once more, now that every clock is right.
 	work.resume()
 	work.rest()
@@ -93,7 +94,7 @@ func minimum(lanes []lane, relays int) proof.Minimum {
 	m := proof.Minimum{
 		Events: map[proof.Kind]int{
 			proof.Accepted: 200 * minutes, proof.Began: 100 * minutes, proof.Wrote: 200 * minutes,
-			proof.Repeated: 5, proof.JobDone: 2, proof.Upgraded: 1, proof.Scheduled: 20 * minutes,
+			proof.Repeated: 5, proof.JobDone: 2, proof.Upgraded: 1, proof.Scheduled: 20 * minutes, proof.Activated: 15,
 		},
 		Statuses:   map[fleet.Status]int{fleet.OK: 100 * minutes, fleet.Failed: 1, fleet.Cancelled: 1, fleet.Timeout: 1},
 		Transports: transports[:4],

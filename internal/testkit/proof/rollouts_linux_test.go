@@ -2,6 +2,7 @@ package proof_test
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -49,7 +50,7 @@ func (k *work) rollOut(version string, count int) bool {
 	k.starting.RLock()
 	defer k.starting.RUnlock()
 	return k.publish(version) && k.retry("a rollout to start", func(ctx context.Context) error {
-		rollouts, err := k.admin.Rollouts(ctx)
+		rollouts, err := k.upgrades(ctx)
 		if err == nil && len(rollouts) < count {
 			// A bot that is killed on probation goes back, as it should, and that is not to halt the rest.
 			_, err = k.admin.Upgrade(ctx, fleet.RolloutRequest{
@@ -60,11 +61,17 @@ func (k *work) rollOut(version string, count int) bool {
 	})
 }
 
+// upgrades returns the rollouts of the bots' own versions.
+func (w *world) upgrades(ctx context.Context) ([]fleet.Rollout, error) {
+	rollouts, err := w.admin.Rollouts(ctx)
+	return slices.DeleteFunc(rollouts, func(r fleet.Rollout) bool { return r.Kind != fleet.RolloutUpgrade }), err
+}
+
 // lastRollout returns an error too while any bot has yet to see it through.
 func (w *world) lastRollout() (*fleet.Rollout, error) {
 	ctx, cancel := context.WithTimeout(w.t.Context(), attempt)
 	defer cancel()
-	rollouts, err := w.admin.Rollouts(ctx)
+	rollouts, err := w.upgrades(ctx)
 	if err != nil || len(rollouts) == 0 {
 		return nil, unless(false, "no rollout is listed: %v", err)
 	}

@@ -29,8 +29,10 @@ type work struct {
 
 	runsDone, batchesDone, jobsDone atomic.Int64
 	follower                        follower
+	// deployed is the last version of the app that was applied.
+	deployed string
 
-	// A restore locks these. A job or the start of a rollout holds starting, and a device's request holds posting.
+	// A restore locks these. A job, an apply or the start of a rollout holds starting, and a device's request holds posting.
 	starting, posting sync.RWMutex
 	restored          proof.Restore
 	// leaver is the key that was revoked after the backup.
@@ -47,6 +49,7 @@ func startWork(w *world) *work {
 	k.loops = []loop{
 		{50 * time.Millisecond, k.sender()},
 		{2 * time.Second, k.jobRunner()},
+		{5 * time.Second, k.deployer()},
 		// The lake is written all the time, so that faults fall between a file and its commit.
 		{2 * time.Second, func() { _ = k.flush(k.busy) }},
 	}

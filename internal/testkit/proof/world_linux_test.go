@@ -104,15 +104,18 @@ func (w *world) startBot(transport string) {
 		token, err = w.admin.Enroll(ctx, fleet.TokenRequest{Name: m.name, TTL: "30d"})
 		return err
 	})
-	syncFile(w.t, tf.WriteProgram(w.t, supervision.Executable(m.disk.path), tf.Read(w.program(versions[0]))))
+	syncFile(w.t, tf.WriteProgram(w.t, supervision.Executable(m.botDir()), tf.Read(w.program(versions[0]))))
 	tf.Write(w.t, w.data(m.name, "app.log"), "")
+	appRoot := proof.AppRoot(m.botDir())
+	tf.Check(w.t, os.Mkdir(appRoot, 0o700))
+	syncFile(w.t, appRoot)
 	m.env = []string{proof.HistoryVariable + "=" + w.historyFile()}
 	// As with a service that was installed, later starts are given only the folder.
-	service := []string{w.program("edgectl"), "bot", "shell", "--dir", m.disk.path}
-	m.argv = slices.Concat(service, []string{"--transport", transport, "--allow-read", w.data(), "--token", token.Token})
+	service := []string{w.program("edgectl"), "bot", "shell", "--dir", m.botDir()}
+	m.argv = slices.Concat(service, []string{"--transport", transport, "--allow-read", w.data(), "--allow-write", appRoot, "--token", token.Token})
 	m.start()
 	w.must(m.name+" to enrol", func(context.Context) error {
-		_, err := os.Stat(filepath.Join(m.disk.path, supervision.LogFile))
+		_, err := os.Stat(filepath.Join(m.botDir(), supervision.LogFile))
 		return err
 	})
 	m.mu.Lock()

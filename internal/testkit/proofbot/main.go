@@ -1,4 +1,4 @@
-// Proofbot is the bot of the fault run: a small custom bot with file collectors, job steps, and actions
+// Proofbot is the bot of the fault run: a small custom bot with file collectors, job steps, a deployment, and actions
 // that write to the history as they run. It is built once, and its version is the last line of its executable.
 package main
 
@@ -32,7 +32,7 @@ func main() {
 	w := &witness{history: history, life: rand.Text()[:8]}
 	bot := &botkit.Bot{
 		Version: version(),
-		Parts:   []host.Part{w.learnName, collect.Part(file.Kind()), jobs.Part(job.Drivers{}), schedules.Part},
+		Parts:   []host.Part{w.learnName, collect.Part(file.Kind()), jobs.Part(job.Drivers{}), schedules.Part, w.deploying},
 		Actions: []botkit.Action{
 			botkit.NewAction(botkit.Spec{Name: proof.ActionOnce}, w.work),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionIdempotent, Idempotent: true}, w.work),
@@ -40,6 +40,8 @@ func main() {
 			botkit.NewAction(botkit.Spec{Name: proof.ActionUsage, ReadOnly: true}, usage),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionTick}, w.tick),
 			botkit.NewAction(botkit.Spec{Name: proof.ActionLeak}, leak),
+			botkit.NewAction(botkit.Spec{Name: proof.ActionActivate}, w.activate),
+			botkit.NewAction(botkit.Spec{Name: proof.ActionCheck, ReadOnly: true}, w.check),
 		},
 	}
 	bot.Main()
@@ -54,8 +56,8 @@ func version() string {
 }
 
 type witness struct {
-	history    *proof.History
-	name, life string
+	history         *proof.History
+	name, life, dir string
 }
 
 func (w *witness) learnName(h *host.Host) (func(context.Context), error) {
