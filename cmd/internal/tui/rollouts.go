@@ -24,8 +24,8 @@ func aboutRollouts(e *fleet.Event) bool { return strings.HasPrefix(e.Type, "roll
 func openRollouts(ctx context.Context, u *ui) view {
 	v := &rolloutsView{ctx: ctx, u: u}
 	v.columns = []column{
-		{title: "STARTED", limit: 10, right: true}, {title: "BY", limit: 12}, {title: "WHAT", limit: 28}, {title: "VERSION", limit: 16}, {title: "STATE", limit: 10},
-		{title: "WAVE", limit: 7}, {title: "PROGRESS", limit: 12}, {title: "BOTS"},
+		{title: "STARTED", limit: 10, right: true}, {title: "BY", limit: 12}, {title: "WHAT", limit: 28}, {title: "STATE", limit: 10},
+		{title: "WAVE", limit: 7}, {title: "PROGRESS", limit: 8}, {title: "BOTS"},
 	}
 	watch(ctx, u, aboutRollouts, func() ([]fleet.Rollout, error) { return u.Client.Rollouts(ctx) }, func(rollouts []fleet.Rollout, err error) {
 		v.err = err
@@ -62,9 +62,13 @@ func (v *rolloutsView) draw(width, height int) []line {
 	}
 	return v.table.draw(len(v.rollouts), width, height, func(i int) []line {
 		r := &v.rollouts[i]
+		what := r.Version
+		if !r.IsUpgrade() {
+			what = r.Subject() + " " + r.Version
+		}
 		return []line{
-			faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(r.Subject()), plain.of(r.Version), stateOf(r),
-			plain.f("%d/%d", r.Wave, r.Waves), upgradeProgress(r.Counts, 10), upgradeCounts(r.Counts),
+			faint.of(phrase.RoughlyRelative(r.Created)), plain.of(r.By), plain.of(what), stateOf(r),
+			plain.f("%d/%d", r.Wave, r.Waves), upgradeProgress(r.Counts, 8), upgradeCounts(r.Counts),
 		}
 	})
 }
