@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -16,10 +18,8 @@ import (
 const (
 	activateTimeout = 5 * time.Minute
 	checkTimeout    = time.Minute
-	// outputFile has what the last action that failed printed, up to keptOutput of each stream.
-	// It may quote a file, so it is for the machine's owner, and reaches no log and no relay.
+	// outputFile has what the last action that failed printed, for the machine's owner.
 	outputFile = "failed-output.txt"
-	keptOutput = 64 << 10
 )
 
 var errNoJournal = errors.New("the bot cannot write to its journal")
@@ -30,12 +30,15 @@ func (w *worker) request(call *deployment.Call) (*wire.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	asked := &wire.Action{Name: call.Action, Args: args, By: "deployment:" + w.name, Keep: keptOutput}
-	action, err := w.host.Executor.Offered(asked)
+	asked := &wire.Action{Name: call.Action, Args: args, By: fleet.ByDeployment + w.name, Keep: wire.MaxLocalOutput}
+	if err := w.host.Executor.Admit(asked); err != nil {
+		return nil, err
+	}
+	action, err := w.host.Executor.Lookup(asked.Name)
 	if err != nil {
 		return nil, err
 	}
-	asked.ID, asked.ReadOnly = fleet.NewRunID(), action.ReadOnly
+	asked.ID, asked.ReadOnly = fleet.NewRunID().LocalTo(w.host.Name), action.ReadOnly
 	return asked, nil
 }
 
@@ -75,6 +78,7 @@ func (w *worker) call(ctx context.Context, role string, call *deployment.Call, t
 		return fmt.Errorf("%s: %w", role, err)
 	}
 	asked.Timeout = timeout
+	started := time.Now()
 	result := w.host.Executor.Local(asked, 0)
 	w.host.Executor.Forget(asked.ID) // the state, not the journal, decides what is run again
 	w.reached(role)
@@ -88,12 +92,48 @@ func (w *worker) call(ctx context.Context, role string, call *deployment.Call, t
 	if result.Status == fleet.Refused && w.host.Executor.RetryJournal() != nil {
 		return fmt.Errorf("%s (%s) cannot start: %w", role, call.Action, errNoJournal)
 	}
-	output := fmt.Sprintf("%s (%s) at %s: %s\n%s\n%s\n", role, call.Action, time.Now().Format(time.RFC3339), result.Error, result.Stdout, result.Stderr)
-	_ = os.WriteFile(filepath.Join(w.dir, outputFile), []byte(output), 0o600) // it is only a help
-	return errors.New(role + " (" + call.Action + ") " + ending(&result.Result, timeout))
+	return &runError{role: role, asked: asked, started: started, result: result.Result}
 }
 
-// ending says how a run ended in none of the action's own words.
+// runError is an action that did not succeed. Its text has none of the action's own words, which may quote a file.
+type runError struct {
+	role    string
+	asked   *wire.Action
+	started time.Time
+	result  fleet.Result
+}
+
+func (e *runError) Error() string {
+	return fmt.Sprintf("%s (%s) %s", e.role, e.asked.Name, ending(&e.result, e.asked.Timeout))
+}
+
+// explain returns the text of a verdict. If that is a run's, the run goes to the relay's
+// history, where its output can be read, unless that could quote a file made from vars.
+func (w *worker) explain(verdict error, hasSecret bool) string {
+	failed, isRun := errors.AsType[*runError](verdict)
+	if !isRun {
+		return verdict.Error()
+	}
+	result := failed.result
+	output := fmt.Sprintf("%v at %s: %s\n%s\n%s\n", failed, failed.started.Format(time.RFC3339), result.Error, result.Stdout, result.Stderr)
+	_ = os.WriteFile(filepath.Join(w.dir, outputFile), []byte(output), 0o600) // it is only a help
+	if hasSecret {
+		result = fleet.Result{
+			Status: result.Status, ExitCode: result.ExitCode, DurationMS: result.DurationMS,
+			Error: fmt.Sprintf("its output could quote vars, so it is only in %s in the bot's folder", path.Join(Folder, w.name, outputFile)),
+		}
+	}
+	w.host.LocalRuns.Add(failed.asked, failed.started, result)
+	return fmt.Sprintf("%v; see: edgectl runs show %s", failed, failed.asked.ID)
+}
+
+// hasSecret reports whether a file of the committed set, or of the one on trial, is made from vars.
+func (w *worker) hasSecret() bool {
+	return slices.ContainsFunc([]*set{w.committed.Load(), w.onTrial.Load()}, func(s *set) bool {
+		return s != nil && slices.ContainsFunc(s.Entries, func(e entry) bool { return e.Secret })
+	})
+}
+
 func ending(result *fleet.Result, timeout time.Duration) string {
 	switch {
 	case result.Status == fleet.Timeout:

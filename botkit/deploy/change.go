@@ -163,7 +163,7 @@ func (w *worker) conclude(ctx context.Context) {
 	case errors.Is(verdict, errSuperseded):
 		w.fail("")
 	default:
-		w.fail(verdict.Error())
+		w.fail(w.explain(verdict, w.hasSecret()))
 	}
 	w.trouble = trouble
 	if trouble != nil && ctx.Err() == nil {
@@ -244,7 +244,7 @@ func (w *worker) rollBack(ctx context.Context, c *change) error {
 		activate = s.Committed.Order.Activate
 	}
 	if activate != nil {
-		s.Owed = &owed{Activate: activate}
+		s.Owed = &owed{Activate: activate, HasSecret: w.hasSecret()}
 	}
 	switch {
 	case c.Failure == "":
@@ -282,9 +282,10 @@ func (w *worker) activateOld(ctx context.Context) {
 		return
 	}
 	if err != nil {
-		w.log.Error("a deployment's old files are back, and could not be activated", "error", err)
+		why := w.explain(err, s.Owed.HasSecret || w.hasSecret())
+		w.log.Error("a deployment's old files are back, and could not be activated", "error", why)
 		if s.Failed != nil && s.Failed.Order == w.given {
-			s.Failed.Error += "; with the old files back, " + err.Error()
+			s.Failed.Error += "; with the old files back, " + why
 		}
 	}
 	s.Owed = nil

@@ -60,7 +60,7 @@ func TestABadRevisionIsRolledBackAndNotTriedAgainUntilARetry(t *testing.T) {
 	r.deploy(watched(r.order(first)), deployment.Current)
 	bad := r.order(with(second, "etc/app/app.conf", "key=hunter2 "+broken))
 	report := r.deploy(bad, deployment.RolledBack)
-	if report.Error != "check (healthy) failed" || report.Running != 1 {
+	if !strings.HasPrefix(report.Error, "check (healthy) failed; see: ") || report.Running != 1 {
 		t.Fatalf("the report is %+v", report)
 	}
 	r.wantRunning(first)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -57,5 +58,36 @@ func TestABotThatIsKilledDuringActivateRollsBackAloneAndTellsTheRelayLater(t *te
 	awaitState(fleet.DeploymentRolledBack)
 	if left, _ := os.ReadDir(app); len(left) != 2 {
 		t.Errorf("the folder has %v", left)
+	}
+}
+
+func TestTheRunThatFailedCanBeReadUnlessItCouldQuoteVars(t *testing.T) {
+	t.Parallel()
+	f, source, machine := tf.Start(t), t.TempDir(), t.TempDir()
+	conf := filepath.Join(machine, "app.conf")
+	f.AddBot(tf.BotSpec{Name: "till", Policy: fmt.Sprintf(
+		"allow: {write: [%q]}\ncommands:\n  healthy: {run: [sh, -c, %q], read_only: true}\n", machine, "cat "+conf+" >&2; exit 4")})
+	seen := ""
+	for template, wantStderr := range map[string]string{"shop {{.Name}}": "shop till", "key {{.Vars.key}}": ""} {
+		tf.Write(t, filepath.Join(source, "conf"), template)
+		text := fmt.Sprintf("deployments:\n  app: {bots: till, files: {%q: {template: conf}}, vars: {key: hunter2}, check: healthy, probation: 0s}\n", conf)
+		_, err := f.ApplyFile(t.Context(), tf.Write(t, filepath.Join(source, "fleet.yaml"), text), fleet.ApplyRequest{})
+		tf.Check(t, err)
+		var run *fleet.Run
+		tf.Await(t, "the run that failed", func() bool {
+			d, err := f.Deployment(t.Context(), "app")
+			tf.Check(t, err)
+			text, _ := strings.CutPrefix(d.Bots[0].Error, "check (healthy) failed with exit code 4; see: edgectl runs show ")
+			var id fleet.RunID
+			if text == seen || id.UnmarshalText([]byte(text)) != nil {
+				return false
+			}
+			run, err = f.Run(t.Context(), id)
+			return err == nil
+		})
+		seen = run.ID.String()
+		if result := run.Results[0]; run.By != "deploy:app" || string(result.Stderr) != wantStderr || strings.Contains(result.Error, "hunter2") {
+			t.Errorf("with the template %q the run is %+v", template, run)
+		}
 	}
 }

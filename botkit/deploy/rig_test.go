@@ -22,6 +22,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/deploy"
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
+	"github.com/edgectl/edgectl/botkit/internal/localruns"
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/deployment"
@@ -134,7 +135,9 @@ func (r *rig) start() {
 	})
 	exec, err := executor.Open(executor.Config{Dir: r.dir, Lookup: r.lookup, Log: log})
 	tf.Check(r.t, err)
-	r.host.Executor = exec
+	runs, err := localruns.Open(r.dir, func(string) {})
+	tf.Check(r.t, err)
+	r.host.Executor, r.host.LocalRuns = exec, runs
 	r.host.SetLink(&host.Link{Frames: r})
 	var running sync.WaitGroup
 	running.Go(func() { run(ctx) })
@@ -142,7 +145,7 @@ func (r *rig) start() {
 		cancel()
 		exec.Stop()
 		running.Wait()
-		_ = exec.Close() // some tests spoil its disk
+		_ = errors.Join(exec.Close(), runs.Close()) // some tests spoil its disk
 	})
 }
 

@@ -141,6 +141,8 @@ type failure struct {
 type owed struct {
 	Activate *deployment.Call `json:"activate"`
 	Starts   int              `json:"starts,omitempty"`
+	// HasSecret says that the files that were taken away, or those put back, have one that is made from vars.
+	HasSecret bool `json:"has_secret,omitempty"`
 }
 
 func (w *worker) statePath() string { return filepath.Join(w.dir, stateFile) }
