@@ -103,7 +103,7 @@ type Run struct {
 	// Revealed is the arguments as they were sent, as a JSON object. Only an admin who asks for them gets it.
 	Revealed json.RawMessage `json:"revealed,omitempty" doc:"The arguments as they were sent. Only reveal gives them."`
 	Target   string          `json:"target"`
-	By       string          `json:"by" doc:"The identity that sent it, or schedule:NAME or rule:NAME for a run that its bot started."`
+	By       string          `json:"by" doc:"The identity that sent it, or schedule:NAME, rule:NAME or deploy:NAME for a run that its bot started."`
 	Created  time.Time       `json:"created"`
 	ReadOnly bool            `json:"read_only"`
 	Counts   Counts          `json:"counts"`

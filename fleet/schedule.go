@@ -56,12 +56,17 @@ type ScheduledRun struct {
 const (
 	BySchedule = "schedule:"
 	ByRule     = "rule:"
+	// ByDeployment sends `activate` and `check`. Only a run that fails a revision or a repair is kept.
+	ByDeployment = "deploy:"
 )
 
 // IsLocalSender reports whether by can be the sender of a local run. No identity's name can.
 func IsLocalSender(by string) bool {
 	if name, is := strings.CutPrefix(by, BySchedule); is {
 		return CheckScheduleName(name) == nil
+	}
+	if name, is := strings.CutPrefix(by, ByDeployment); is {
+		return CheckDeploymentName(name) == nil
 	}
 	name, is := strings.CutPrefix(by, ByRule)
 	return is && CheckRuleName(name) == nil

@@ -27,7 +27,7 @@ func (a *App) runsCommand() *cobra.Command {
 		RunE:    a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.listRuns(ctx, c, filter) }),
 	}
 	a.filterFlags(cmd, &filter)
-	cmd.Flags().StringVar(&filter.By, "by", "", "only the runs of this `SENDER`: an identity's name, bot:NAME, schedule:NAME or rule:NAME")
+	cmd.Flags().StringVar(&filter.By, "by", "", "only the runs of this `SENDER`: an identity's name, bot:NAME, schedule:NAME, rule:NAME or deploy:NAME")
 	completeFlag(cmd, "by", a.completeIdentities)
 
 	var o sendOptions

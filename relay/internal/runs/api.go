@@ -64,7 +64,7 @@ type IDParam struct {
 
 type listInput struct {
 	gateway.FilterParams
-	By string `query:"by" doc:"Only the runs of this sender: an identity's name, bot:NAME, schedule:NAME or rule:NAME."`
+	By string `query:"by" doc:"Only the runs of this sender: an identity's name, bot:NAME, schedule:NAME, rule:NAME or deploy:NAME."`
 }
 
 // Mount adds the routes of runs.
