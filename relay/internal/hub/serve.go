@@ -47,6 +47,10 @@ func (h *Hub) serveLink(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	cause := h.readFrames(l, reader)
+	if l.reportUnsaved {
+		// No heartbeat will come to store it, and the facts of a bot that is away must outlast a restart.
+		_ = h.records.Change(l.Bot, func(*registry.State) bool { return true }) // it fails only if the bot is removed, or the relay is stopping
+	}
 	h.remove(l, cause)
 	return nil
 }
