@@ -21,7 +21,7 @@ func TestAReleasedBotIsReportedAsTooOldForAManagedPolicy(t *testing.T) {
 	if !slices.Equal(pushed.TooOld, []string{"old"}) || pushed.Rollout.Counts[fleet.UpgradeApplied] != 1 {
 		t.Errorf("got %+v", pushed)
 	}
-	if said := s.fails(1, "policy", "show", "old"); !strings.Contains(said, "too old") {
+	if said := s.fails(1, "policy", "show", "old", "-o", "json"); !strings.Contains(said, "too old") {
 		t.Errorf("got %q", said)
 	}
 }
