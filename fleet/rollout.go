@@ -196,7 +196,7 @@ func (r *Rollout) Title() string {
 type Upgrade struct {
 	Bot    string       `json:"bot"`
 	Wave   int          `json:"wave" doc:"0 for a bot that had the version already."`
-	From   string       `json:"from" doc:"Its version or revision when the rollout began."`
+	From   string       `json:"from" doc:"Its version when the rollout began, or the revision that it was offered before."`
 	State  UpgradeState `json:"state"`
 	Detail string       `json:"detail"`
 	// Fetched is how many bytes it has downloaded, and Delta whether they were a difference from its old version.

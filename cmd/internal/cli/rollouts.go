@@ -98,7 +98,8 @@ func (a *App) listRolloutBots(r *fleet.Rollout, bots []fleet.Upgrade) {
 	if len(bots) == 0 {
 		return
 	}
-	const fetchedColumn = 4
+	// Only an upgrade knows what each bot had before, and what it fetched.
+	const fromColumn, fetchedColumn = 2, 4
 	rows := make([][]string, len(bots))
 	for i, b := range bots {
 		var fetched string
@@ -108,13 +109,15 @@ func (a *App) listRolloutBots(r *fleet.Rollout, bots []fleet.Upgrade) {
 		if b.Delta {
 			fetched += " delta"
 		}
-		rows[i] = []string{b.Bot, strconv.Itoa(b.Wave), b.From, string(b.State), b.Detail}
+		rows[i] = []string{b.Bot, strconv.Itoa(b.Wave), string(b.State), b.Detail}
 		if r.IsUpgrade() {
+			rows[i] = slices.Insert(rows[i], fromColumn, b.From)
 			rows[i] = slices.Insert(rows[i], fetchedColumn, fetched)
 		}
 	}
-	columns := []screen.Column{{Title: "BOT"}, {Title: "WAVE"}, {Title: "FROM"}, {Title: "STATE", Status: true}, {Title: "DETAIL", Flexible: true, Wrap: true}}
+	columns := []screen.Column{{Title: "BOT"}, {Title: "WAVE"}, {Title: "STATE", Status: true}, {Title: "DETAIL", Flexible: true, Wrap: true}}
 	if r.IsUpgrade() {
+		columns = slices.Insert(columns, fromColumn, screen.Column{Title: "FROM"})
 		columns = slices.Insert(columns, fetchedColumn, screen.Column{Title: "FETCHED"})
 	}
 	a.Screen.Out.Table(columns, rows)

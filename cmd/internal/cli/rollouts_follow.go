@@ -35,7 +35,7 @@ func (a *App) addPaceFlags(cmd *cobra.Command, f *paceFlags) {
 
 // followRollouts follows the rollouts that a command has started, one after another, and puts how each ended in its
 // place. It prints no JSON, since they are only a part of the command's answer. The command's change has been
-// stored whatever the bots make of it, so the exit code for any bot without its revision is ExitPartial.
+// stored whatever the bots make of it, so the exit code for any failure is ExitPartial.
 func (a *App) followRollouts(ctx context.Context, c *client.Client, rollouts []fleet.Rollout, detach bool) error {
 	var outcome error
 	for i := range rollouts {
@@ -113,8 +113,13 @@ func (a *App) showOutcome(r *fleet.Rollout) {
 	}
 }
 
-// rolloutExit returns nil only if every bot has what the rollout brings.
+// rolloutExit returns nil for an upgrade that every bot has, and for a revision that went out and that no bot has failed.
+// A large fleet always has some bots away, and they catch up with a revision by themselves.
 func rolloutExit(r *fleet.Rollout) error {
+	failed := r.Counts.Sum(fleet.UpgradeState.Failure) + r.Counts[fleet.UpgradeTooOld]
+	if !r.IsUpgrade() && r.State == fleet.RolloutDone && failed == 0 {
+		return nil
+	}
 	ok := r.Counts.Sum(fleet.UpgradeState.OK)
 	return partly(ok, r.Total-ok)
 }

@@ -105,6 +105,10 @@ func (v *rolloutView) draw(width, height int) (lines []line) {
 		if b.Detail == "" && b.Fetched > 0 {
 			note = faint.of("fetched " + phrase.Size(b.Fetched))
 		}
-		return []line{plain.of(b.Bot), plain.f("%d", b.Wave), plain.of(b.From), upgradeStyle(b.State).of(string(b.State)), note}
+		from := faint.of("-")
+		if r.IsUpgrade() { // of a revision the relay knows only what the bot was offered before
+			from = plain.of(b.From)
+		}
+		return []line{plain.of(b.Bot), plain.f("%d", b.Wave), from, upgradeStyle(b.State).of(string(b.State)), note}
 	}), rows), detail)
 }
