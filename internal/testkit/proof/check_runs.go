@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -46,7 +47,9 @@ func (v Violations) checkRuns(e *Evidence) {
 	}
 	for _, w := range wishes {
 		for _, event := range w.events {
-			if event.Kind == Told && event.Status == fleet.OK && event.Detail != strconv.Quote(event.Tag) {
+			// A relay whose disk is filled gives up outputs, and says so in their place.
+			letGo := strings.HasPrefix(event.Detail, "its output was let go")
+			if event.Kind == Told && event.Status == fleet.OK && event.Detail != strconv.Quote(event.Tag) && !letGo {
 				v.add(NoStatusLies, "%s on %s was answered with another's output, %s", event.Tag, event.Bot, event.Detail)
 			}
 		}
