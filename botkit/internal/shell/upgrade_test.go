@@ -4,6 +4,7 @@ package shell_test
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -22,7 +23,9 @@ import (
 	"github.com/edgectl/edgectl/internal/supervision"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
+	"github.com/edgectl/edgectl/internal/transfer"
 	"github.com/edgectl/edgectl/internal/transport"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 func note(file, line, until string) client.Request {
@@ -233,6 +236,16 @@ func (w *watcher) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+func firstByteAskedFor(request *http.Request) int64 {
+	sent, _ := request.GetBody() // it is in memory
+	body, _ := io.ReadAll(sent)
+	asks, _ := transfer.ParseAsks(body)
+	if len(asks) == 0 || len(asks[0].Spans) == 0 {
+		return 0
+	}
+	return asks[0].Spans[0].Start
+}
+
 func TestOnAFullDiskTheOldVersionRunsOnAndTheUpgradeResumes(t *testing.T) {
 	testnet.NeedRoot(t)
 	f, s := start(t)
@@ -241,7 +254,7 @@ func TestOnAFullDiskTheOldVersionRunsOnAndTheUpgradeResumes(t *testing.T) {
 	filler := tf.Write(t, filepath.Join(small, "filler"), string(make([]byte, 31<<20)))
 	var resumed atomic.Bool
 	through(s, func(request *http.Request, body []byte) []byte {
-		if offset := request.URL.Query().Get("offset"); offset != "" && offset != "0" {
+		if request.URL.Path == wire.FetchPath && firstByteAskedFor(request) > 0 {
 			resumed.Store(true)
 		}
 		return body

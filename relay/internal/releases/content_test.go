@@ -4,9 +4,11 @@ package releases_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/release"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/relay"
@@ -171,4 +174,55 @@ func TestFilesAreInABackupAndAHeldRelayFreesNone(t *testing.T) {
 	if err != nil || !slices.Equal(missing, []string{unneeded.SHA256}) {
 		t.Fatalf("%v are missing: %v", missing, err)
 	}
+}
+
+func TestAShellOfTheFirstVersionGetsAFileAndItsDeltaFromAnyOffset(t *testing.T) {
+	f := start(t)
+	b := f.AddBot(tf.BotSpec{Name: "a"})
+	profile, err := identity.LoadProfile(filepath.Join(b.Dir, identity.BotFile))
+	tf.Check(t, err)
+	dialer, err := profile.Dialer("test")
+	tf.Check(t, err)
+	conn, err := profile.Dial(t.Context(), dialer)
+	tf.Check(t, err)
+	defer conn.Close()
+
+	filler := make([]byte, 700<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(filler)
+	old, next := script(t, "scan", string(filler)), script(t, "scan", "more"+string(filler))
+	unsigned, err := client.DescribeFile(script(t, "scan", "other"+string(filler)))
+	tf.Check(t, err)
+	_, err = upload(t, f.Client, unsigned)
+	tf.Check(t, err)
+	_, err = f.PublishLauncher(t.Context(), "1.0.0", old)
+	tf.Check(t, err)
+	signed, _, err := f.SignPlugins(t.Context(), client.KeyFile{}, next)
+	tf.Check(t, err)
+	change(t, f.Client, fleet.PluginChange{Target: "a", Push: signed})
+
+	request := func(from string, offset int) (io.ReadCloser, error) {
+		path := fmt.Sprintf("%s%s?from=%s&offset=%d", release.FilesPath, release.DigestOf(next), from, offset)
+		return release.Request(t.Context(), conn, http.MethodGet, path, nil)
+	}
+	resumed := func(from string) io.Reader {
+		var parts []io.Reader
+		for _, offset := range []int{0, 20} {
+			body, err := request(from, offset)
+			tf.Check(t, err)
+			data, err := io.ReadAll(body)
+			tf.Check(t, errors.Join(err, body.Close()))
+			parts = append(parts, bytes.NewReader(data))
+		}
+		return io.MultiReader(io.LimitReader(parts[0], 20), parts[1])
+	}
+	if whole, err := io.ReadAll(release.Decompressor(resumed(""))); err != nil || string(whole) != tf.Read(next) {
+		t.Errorf("the file is not whole: %v", err)
+	}
+	var patched bytes.Buffer
+	if err := release.Patch(&patched, bytes.NewReader([]byte(tf.Read(old))), resumed(release.DigestOf(old))); err != nil || patched.String() != tf.Read(next) {
+		t.Errorf("the delta does not make the file: %v", err)
+	}
+	// A delta from a file that is not signed code would tell the bot of that file.
+	_, err = request(unsigned.SHA256, 0)
+	refused(t, err, "no delta")
 }
