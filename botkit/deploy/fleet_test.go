@@ -86,7 +86,7 @@ func TestTheRunThatFailedCanBeReadUnlessItCouldQuoteVars(t *testing.T) {
 			return err == nil
 		})
 		seen = run.ID.String()
-		if result := run.Results[0]; run.By != "deploy:app" || string(result.Stderr) != wantStderr || strings.Contains(result.Error, "hunter2") {
+		if result := run.Results[0]; run.By != "deploy:app" || result.Stderr != wantStderr || strings.Contains(result.Error, "hunter2") {
 			t.Errorf("with the template %q the run is %+v", template, run)
 		}
 	}

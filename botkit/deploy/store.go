@@ -139,7 +139,7 @@ func (s store) read(ctx context.Context, blob deployment.Blob) ([]byte, error) {
 
 // open returns a file's content. Its last Read fails with errDamagedCopy unless all was as it should be.
 func (s store) open(f *deployment.File) (io.ReadCloser, error) {
-	var content io.ReadCloser = io.NopCloser(bytes.NewReader(f.Inline))
+	content := io.NopCloser(bytes.NewReader(f.Inline))
 	if f.NeedsFetch() {
 		var err error
 		content, err = os.Open(s.path(f.Blob))
