@@ -12,7 +12,7 @@ func (r *services) openPresence(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.fleetFile.Follow(func(plan *config.Plan) { service.SetMissingAfter(plan.File.MissingAfter()) })
+	r.fleetFile.Follow(func(plan *config.Plan) { service.SetMissingAfter(plan.MissingAfter()) })
 	r.inBackground(service.Run)
 	return nil
 }

@@ -11,7 +11,10 @@ const (
 )
 
 // MaxAsks is how many files one request may ask for, and MaxSpans how many spans of them all.
-const MaxAsks, MaxSpans = 1000, 1 << 15
+const (
+	MaxAsks  = 1000
+	MaxSpans = 1 << 15
+)
 
 const (
 	kindContent Kind = iota + 208
