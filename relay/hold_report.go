@@ -9,6 +9,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/config"
+	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/registry"
@@ -84,6 +85,8 @@ func (r *services) takenBack() []fleet.TakenBack {
 			switch name {
 			case release.UpgradeDocument, wire.AdmissionDocument: // neither changes what a bot does, and rollouts stay paused
 				same = true
+			case deployment.Document:
+				same = !r.deployments.TakesBack(bot)
 			case config.Document:
 				var revision int
 				revision, same = r.fleetFile.CompareCollectors(bot)

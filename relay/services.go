@@ -56,6 +56,7 @@ type services struct {
 	rollouts    *rollouts.Service
 	streams     *streams.Service
 	fleetFile   *fleetfile.Service
+	deployments *deployments.Service
 	lake        *lake.Service
 	foundLake   atomic.Bool
 	entities    *entities.Service
@@ -222,15 +223,15 @@ func (r *services) openDeployments(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	service, err := deployments.Open(ctx, deployments.Config{
+	r.deployments, err = deployments.Open(ctx, deployments.Config{
 		Store: r.store, Registry: r.registry, Hub: r.hub, Events: r.events, Documents: r.documents, Content: r.content,
 		Rollouts: r.rollouts, FleetFile: r.fleetFile, Log: r.config.Log, Secret: secret,
 	})
 	if err != nil {
 		return err
 	}
-	r.onClose(service.Close)
-	service.Mount(r.gateway)
+	r.onClose(r.deployments.Close)
+	r.deployments.Mount(r.gateway)
 	return nil
 }
 

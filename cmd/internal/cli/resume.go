@@ -10,6 +10,7 @@ import (
 	"github.com/edgectl/edgectl/cmd/internal/phrase"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
+	"github.com/edgectl/edgectl/internal/deployment"
 )
 
 func (a *App) relayResumeCommand() *cobra.Command {
@@ -102,6 +103,9 @@ func describeHold(r *fleet.HoldReport) []string {
 		line := fmt.Sprintf("- take back the %s of %s (%s)", taken.What, phrase.Count(len(taken.Bots), "bot"), phrase.Names(taken.Bots, 10))
 		if taken.Revision > 0 {
 			line += fmt.Sprintf(": they run revision %d of the fleet file, and this relay's revision %d differs", taken.Revision, r.Revision)
+		}
+		if taken.What == deployment.Document {
+			line += ": they all go back at once, with no waves, to the files that this relay has for them"
 		}
 		lines = append(lines, line)
 	}

@@ -29,7 +29,8 @@ func (s *Service) assignments(bot *registry.State) []assignment {
 	all := make([]assignment, len(versions))
 	for i, v := range versions {
 		all[i] = assignment{latest: v, clash: c.clash(v, versions)}
-		if served := c.find(v.Name, s.Rollouts.Revision(subjectOf(v.Name), bot.Name)); served != nil && served.isFor(bot) {
+		served := c.find(v.Name, s.Rollouts.Revision(subjectOf(v.Name), bot.Name))
+		if served != nil && served.isFor(bot) && !served.notes.isOutdated() {
 			all[i].served = served
 		}
 	}

@@ -339,6 +339,7 @@ func (p *prepared) install() (err error) {
 		earlier := slices.DeleteFunc(slices.Clone(present.versions[v.Name]), func(old *version) bool { return old.Revision == v.Revision })
 		next.versions[v.Name] = append(earlier, v)
 	}
+	s.outdateIfHeld(next)
 	s.current.Store(next)
 	for name, versions := range present.versions {
 		if next.newest(name) != nil {

@@ -36,6 +36,7 @@ type record struct {
 	header
 	Attempts map[string]int         `json:"attempts,omitempty"`
 	Facts    map[string]fleet.Facts `json:"facts,omitempty"`
+	Outdated bool                   `json:"outdated,omitempty"`
 }
 
 // notes are what must stay the same of a revision for each bot, or its order would change with a restart of the relay.
@@ -44,6 +45,8 @@ type notes struct {
 	// attempts counts the retries of each bot, and facts are those that the templates printed for it.
 	attempts map[string]int
 	facts    map[string]fleet.Facts
+	// outdated says that it is given to no bot: see outdateIfHeld.
+	outdated bool
 	unsaved  bool
 	// row is where it is stored. The service's writing guards it.
 	row uint64
@@ -66,6 +69,20 @@ func (n *notes) retry(bots []string) {
 		n.attempts[bot]++
 	}
 	n.unsaved = true
+}
+
+func (n *notes) isOutdated() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.outdated
+}
+
+func (n *notes) outdate() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.outdated {
+		n.outdated, n.unsaved = true, true
+	}
 }
 
 // fix returns the named facts as they were when the bot first had them, or for those that it has never had, nothing.
@@ -102,7 +119,7 @@ func (s *Service) saveLocked(v *version) (err error) {
 		n.mu.Unlock()
 		return nil
 	}
-	r := &record{Format: recordFormat, header: v.header, Attempts: maps.Clone(n.attempts), Facts: maps.Clone(n.facts)}
+	r := &record{Format: recordFormat, header: v.header, Attempts: maps.Clone(n.attempts), Facts: maps.Clone(n.facts), Outdated: n.outdated}
 	n.unsaved = false
 	n.mu.Unlock()
 	n.row, err = s.table.Put(v.Name+"@"+strconv.Itoa(v.Revision), r, n.row)
@@ -136,7 +153,7 @@ func (s *Service) load(ctx context.Context) (err error) {
 			continue
 		}
 		n := newNotes()
-		n.row = row.Revision
+		n.row, n.outdated = row.Revision, r.Outdated
 		maps.Copy(n.attempts, r.Attempts)
 		maps.Copy(n.facts, r.Facts)
 		versions[r.Name] = append(versions[r.Name], s.open(ctx, r.header, n))
@@ -154,6 +171,7 @@ func (s *Service) load(ctx context.Context) (err error) {
 			s.Log.Error("a deployment is on hold, and its bots keep what they have", "deployment", v.Name, "error", v.fault)
 		}
 	}
+	s.outdateIfHeld(c)
 	s.current.Store(c)
 	return ctx.Err()
 }
