@@ -141,6 +141,7 @@ func (a *App) retryDeploymentCommand() *cobra.Command {
 		Use:   "retry NAME [TARGET]",
 		Short: "Have the bots that refused a revision, or rolled it back, try it again",
 		Long: `A bot tries each revision once. This asks those that gave up to try again, and lets a rollout that they halted go on.
+With no target, a revision whose rollout was aborted gets a new one.
 With a target, the bots of it whose files have drifted also put those back. It exits 3 if some fail again.
 
 ` + targetHelp,
@@ -159,8 +160,14 @@ func (a *App) retryDeployment(ctx context.Context, c *client.Client, name, targe
 	if err != nil {
 		return err
 	}
-	if len(retried.Bots) == 0 {
+	if len(retried.Bots) == 0 && retried.Rollout == nil {
 		return show(a, retried, func() { a.Screen.Out.Linef("No bot has given up on revision %d of %s.", retried.Revision, name) })
+	}
+	if len(retried.Bots) == 0 {
+		rollouts := []fleet.Rollout{*retried.Rollout}
+		outcome := a.followRollouts(ctx, c, rollouts, detach)
+		retried.Rollout = &rollouts[0]
+		return cmp.Or(show(a, retried, func() {}), outcome)
 	}
 	if !a.json() {
 		a.Screen.Out.Linef("Trying revision %d of %s again on %s.", retried.Revision, name, phrase.Names(retried.Bots, 8))

@@ -135,6 +135,14 @@ func (a *App) summariseRollout(r *fleet.Rollout) {
 		a.Screen.Notef("No bot of wave %d can try it now. It goes on when one can. To end it: edgectl rollouts abort %s", r.Wave, r.ID)
 	case r.State == fleet.RolloutRunning:
 		a.Screen.Notef("To follow it: edgectl rollouts wait %s", r.ID)
+	case r.Kind == fleet.RolloutDeployment && r.State == fleet.RolloutHalted:
+		a.Screen.Notef("If the revision is at fault, send a corrected one, or go back: edgectl config rollback")
+		a.Screen.Notef("If the bots are, put them right, and: edgectl deployments retry %s", r.Name)
+		if behind > 0 {
+			a.Screen.Notef("To give it to the rest all the same: edgectl rollouts resume %s", r.ID)
+		}
+	case r.Kind == fleet.RolloutDeployment && r.State == fleet.RolloutAborted:
+		a.Screen.Notef("To go back: edgectl config rollback\nTo start it again: edgectl deployments retry %s", r.Name)
 	case r.State == fleet.RolloutPaused, r.State == fleet.RolloutHalted && behind > 0:
 		a.Screen.Notef("To go on: edgectl rollouts resume %s\nTo end it: edgectl rollouts abort %[1]s", r.ID)
 	case r.State == fleet.RolloutDone && behind > 0:

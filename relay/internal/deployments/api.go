@@ -12,6 +12,7 @@ import (
 	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/internal/wire"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
 // diffTime is how long a bot may take to compare its files.
@@ -99,7 +100,9 @@ func (s *Service) retry(caller *gateway.Caller, name, target string) (*fleet.Dep
 			retried.Bots = append(retried.Bots, bot.Name)
 		}
 	}
-	if len(retried.Bots) == 0 {
+	last := s.Rollouts.Latest(subjectOf(name))
+	startsAgain := target == "" && last != nil && last.State == fleet.RolloutAborted && s.covers(caller, v)
+	if len(retried.Bots) == 0 && !startsAgain {
 		return retried, nil
 	}
 	event := fleet.Event{Type: fleet.EventDeploymentRetried, By: caller.By, Detail: describe(name, v.Revision, "")}
@@ -109,12 +112,29 @@ func (s *Service) retry(caller *gateway.Caller, name, target string) (*fleet.Dep
 	if err := s.raiseAttempts(v, retried.Bots); err != nil {
 		return nil, err
 	}
+	if startsAgain {
+		retried.Rollout, err = s.startAgain(caller, v)
+		s.Documents.Sync(picked...)
+		return retried, err
+	}
 	err = s.Rollouts.Retry(caller, subjectOf(name), retried.Bots)
 	s.Documents.Sync(picked...)
 	if r := s.Rollouts.Latest(subjectOf(name)); r != nil && r.State == fleet.RolloutRunning && caller.Bots == "" {
 		retried.Rollout = r
 	}
 	return retried, err
+}
+
+// startAgain gives a revision whose rollout was aborted a new one, for the bots that lack it.
+func (s *Service) startAgain(caller *gateway.Caller, v *version) (*fleet.Rollout, error) {
+	subject := subjectOf(v.Name)
+	change := v.change(s.botsOf(v), func(bot *registry.Bot) bool {
+		place, isMember := s.Rollouts.Place(subject, bot.Name)
+		isServed := s.Rollouts.Revision(subject, bot.Name) == v.Revision
+		return isServed && (!isMember || place.State.OK() || s.reportOf(bot, v.Name).Running == v.Revision)
+	})
+	change.By, change.IsAgain = caller.By, true
+	return s.Rollouts.Start(change)
 }
 
 func (s *Service) raiseAttempts(v *version, bots []string) error {

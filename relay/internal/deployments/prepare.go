@@ -30,10 +30,11 @@ type prepared struct {
 	fleetfile.Proposal
 	before, after *catalog
 	// changed are the deployments that get a new revision, and reopened those whose fault has gone without one.
-	changed  []*rollout
-	reopened []*version
-	reached  map[*registry.Bot]bool
-	warnings []string
+	changed    []*rollout
+	reopened   []*version
+	reached    map[*registry.Bot]bool
+	warnings   []string
+	unfinished []fleet.Rollout
 }
 
 // rollout is a new revision with the bots that it is for.
@@ -81,7 +82,7 @@ func (s *Service) Prepare(ctx context.Context, proposal fleetfile.Proposal) (fle
 func (p *prepared) versionOf(ctx context.Context, name string) (*version, error) {
 	s, entry, present := p.service, p.File.Deployments[name], p.before.newest(name)
 	if present != nil && config.SameDeployment(&present.Entry, &entry) {
-		p.warnOfRollout(present)
+		p.noteRollout(present)
 		if present.fault == nil {
 			return present, nil
 		}
@@ -200,10 +201,17 @@ func (p *prepared) warnf(v *version, format string, args ...any) {
 	p.warnings = append(p.warnings, "the deployment "+v.Name+": "+fmt.Sprintf(format, args...))
 }
 
-// warnOfRollout tells of a deployment that stays as it is, and has not reached its bots.
-func (p *prepared) warnOfRollout(v *version) {
+// Unfinished implements fleetfile.Prepared.
+func (p *prepared) Unfinished() []fleet.Rollout { return p.unfinished }
+
+// noteRollout tells of a deployment that stays as it is, and has not reached its bots.
+func (p *prepared) noteRollout(v *version) {
 	r := p.service.Rollouts.Latest(subjectOf(v.Name))
-	if r != nil && r.State != fleet.RolloutDone && r.State != fleet.RolloutRunning {
+	if r == nil || r.State == fleet.RolloutDone {
+		return
+	}
+	p.unfinished = append(p.unfinished, *r)
+	if r.State != fleet.RolloutRunning {
 		p.warnf(v, "its rollout %s is %s; see `edgectl deployments show %s`", r.ID, r.State, v.Name)
 	}
 }

@@ -55,10 +55,7 @@ func (s *Service) push(ctx context.Context, caller *gateway.Caller, name string,
 		return applied, err
 	}
 	if applied.Revision == applied.Base {
-		// A pipeline that is run again must not pass on contents whose rollout has not.
-		if r := s.Rollouts.Latest(subjectOf(name)); r != nil && r.State != fleet.RolloutDone {
-			applied.Rollouts = append(applied.Rollouts, *r)
-		}
+		applied.Rollouts = slices.DeleteFunc(applied.Rollouts, func(r fleet.Rollout) bool { return r.Name != name })
 		return applied, nil
 	}
 	return applied, s.Events.Record(fleet.Event{Type: fleet.EventDeploymentPushed, By: caller.By, Detail: describe(name, applied.Revision, "")})

@@ -95,6 +95,8 @@ func (s *Service) replaceLocked(ctx context.Context, caller *gateway.Caller, req
 	}
 	if len(applied.Changes) == 0 {
 		_, err := deployments.Start() // the apply may have brought back files that the store had lost
+		// A pipeline that is run again must not pass on contents whose rollout has not.
+		applied.Rollouts = deployments.Unfinished()
 		return applied, err
 	}
 

@@ -38,6 +38,8 @@ type Prepared interface {
 	// Save is called just before the revision is stored, and Start once it is in force.
 	Save() error
 	Start() ([]fleet.Rollout, error)
+	// Unfinished returns the rollouts, other than those that are done, of the deployments that stay as they are.
+	Unfinished() []fleet.Rollout
 }
 
 // Variables returns what fills in the variables of a fleet file.

@@ -66,7 +66,7 @@ var verbs = []verb{
 // startHints say how another rollout of each kind is started.
 var startHints = map[fleet.RolloutKind]string{
 	fleet.RolloutUpgrade:    "`edgectl upgrade` starts another, also to go back",
-	fleet.RolloutDeployment: "`edgectl apply` or `edgectl deployments push` starts another",
+	fleet.RolloutDeployment: "`edgectl apply` starts another for a new revision, and `edgectl deployments retry NAME` for one that was aborted",
 	fleet.RolloutPolicy:     "`edgectl policy push` starts another, also to go back",
 	fleet.RolloutConfig:     "`edgectl apply --waves` starts another, and `edgectl config rollback` goes back",
 }

@@ -39,6 +39,8 @@ type Change struct {
 	DocumentsOf func(*registry.Bot) []string
 	// Before is the revision that bots have if the subject has no rollout yet.
 	Before int
+	// IsAgain starts it only in place of an aborted rollout of the same revision.
+	IsAgain bool
 }
 
 // Start rolls a revision out, in place of the subject's last rollout. If that is of the same revision it changes
@@ -59,7 +61,7 @@ func (s *Service) Start(change Change) (*fleet.Rollout, error) {
 	r.members = change.members()
 	err = s.step(func() error {
 		last := s.subjects[change.Subject]
-		if last != nil && last.Revision == r.Revision {
+		if last != nil && !change.replaces(last) {
 			r = last
 			return nil
 		}
@@ -76,6 +78,13 @@ func (s *Service) Start(change Change) (*fleet.Rollout, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return r.brief(), nil
+}
+
+func (c *Change) replaces(last *rollout) bool {
+	if c.IsAgain {
+		return last.Revision == c.Revision && last.State == fleet.RolloutAborted
+	}
+	return last.Revision != c.Revision
 }
 
 // members calls the change's functions, so no lock is held.
@@ -114,7 +123,12 @@ func (s *Service) inheritLocked(r, last *rollout) {
 		}
 	}
 	for _, m := range r.members {
-		if had := last.revisionOf(m.Bot); had != 0 {
+		had := last.revisionOf(m.Bot)
+		// One that failed at this very revision must wait for its wave again.
+		if before := last.named[m.Bot]; had == r.Revision && before != nil && m.State != fleet.UpgradeCurrent {
+			had = before.earlierRevision()
+		}
+		if had != 0 {
 			m.From = strconv.Itoa(had)
 		}
 		if m.State == fleet.UpgradeCurrent {
