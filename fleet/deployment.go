@@ -153,7 +153,9 @@ type DeploymentChange struct {
 	Changed int    `json:"changed"`
 	Removed int    `json:"removed"`
 	// Paths are the first few of them.
-	Paths []string `json:"paths" doc:"Each after +, ~ or -."`
+	Paths      []string `json:"paths" doc:"Each after +, ~ or -."`
+	Against    int      `json:"against,omitempty" doc:"The revision that the files were compared with, if most of the bots have another than the last."`
+	VarsDiffer bool     `json:"vars_differ,omitempty" doc:"Whether the values of its vars change."`
 }
 
 // PushRequest gives one deployment new contents. All else about it must be as the relay has it.

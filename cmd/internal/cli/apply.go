@@ -165,7 +165,7 @@ func showChanges(out *screen.Stream, plan *fleet.Applied) {
 			files = plan.Deployments[i]
 		}
 		switch {
-		case len(change.Lines)+len(files.Paths) == 0 && change.Op == "changed":
+		case len(change.Lines) == 0 && change.Op == "changed" && (files.Name == "" || files.VarsDiffer):
 			out.Linef("      (a secret differs)")
 		case change.Kind == "deployment" && change.Op == "removed":
 			out.Linef("      (its files stay on the bots)")
@@ -189,6 +189,9 @@ func showFileChanges(out *screen.Stream, files *fleet.DeploymentChange) {
 		out.Linef("      and %d more", more)
 	}
 	out.Linef("      files: %d new, %d changed, %d removed; on %s", files.Added, files.Changed, files.Removed, phrase.Count(files.Bots, "bot"))
+	if files.Against != 0 {
+		out.Linef("      (compared with revision %d, which most of them have)", files.Against)
+	}
 }
 
 func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {

@@ -20,8 +20,6 @@ import (
 const (
 	// maxRenderTime bounds the rendering for all bots of one apply, during which no other can be made.
 	maxRenderTime = 2 * time.Minute
-	// maxPathsShown is how many changed paths of a deployment an apply names.
-	maxPathsShown = 20
 )
 
 // prepared is the deployments of a fleet file that has been checked, and is not yet in force.
@@ -74,6 +72,10 @@ func (s *Service) Prepare(ctx context.Context, proposal fleetfile.Proposal) (fle
 			return nil, err
 		}
 		p.warnOfBots(r)
+		p.warnOfMoves(r)
+		if r.order.Probation > 0 && r.order.Check == nil {
+			p.warnf(r.version, "with no `check` it has no probation, and only a failed `activate` rolls it back")
+		}
 	}
 	return p, nil
 }
@@ -250,52 +252,6 @@ func someOf(bots []string) string {
 
 // Reaches implements fleetfile.Prepared.
 func (p *prepared) Reaches(bot *registry.Bot) bool { return p.reached[bot] }
-
-// Describe implements fleetfile.Prepared.
-func (p *prepared) Describe(applied *fleet.Applied) {
-	applied.Warnings = append(applied.Warnings, p.warnings...)
-	for _, r := range p.changed {
-		var old []deployment.File
-		if present := p.before.newest(r.Name); present != nil {
-			old = present.files
-		}
-		change := compareFiles(old, r.files)
-		change.Name, change.Bots = r.Name, len(r.bots)-len(r.unchanged)
-		applied.Deployments = append(applied.Deployments, change)
-	}
-}
-
-// compareFiles leaves folders out.
-func compareFiles(before, after []deployment.File) fleet.DeploymentChange {
-	change := fleet.DeploymentChange{Paths: []string{}}
-	note := func(count *int, sign, onBot string) {
-		*count++
-		if len(change.Paths) < maxPathsShown {
-			change.Paths = append(change.Paths, sign+" "+onBot)
-		}
-	}
-	left := make(map[string]*deployment.File, len(before))
-	for i, f := range before {
-		if !f.Folder {
-			left[f.Path] = &before[i]
-		}
-	}
-	for _, f := range after {
-		if f.Folder {
-			continue
-		}
-		if old := left[f.Path]; old == nil {
-			note(&change.Added, "+", f.Path)
-		} else if old.Blob != f.Blob || old.Link != f.Link || old.Mode != f.Mode || old.Owner != f.Owner {
-			note(&change.Changed, "~", f.Path)
-		}
-		delete(left, f.Path)
-	}
-	for _, onBot := range slices.Sorted(maps.Keys(left)) {
-		note(&change.Removed, "-", onBot)
-	}
-	return change
-}
 
 // Save implements fleetfile.Prepared.
 func (p *prepared) Save() error {
