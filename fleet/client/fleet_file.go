@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 
@@ -41,7 +42,11 @@ func ReadFleetFile(ctx context.Context, name string, only ...string) (*FleetFile
 	if err != nil {
 		return nil, err
 	}
-	return NewFleetFile(ctx, name, text, filepath.Dir(name), only...)
+	dir := filepath.Dir(name)
+	if slices.Contains([]string{"/dev", "/dev/fd", "/proc/self/fd"}, dir) {
+		dir = "." // it is /dev/stdin or a shell's <(...), and has no folder of its own
+	}
+	return NewFleetFile(ctx, name, text, dir, only...)
 }
 
 // NewFleetFile is ReadFleetFile for a text that is called name in errors, and whose files are relative to dir.
@@ -111,7 +116,7 @@ func (f *FleetFile) readPaths(ctx context.Context, dir string, paths map[string]
 			return nil, ctx.Err()
 		}
 		if err != nil {
-			return nil, f.fault(node.Line, written, err)
+			return nil, f.fault(node.Line, dir, written, err)
 		}
 		files.sources[onBot] = source
 	}
@@ -119,11 +124,11 @@ func (f *FleetFile) readPaths(ctx context.Context, dir string, paths map[string]
 }
 
 // fault is err as that of the line which names a local file.
-func (f *FleetFile) fault(line int, written string, err error) error {
+func (f *FleetFile) fault(line int, dir, written string, err error) error {
 	fault := &yamlfile.Error{File: f.name, Line: line, Hint: "change it"}
 	if unread, ok := errors.AsType[*fs.PathError](err); ok {
 		fault.Cause = unread.Path + " cannot be read: " + unread.Err.Error()
-		fault.Hint = "files are named relative to the fleet file; check that it is there, and that this user may read it"
+		fault.Hint = hintToFind(dir, written)
 		return fault
 	}
 	problem := fleet.AsProblem(err)
@@ -132,6 +137,16 @@ func (f *FleetFile) fault(line int, written string, err error) error {
 		fault.Hint = problem.Hint
 	}
 	return fault
+}
+
+func hintToFind(dir, written string) string {
+	if strings.HasPrefix(written, "~") || strings.ContainsAny(written, "*$") {
+		return "a name is taken as it is written, with no *, ~ or variable filled in; name one file or a whole folder"
+	}
+	if whole, err := filepath.Abs(dir); err == nil {
+		dir = whole
+	}
+	return "files are named relative to " + dir + "; check that it is there, and that this user may read it"
 }
 
 func (f *FleetFile) readTemplate(_ context.Context, name string, files *localFiles) (fleet.Source, error) {

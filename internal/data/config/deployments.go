@@ -137,13 +137,26 @@ func (p *parser) durationWithin(n *yaml.Node, what string, least, most time.Dura
 func (p *parser) deployedPaths(n *yaml.Node) map[string]DeployedPath {
 	paths := map[string]DeployedPath{}
 	p.Entries(n, "files", func(onBot string, key, value *yaml.Node) {
-		p.Fail(key, deployment.CheckPath(onBot))
+		p.Fail(key, checkDeployedPath(onBot))
 		if len(paths) == fleet.MaxDeploymentPaths {
 			p.Fail(key, fleet.Invalid("files has more than the limit of %d keys", fleet.MaxDeploymentPaths).WithHint("send whole folders"))
 		}
 		paths[onBot] = p.deployedPath(key, value)
 	})
 	return paths
+}
+
+// checkDeployedPath names the usual mistakes in a key under `files`.
+func checkDeployedPath(onBot string) error {
+	switch {
+	case strings.Contains(onBot, "${") || strings.Contains(onBot, "{{"):
+		return fleet.Invalid("nothing is filled in in the path %q", fleet.Clip(onBot, 200)).
+			WithHint("write it out; bots that need different paths need different deployments")
+	case len(onBot) > 1 && strings.HasSuffix(onBot, "/"):
+		return fleet.Invalid("the path %q ends with a slash", fleet.Clip(onBot, 200)).
+			WithHint("leave that out for a folder, and for a file add the name that it is to have")
+	}
+	return deployment.CheckPath(onBot)
 }
 
 func (p *parser) deployedPath(key, n *yaml.Node) (f DeployedPath) {
@@ -185,10 +198,14 @@ func (p *parser) deployedPath(key, n *yaml.Node) (f DeployedPath) {
 // deploymentCall reads an action's name, or {action: NAME, args: {...}}.
 func (p *parser) deploymentCall(n *yaml.Node, what string) *deployment.Call {
 	call := &deployment.Call{}
+	const hint = "name an action that the bots offer; for a command line, write {action: exec, args: {argv: [...]}}"
 	name := func(n *yaml.Node) {
+		if n.Kind == yaml.SequenceNode {
+			p.Fail(n, fleet.Invalid("%s is one action, and not a list", what).WithHint(hint))
+		}
 		call.Action = p.filled(n, what)
 		if err := fleet.CheckActionName(call.Action); err != nil {
-			p.Fail(n, fleet.AsProblem(err).WithHint("name an action that the bots offer; for a command line, write {action: exec, args: {argv: [...]}}"))
+			p.Fail(n, fleet.AsProblem(err).WithHint(hint))
 		}
 	}
 	if n.Kind != yaml.MappingNode {
