@@ -103,6 +103,7 @@ func TestShowLeavesOutEverySecret(t *testing.T) {
 allow: {read: [/var/log]} # hunter2
 commands:
   dump: {run: [dump, &word hunter2, "--password=hunter2", "${SECRET}"], env: {A: hunter2, B: "${SECRET}"}}
+  call: {run: [sh, -c, 'curl -H "Authorization: Bearer hunter2" --proxy-password hunter2', --token, hunter2]}
 connections:
   erp: {url: "postgres://app:hunter2@db.internal/erp", write: true, headers: {X-Thing: *word}}
 `)

@@ -85,7 +85,14 @@ func tidy(n *yaml.Node) {
 	if n.Kind == yaml.ScalarNode {
 		n.Value = managed.MaskEmbedded(n.Value)
 	}
+	before := ""
 	for _, child := range n.Content {
+		if word := target(child); n.Kind == yaml.SequenceNode && word.Kind == yaml.ScalarNode {
+			if masked := managed.MaskOptions(before, word.Value); masked != word.Value {
+				word.Value, word.Tag = masked, "!!str"
+			}
+			before = word.Value
+		}
 		tidy(child)
 	}
 }

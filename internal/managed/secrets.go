@@ -1,6 +1,7 @@
 package managed
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,18 +15,28 @@ import (
 // Masked stands for a value that is left out.
 const Masked = "***"
 
-const secretWords = `password|passwd|passphrase|pwd|secret|token|(?:api|secret|private)[-_]?key`
+const (
+	secretWords = `password|passwd|passphrase|pwd|secret|token|(?:api|secret|private|secret[-_]?access)[-_]?key`
+	// secretOption takes a secret as the next word. Its prefixes are listed, since such as --no-password take nothing.
+	secretOption = `(?i)--(?:(?:access|api|auth|client|db|ftp|http|proxy)-)?(?:` + secretWords + `)`
+)
 
 var (
 	// secretName matches the name of a header, a variable or a key whose value is a secret.
 	secretName = regexp.MustCompile(`(?i)(?:` + secretWords + `|authorization|cookie|(?:^|[-_])pass)$`)
-	// embeddedSecrets each capture a secret within a longer text: a URL's password, and the value of an option.
+	// embeddedSecrets each capture a secret within a longer text: a URL's password, the value of an option, and that of a header.
 	embeddedSecrets = []*regexp.Regexp{
 		regexp.MustCompile(`://[^\s/:@"']*:([^\s"']*)@`),
 		regexp.MustCompile(`(?i)(?:` + secretWords + `|[?&;](?:key|sig|pass))=([^\s&;,"'\]]*)`),
+		regexp.MustCompile(`(?i)(?:authorization: *(?:basic|bearer|token) +|\w-(?:token|secret|api-?key): *)([^\s,"'\]]+)`),
 	}
+	// optionAsWord and optionInScript match a secretOption in a list of words, and with its value in a shell's script.
+	optionAsWord   = regexp.MustCompile(`^` + secretOption + `$`)
+	optionInScript = regexp.MustCompile(`\s` + secretOption + ` +["']?([^-\s"'<>|;&][^\s"'|;&]*)`)
 	// references stand for a secret without holding it: ${NAME}, a shell's $NAME, and a command's {argument}.
 	references = regexp.MustCompile(`\$\{\w+\}|\$[A-Z_][A-Z0-9_]*|\{[\w.-]+\}`)
+	// substitution begins a shell's command whose output is the secret.
+	substitution = regexp.MustCompile(`^\$\([a-z/<]`)
 	// scheme is what comes before the credentials in an Authorization header.
 	scheme = regexp.MustCompile(`^[A-Za-z]+ `)
 	// portAndPath is what only looks like a password, in a URL that has an @ further on.
@@ -43,16 +54,29 @@ func IsLiteral(value string) bool {
 // MaskEmbedded hides the secrets within a text, such as the password of a URL.
 func MaskEmbedded(text string) string {
 	for _, pattern := range embeddedSecrets {
-		text = pattern.ReplaceAllStringFunc(text, func(match string) string {
-			at := pattern.FindStringSubmatchIndex(match)
-			secret := match[at[2]:at[3]]
-			if !IsLiteral(secret) || portAndPath.MatchString(secret) {
-				return match
-			}
-			return match[:at[2]] + Masked + match[at[3]:]
-		})
+		text = maskCaptured(pattern, text)
 	}
 	return text
+}
+
+// MaskOptions hides the value of an option such as --password, in a word of a command line. before is the word before it.
+func MaskOptions(before, word string) string {
+	if optionAsWord.MatchString(before) && IsLiteral(word) && !strings.HasPrefix(word, "-") {
+		return Masked
+	}
+	return maskCaptured(optionInScript, word)
+}
+
+// maskCaptured hides what a pattern's group captures, wherever that is a secret as it stands.
+func maskCaptured(pattern *regexp.Regexp, text string) string {
+	return pattern.ReplaceAllStringFunc(text, func(match string) string {
+		at := pattern.FindStringSubmatchIndex(match)
+		secret := match[at[2]:at[3]]
+		if !IsLiteral(secret) || portAndPath.MatchString(secret) || substitution.MatchString(secret) {
+			return match
+		}
+		return match[:at[2]] + Masked + match[at[3]:]
+	})
 }
 
 // CheckText refuses a bot.yaml that may not be pushed, since it is too large or holds a secret. The relay stores
@@ -104,7 +128,13 @@ func findSecrets(r *yamlfile.Reader, n *yaml.Node, key string, depth int, found 
 			findSecrets(r, pair[1], name, depth+1, found)
 		}
 	default:
+		before := ""
 		for _, item := range n.Content {
+			word := cmp.Or(item.Alias, item).Value
+			if MaskOptions(before, word) != word {
+				found(item)
+			}
+			before = word
 			findSecrets(r, item, "", depth+1, found)
 		}
 	}

@@ -19,6 +19,11 @@ func TestALiteralSecretIsRefusedWithItsLineAndNeverQuoted(t *testing.T) {
 		`commands: {dump: {run: [pg_dump], env: {PGPASSWORD: hunter2}}}`,
 		`commands: {dump: {run: [mysqldump, --password=hunter2]}}`,
 		`commands: {dump: {run: [echo, &word hunter2], env: {DB_PASS: *word}}}`,
+		`commands: {dump: {run: [mongodump, --password, hunter2]}}`,
+		`commands: {dump: {run: [sh, -c, "mongodump --password 'hunter2' | gzip"]}}`,
+		`commands: {call: {run: [curl, -H, "Authorization: Bearer hunter2", "http://erp"]}}`,
+		`commands: {call: {run: [sh, -c, 'curl -H "X-API-Key: hunter2" http://erp']}}`,
+		`commands: {copy: {run: [aws, s3, sync], env: {AWS_SECRET_ACCESS_KEY: hunter2}}}`,
 		`# it was postgres://app:hunter2@db/erp`,
 		`upgrades: {} # it was postgres://app:hunter2@db/erp`,
 	} {
@@ -37,6 +42,9 @@ func TestWhatOnlyNamesASecretMayBePushed(t *testing.T) {
 		`connections: {token: {url: "${URL}"}}`,
 		`commands: {login: {run: [login, "--token={token}"], args: {token: "[a-z]+"}, env: {API_TOKEN: "{token}", SORT_KEY: name}}}`,
 		`commands: {reset-password: {run: [sh, -c, 'reset --password="$PASSWORD"'], env: {PASSWORD: "${PW}", PASSWORD_FILE: /etc/pw}}}`,
+		`commands: {dump: {run: [psql, --no-password, erp, --password, --quiet, --token, "${TOKEN}"], summary: "Needs --token to work"}}`,
+		`commands: {call: {run: [sh, -c, 'curl -H "Authorization: Bearer $(cat /etc/token)" -H "X-API-Key: $KEY" --password "$PW"']}}`,
+		`commands: {login: {run: [sh, -c, 'login --password=$(cat /etc/pw) --token < /etc/token']}}`,
 		`allow: {peers: {token: ping}}`,
 	} {
 		if err := CheckText("tills.yaml", []byte(text)); err != nil {
