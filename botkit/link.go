@@ -59,6 +59,8 @@ type link struct {
 
 	bulkOnce sync.Once
 	bulk     *wire.Writer
+	// wasDropped is true if the bot itself ended the link, which is then no sign of trouble.
+	wasDropped atomic.Bool
 }
 
 // serve runs the link to its end, and closes its connection. If the link gave way to a better connection, it returns that.
@@ -93,7 +95,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 		})
 		l.executor.Attach(l)
 		l.writer.Send(l.witness.Summary())
-		l.host.SetLink(&host.Link{Conn: l.conn, Epoch: welcome.Epoch, Ended: l.ctx.Done(), Frames: l, End: l.fail})
+		l.host.SetLink(&host.Link{Conn: l.conn, Epoch: welcome.Epoch, Ended: l.ctx.Done(), Frames: l, End: l.drop})
 		err = l.read(reader)
 		l.host.SetLink(nil)
 		l.executor.Attach(nil)
@@ -108,6 +110,12 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 	l.writer.Close()
 	l.tasks.Wait()
 	return next, context.Cause(l.ctx)
+}
+
+// drop ends the link at the wish of a part of the bot.
+func (l *link) drop(cause error) {
+	l.wasDropped.Store(true)
+	l.fail(cause)
 }
 
 func (l *link) welcome(reader *wire.Reader) (*wire.Welcome, error) {

@@ -87,6 +87,9 @@ func (u *uplink) keep(ctx context.Context) {
 			if !l.welcomed.IsZero() {
 				redial.Lasted(time.Since(l.welcomed))
 			}
+			if l.wasDropped.Load() {
+				redial.Reset() // a pause that grew with each pushed policy would use up its probation
+			}
 		}
 		if conn != nil || ctx.Err() != nil {
 			continue
