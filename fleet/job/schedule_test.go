@@ -30,6 +30,7 @@ func TestSchedulesAreReadAsACrontabAndOtherDurationsAre(t *testing.T) {
 	saturday := time.Date(2026, 3, 7, 12, 0, 0, 0, time.UTC)
 	for schedule, want := range map[string]string{
 		"0 2 * * 7": "Sun 02:00", "0 2 * * 5-7": "Sun 02:00", "0 2 * * 1,7": "Sun 02:00", "0 2 * * 1-5": "Mon 02:00", "@every 2d": "Mon 12:00",
+		"0 2 * * MON-SUN": "Sun 02:00", "0 2 * * 7-7": "Sun 02:00", "@Daily": "Sun 00:00", "*/90 * * * *": "Sat 13:00",
 		"@every -5m": "", "@every 0s": "", "@every 1ms": "", "0 2 * * 8": "", " ": "",
 	} {
 		next, err := (&job.Job{Schedule: schedule}).Next(saturday)

@@ -2,7 +2,6 @@
 package cron
 
 import (
-	"errors"
 	"strings"
 	"time"
 
@@ -59,30 +58,6 @@ func (s *Schedule) NextAligned(after time.Time) time.Time {
 	seconds := int64(every.Delay / time.Second)
 	intoInterval := (after.Unix()%seconds + seconds) % seconds // Unix may be negative
 	return time.Unix(after.Unix()-intoInterval+seconds, 0).In(s.zone)
-}
-
-// parseLibrary adds to the library what it lacks: intervals in days, and the 7 that a crontab takes for Sunday.
-func parseLibrary(text string) (cron.Schedule, error) {
-	fields := strings.Fields(text)
-	if len(fields) == 2 && fields[0] == "@every" {
-		every, err := fleet.ParseDuration(fields[1])
-		if err != nil || every < time.Second || every > fleet.MaxWait {
-			return nil, errors.New("@every takes a duration from a second to a year")
-		}
-		return cron.Every(every), nil
-	}
-	if len(fields) == 5 {
-		days := strings.Split(fields[4], ",")
-		for i, day := range days {
-			if first, toSunday := strings.CutSuffix(day, "-7"); day == "7" {
-				days[i] = "0"
-			} else if toSunday {
-				days[i] = first + "-6,0"
-			}
-		}
-		fields[4] = strings.Join(days, ",")
-	}
-	return cron.ParseStandard(strings.Join(fields, " "))
 }
 
 // nextIn goes by the wall clock for a schedule that names its hours, so that it

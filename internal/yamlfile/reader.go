@@ -66,6 +66,9 @@ func (r *Reader) Document(data []byte) *yaml.Node {
 	}
 }
 
+// reservedStart matches a key whose value begins as a cron expression or a glob may, and as no alias does.
+var reservedStart = regexp.MustCompile(`^[^"'#]*\w: +(?:@|\*\W)`)
+
 func (r *Reader) syntaxError(data []byte, err error) error {
 	invalid := &Error{r.File, 0, "this is not valid YAML", "check the indentation, quotes and brackets here and just above"}
 	e, ok := errors.AsType[*yaml.LoadError](err)
@@ -89,6 +92,8 @@ func (r *Reader) syntaxError(data []byte, err error) error {
 			invalid.Cause, invalid.Hint = "this line is indented with a tab", "YAML takes only spaces"
 		case strings.Contains(e.Message, "escape") || strings.Contains(e.Message, "hex"):
 			invalid.Hint = "put a value that holds backslashes in 'single quotes'"
+		case reservedStart.MatchString(line):
+			invalid.Cause, invalid.Hint = "YAML takes no plain value that starts with * or @", "put it in quotes"
 		case strings.Contains(line, "${"):
 			invalid.Hint = `inside [ ] or { }, put a variable in quotes: "${NAME}"`
 		}

@@ -41,6 +41,7 @@ func (p *parser) schedule(key, n *yaml.Node) (e Entry[schedule.Spec]) {
 			s.Cron = p.filled(n, "cron")
 			_, err := cron.Parse(s.Cron, time.UTC)
 			p.Fail(n, err)
+			p.Fail(n, cron.CheckInterval(s.Cron))
 		},
 		"timezone": func(n *yaml.Node) {
 			s.Timezone = p.filled(n, "timezone")
@@ -144,6 +145,8 @@ type ActionUse struct {
 	// Kind is rule, schedule or fact.
 	Kind, Name, Bots, Action string
 	NeedsReadOnly            bool
+	// Call is nil for a rule, whose arguments are known only when it fires.
+	Call *schedule.Call
 }
 
 // ActionUses returns each such entry in the file.
@@ -155,11 +158,11 @@ func (f *File) ActionUses() (uses []ActionUse) {
 	}
 	for _, name := range sorted(f.Schedules) {
 		e := f.Schedules[name]
-		uses = append(uses, ActionUse{Kind: "schedule", Name: name, Bots: e.Bots, Action: e.Spec.Do})
+		uses = append(uses, ActionUse{Kind: "schedule", Name: name, Bots: e.Bots, Action: e.Spec.Do, Call: &e.Spec.Call})
 	}
 	for _, name := range sorted(f.Facts) {
 		e := f.Facts[name]
-		uses = append(uses, ActionUse{Kind: "fact", Name: name, Bots: e.Bots, Action: e.Spec.Do, NeedsReadOnly: true})
+		uses = append(uses, ActionUse{Kind: "fact", Name: name, Bots: e.Bots, Action: e.Spec.Do, NeedsReadOnly: true, Call: &e.Spec.Call})
 	}
 	return uses
 }

@@ -136,7 +136,7 @@ func (s *Service) scheduleWarnings(file *config.File) (warnings []string) {
 			action := catalog.Action(use.Action)
 			if lacksSchedules(bot) {
 				tooOld = append(tooOld, bot.Name)
-			} else if len(catalog.Actions) > 0 && (action == nil || action.Refusal != "" || use.NeedsReadOnly && !action.ReadOnly) {
+			} else if len(catalog.Actions) > 0 && (action == nil || action.Refusal != "" || misuse(use, action) != nil) {
 				unwilling = append(unwilling, bot.Name)
 			}
 		}
@@ -172,7 +172,7 @@ func (s *Service) botsOf(use config.ActionUse) (bots []*registry.Bot) {
 	return bots
 }
 
-// checkActions refuses a file with a rule, a schedule or a fact whose action none of its bots offers. One
+// checkActions refuses a file with a rule, a schedule or a fact whose action none of its bots offers as it is used. One
 // that has no bots yet, or none that has said what it offers, is given the benefit of the doubt.
 func (s *Service) checkActions(file *config.File) error {
 	for _, use := range file.ActionUses() {
@@ -183,20 +183,36 @@ func (s *Service) checkActions(file *config.File) error {
 				continue
 			}
 			action := catalog.Action(use.Action)
-			if action != nil && (action.ReadOnly || !use.NeedsReadOnly) {
-				lacking = nil
-				break
+			if action == nil {
+				if lacking == nil {
+					lacking = fleet.UnknownAction(use.Action, catalog.Actions)
+				}
+				continue
 			}
-			if lacking == nil && action == nil {
-				lacking = fleet.UnknownAction(use.Action, catalog.Actions)
-			} else if lacking == nil {
-				lacking = fleet.Invalid("%s is not read-only", use.Action).WithHint("use a command or a plugin that has `read_only: true`")
+			lacking = misuse(use, action)
+			if lacking == nil {
+				break
 			}
 		}
 		if lacking != nil {
 			lacking.Detail = "the " + use.Kind + " " + use.Name + ": on its bots " + lacking.Detail
 			return lacking
 		}
+	}
+	return nil
+}
+
+// misuse says why an action, as one bot offers it, does not fit an entry. It is nil if it does.
+func misuse(use config.ActionUse, action *fleet.Action) *fleet.Problem {
+	if use.NeedsReadOnly && !action.ReadOnly {
+		return fleet.Invalid("%s is not read-only", use.Action).WithHint("use a command or a plugin that has `read_only: true`")
+	}
+	if use.Call == nil {
+		return nil
+	}
+	args, _ := fleet.NewArgs(use.Call.Args) // they are JSON
+	if _, err := action.Check(args); err != nil {
+		return fleet.AsProblem(err)
 	}
 	return nil
 }
