@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -50,6 +51,21 @@ func mayChange(caller *gateway.Caller) error {
 		return fleet.Denied("%s is narrowed to some bots, and a managed policy is the whole fleet's", caller.By).WithHint("ask an admin to push it")
 	}
 	return caller.CheckUse(fleet.PolicyAction)
+}
+
+// checkSpelling refuses a name that no bot has, if bots have one that is nearly the same. The push would succeed, and change nothing.
+func (s *Service) checkSpelling(name string) error {
+	claimed := map[string]bool{}
+	for _, bot := range s.Registry.All() {
+		if status, _ := s.status(bot); !bot.State().Gone() && fleet.CheckPolicyName(status.Managed) == nil {
+			claimed[status.Managed] = true
+		}
+	}
+	near := fleet.Nearest(name, slices.Collect(maps.Keys(claimed)))
+	if claimed[name] || near == "" {
+		return nil
+	}
+	return fleet.Invalid("no bot has `managed: %s`", name).WithHint("did you mean %s? To push it for bots that come later, add --yes", near)
 }
 
 // newPush checks all of a request that does not depend on earlier pushes.
@@ -103,6 +119,11 @@ func (s *Service) push(_ context.Context, caller *gateway.Caller, in *struct{ Bo
 	}
 	if last == nil && len(s.newest()) >= fleet.MaxPolicies {
 		return nil, fleet.Conflict("the fleet has %d managed policies, which is the limit", fleet.MaxPolicies).WithHint("`edgectl policy remove` makes room")
+	}
+	if last == nil && !request.Yes {
+		if err := s.checkSpelling(p.Name); err != nil {
+			return nil, err
+		}
 	}
 	a := s.audience(p)
 	if err := s.Rollouts.CheckPace(caller, p.Pace, a.members); err != nil {
