@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/data/schedule"
 	"github.com/edgectl/edgectl/internal/disk"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 const (
@@ -49,6 +50,26 @@ type source struct {
 	running bool
 	// retries pace the action after a failure.
 	retries await.Backoff
+	// isRefused is true if the executor would not run the action when it last ended.
+	isRefused bool
+}
+
+// wait returns how long the fact can be left alone, which is zero or less if it is due. One that
+// was refused is due as soon as it is admitted, however long the pauses have grown by then.
+func (s *source) wait(isAdmitted func() bool) time.Duration {
+	if !s.isRefused {
+		return time.Until(s.due)
+	}
+	if isAdmitted() {
+		return 0
+	}
+	return min(time.Until(s.due), admitEvery)
+}
+
+func (s *source) request(name string) *wire.Action {
+	asked := request(s.spec.Call, fleet.NewRunID(), byFact+name, fleet.ReadOnlyTimeout)
+	asked.ReadOnly = true // so the executor refuses an action that is not
+	return asked
 }
 
 func openGatherer(h *host.Host) *gatherer {
@@ -101,7 +122,7 @@ func (g *gatherer) look() time.Duration {
 		if s.invalid != nil || s.running {
 			continue
 		}
-		if left := time.Until(s.due); left > 0 {
+		if left := s.wait(func() bool { return g.isAdmitted(name, s) }); left > 0 {
 			wait = min(wait, left)
 		} else {
 			g.gather(name, s)
@@ -110,10 +131,13 @@ func (g *gatherer) look() time.Duration {
 	return wait
 }
 
+func (g *gatherer) isAdmitted(name string, s *source) bool {
+	return g.host.Executor.Admit(s.request(name)) == nil
+}
+
 func (g *gatherer) gather(name string, s *source) {
 	s.running = true
-	asked := request(s.spec.Call, fleet.NewRunID(), byFact+name, fleet.ReadOnlyTimeout)
-	asked.ReadOnly = true // so the executor refuses an action that is not
+	asked := s.request(name)
 	g.workers.start(func() func() {
 		result := g.host.Executor.Local(asked, 0)
 		return func() {
@@ -128,6 +152,7 @@ func (g *gatherer) gather(name string, s *source) {
 				pause = s.retries.Next()
 			}
 			s.running, s.due = false, time.Now().Add(pause)
+			s.isRefused = err != nil && !g.isAdmitted(name, s)
 			g.set(name, value, err)
 		}
 	})

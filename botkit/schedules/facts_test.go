@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -26,5 +27,20 @@ func TestAFactIsOneShortLineOfText(t *testing.T) {
 		if got != c.want || (err == nil) != (c.fault == "") || err != nil && !strings.Contains(err.Error(), c.fault) {
 			t.Errorf("%+v gave %q and %v", c, got, err)
 		}
+	}
+}
+
+func TestARefusedFactIsDueOnceItsOwnerOffersTheAction(t *testing.T) {
+	yes, no := func() bool { return true }, func() bool { return false }
+	s := &source{due: time.Now().Add(24 * time.Hour)}
+	if wait := s.wait(yes); wait < time.Hour {
+		t.Errorf("a fact that was not refused waits %s", wait)
+	}
+	s.isRefused = true
+	if wait := s.wait(no); wait != admitEvery {
+		t.Errorf("a fact that is still refused waits %s", wait)
+	}
+	if wait := s.wait(yes); wait > 0 {
+		t.Errorf("a fact that is now admitted waits %s", wait)
 	}
 }

@@ -187,6 +187,10 @@ func TestAFailureIsAnEventAndItsReasonIsOnlyForThoseWhoMaySend(t *testing.T) {
 	if shown := fmt.Sprint(seen.Error, run.Args, run.Results[0].Error, config.Text); strings.Contains(shown, "drawer") || strings.Contains(shown, "true") {
 		t.Errorf("a viewer sees %s", shown)
 	}
+	run, err = s.Login(fleet.Grant{Name: "its-own", Role: fleet.RoleOperator, Bots: "till"}).Run(t.Context(), row.Last.ID)
+	if err != nil || run.Target != "till" {
+		t.Errorf("its own operator gets %+v and %v", run, err)
+	}
 	for _, grant := range []fleet.Grant{
 		{Name: "other-bot", Role: fleet.RoleOperator, Bots: "depot"}, {Name: "other-action", Role: fleet.RoleOperator, Actions: []string{"ping"}},
 	} {

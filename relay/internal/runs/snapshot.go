@@ -112,7 +112,8 @@ func (r *run) snapshotLocked(caller *gateway.Caller, indexes []int) *snapshot {
 // header returns the run as the caller may see it, without counts or results.
 func (s *spec) header(caller *gateway.Caller) fleet.Run {
 	header := fleet.Run{ID: s.ID, Action: s.Action, Args: s.Described, Target: s.Target, By: s.By, Created: s.Created.UTC(), ReadOnly: s.ReadOnly}
-	if caller.Bots != "" && s.By != caller.By {
+	// The target of a run that a bot started is that bot alone, so whoever sees the run sees its target.
+	if caller.Bots != "" && s.By != caller.By && !fleet.IsLocalSender(s.By) {
 		header.Target = "" // it may name bots that the caller does not see
 	}
 	if s.sightOf(caller) == seesStatus {
