@@ -77,7 +77,7 @@ func ParseGrant(text string) (Target, error) {
 	t, err := ParseTarget(text)
 	for _, c := range t.conditions {
 		if reported(c.key) {
-			return Target{}, Invalid("%s cannot be part of a grant, since a bot can choose its own", c.key).
+			return Target{}, Invalid("%s cannot pick bots here, since a bot can choose its own", c.key).
 				WithHint("use names, globs and labels")
 		}
 	}
@@ -138,6 +138,16 @@ func (t Target) keys() []string {
 	return keys
 }
 
+// Facts returns the names of the facts that the target tests, each once, in the order written.
+func (t Target) Facts() (names []string) {
+	for _, c := range t.conditions {
+		if name, isFact := strings.CutPrefix(c.key, "facts."); isFact && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // fixedValues has all the values of the keys that have few.
 var fixedValues = map[string][]string{
 	"status":    {string(BotOnline), string(BotOffline), string(BotRevoked)},
@@ -181,8 +191,15 @@ func (t Target) CheckSpelling(bots iter.Seq[*Bot], planned Labels) error {
 			known["facts."+fact] = true
 		}
 	}
-	return Invalid("no bot has the label %q", missing[0]).WithHint("`edgectl bots` shows their labels").
-		Suggest(missing[0], slices.Collect(maps.Keys(known)))
+	key := missing[0]
+	problem := Invalid("no bot has the label %q", key).WithHint("`edgectl bots` shows their labels")
+	if strings.HasPrefix(key, "facts.") {
+		problem = Invalid("no bot has the fact %q", key).WithHint("`edgectl bots show NAME` shows a bot's facts")
+	}
+	if known["facts."+key] {
+		return problem.WithHint("did you mean facts.%s?", key)
+	}
+	return problem.Suggest(key, slices.Collect(maps.Keys(known)))
 }
 
 // RefuseUnknownLabels makes a problem from CheckSpelling the refusal of a change, with the way to insist. It leaves nil alone.

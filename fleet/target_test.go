@@ -85,7 +85,7 @@ func TestAnAmbiguousTargetIsRefused(t *testing.T) {
 func TestAGrantCannotRestOnWhatABotReports(t *testing.T) {
 	for _, text := range []string{"status=online", "a,version!=1", "transport=h3", "region=eu,facts.os=linux"} {
 		_, err := ParseGrant(text)
-		wantProblem(t, text, err, "cannot be part of a grant")
+		wantProblem(t, text, err, "cannot pick bots here")
 	}
 	if grant, err := ParseGrant("region=eu"); err != nil || slices.Contains(picked(grant), "depot-2") {
 		t.Errorf("got %v, %v", picked(grant), err)

@@ -152,7 +152,7 @@ func TestAFaultIsNamedWithItsLine(t *testing.T) {
 		{"allow:\n  read: [${HOME}]", 2, "put a variable in quotes"},
 		{"allow:\n  read: [\"${EDGECTL_TEST_UNSET}/\"]", 2, "EDGECTL_TEST_UNSET is not set"},
 		{"allow:\n  read: [\"/${A:-b}\"]", 2, "write ${NAME}"},
-		{"allow:\n  peers: {facts.os=linux: [ping]}", 2, "cannot be part of a grant"},
+		{"allow:\n  peers: {facts.os=linux: [ping]}", 2, "cannot pick bots here"},
 		{"allow:\n  peers: {\"site!=${SITE}\": [ping]}", 2, "part of a key"},
 		{"allow:\n  peers: {all: ['*']}", 2, "cannot name an action"},
 		{"allow: {}\n---\nallow: {exec: true}", 2, "second document"},

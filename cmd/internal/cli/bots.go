@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -26,8 +27,8 @@ func (a *App) botsCommand() *cobra.Command {
 		&cobra.Command{
 			Use:               "bots [TARGET]",
 			Short:             "List bots, or show, label, revoke or remove them",
-			Long:              "List the fleet's bots, or those of a target.\n\n" + targetHelp,
-			Example:           "  edgectl bots\n  edgectl bots region=eu,status=offline",
+			Long:              "List the fleet's bots, or those of a target. Each fact that the target tests gets a column.\n\n" + targetHelp,
+			Example:           "  edgectl bots\n  edgectl bots region=eu,status=offline\n  edgectl bots 'facts.app_version=*'",
 			Args:              takes(0, 1),
 			ValidArgsFunction: first(a.completeTarget),
 			RunE:              a.remote(a.listBots),
@@ -40,21 +41,32 @@ func (a *App) botsCommand() *cobra.Command {
 }
 
 func (a *App) listBots(ctx context.Context, c *client.Client, args []string) error {
-	bots, err := c.Bots(ctx, strings.Join(args, ""))
+	text := strings.Join(args, "")
+	bots, err := c.Bots(ctx, text)
 	if err != nil {
 		return err
 	}
-	return a.showBots(bots)
+	target, _ := fleet.ParseTarget(text) // the relay has taken it, and none at all tests no fact
+	return a.showBots(bots, target.Facts()...)
 }
 
-func (a *App) showBots(bots []fleet.Bot) error {
+// showBots lists bots, with a column for each of some facts.
+func (a *App) showBots(bots []fleet.Bot, facts ...string) error {
+	columns := []screen.Column{
+		{Title: "NAME"}, {Title: "STATUS", Status: true}, {Title: "LABELS", Flexible: true}, {Title: "VERSION", Flexible: true},
+		{Title: "SHELL", Flexible: true, Optional: true}, {Title: "TRANSPORT"}, {Title: "LAST SEEN"},
+	}
+	for _, fact := range facts {
+		columns = append(columns, screen.Column{Title: "facts." + fact, Flexible: true})
+	}
 	return listing[fleet.Bot]{
-		columns: []screen.Column{
-			{Title: "NAME"}, {Title: "STATUS", Status: true}, {Title: "LABELS", Flexible: true}, {Title: "VERSION", Flexible: true},
-			{Title: "SHELL", Flexible: true, Optional: true}, {Title: "TRANSPORT"}, {Title: "LAST SEEN"}, {Title: "WARNINGS", Flexible: true, Optional: true},
-		},
+		columns: append(columns, screen.Column{Title: "WARNINGS", Flexible: true, Optional: true}),
 		row: func(b *fleet.Bot) []string {
-			return []string{b.Name, string(b.Status), b.Labels.String(), b.Version, b.Facts["shell"], b.Transport, lastSeen(b), strings.Join(b.Warnings, "; ")}
+			row := []string{b.Name, string(b.Status), b.Labels.String(), b.Version, b.Facts["shell"], b.Transport, lastSeen(b)}
+			for _, fact := range facts {
+				row = append(row, cmp.Or(b.Facts[fact], "-"))
+			}
+			return append(row, strings.Join(b.Warnings, "; "))
 		},
 		empty: "No bots yet. To add one: edgectl enroll NAME",
 	}.show(a, bots)

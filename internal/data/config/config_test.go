@@ -148,7 +148,7 @@ func TestABadFileIsRefusedWithItsLineAndWhatToDo(t *testing.T) {
 		{"connections:\n  b:\n    write: no\n    url: 'postgres://u:${NOPE}@h'", 4, "NOPE is not set"},
 		{"connections:\n  b: {url: 'postgres://u:***@h'}", 2, "put the secret back"},
 		{"connections:\n  b: {url: 'postgress://u:hunter2@h'}", 2, "did you mean postgres"},
-		{"connections:\n  b: {url: 'kafka://k', bots: status=online}", 2, "grant"},
+		{"connections:\n  b: {url: 'kafka://k', bots: status=online}", 2, "cannot pick bots here"},
 		{"streams:\n  s:\n    time: t\n    retain: week", 4, "7d"},
 		{"streams:\n  s:\n    time: t\n    zone: Berlin", 4, "IANA"},
 		{"streams:\n  s:\n    time: t\n    time_format: yyyy-MM-dd", 4, "strftime"},

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"iter"
 	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -37,11 +38,16 @@ func (r *Registry) unknownLabels(caller *gateway.Caller, target string, planned 
 	if caller.Role == fleet.RoleBot {
 		return nil
 	}
-	return parsed.CheckSpelling(func(yield func(*fleet.Bot) bool) {
+	return parsed.CheckSpelling(r.views(SeenBy(caller)), planned)
+}
+
+// views returns the visible bots as a target sees them.
+func (r *Registry) views(visible func(*Bot) bool) iter.Seq[*fleet.Bot] {
+	return func(yield func(*fleet.Bot) bool) {
 		for _, b := range r.All() {
-			if view := &b.State().View; caller.Sees(view) && !yield(view) {
+			if visible(b) && !yield(&b.State().View) {
 				return
 			}
 		}
-	}, planned)
+	}
 }

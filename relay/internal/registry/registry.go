@@ -295,6 +295,10 @@ func (r *Registry) suggest(problem *fleet.Problem, text string, visible func(*Bo
 	if problem.Hint == "" {
 		return problem.WithHint("there are none yet, and `edgectl enroll` adds one")
 	}
+	target, _ := fleet.ParseTarget(text) // one that is invalid tests nothing
+	if slip := target.CheckSpelling(r.views(visible), nil); slip != nil {
+		problem.Hint = slip.Error()
+	}
 	return problem.Suggest(text, slices.Collect(maps.Keys(candidates)))
 }
 
