@@ -88,7 +88,7 @@ func realReport() (report wire.Report, err error) {
 		Run:    func(context.Context, *botkit.Call) (json.RawMessage, error) { return nil, nil },
 	}
 	realBot := botkit.Bot{Dir: dir, Actions: []botkit.Action{change}}
-	report = wire.Report{Version: Version, Facts: botkit.Facts(context.Background())}
+	report = wire.Report{Version: Version, Facts: botkit.Facts(context.Background()), Documents: documents()}
 	report.Actions, err = realBot.Catalog()
 	return report, err
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/rule"
+	"github.com/edgectl/edgectl/internal/data/schedule"
 	"github.com/edgectl/edgectl/internal/deployment"
+	"github.com/edgectl/edgectl/internal/managed"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
@@ -101,9 +103,16 @@ func (l *link) beatAfter(age time.Duration, end func()) {
 	})
 }
 
-// holdDocuments names the documents that a real bot under a shell does.
+// documents are those that a real bot under a shell takes.
+func documents() []string {
+	return []string{
+		config.Document, rule.Document, rule.KnowledgeDocument, release.PluginsDocument, release.UpgradeDocument,
+		deployment.Document, schedule.Document, managed.Document,
+	}
+}
+
 func (l *link) holdDocuments() {
-	for _, name := range []string{config.Document, rule.Document, rule.KnowledgeDocument, release.PluginsDocument, release.UpgradeDocument, deployment.Document} {
+	for _, name := range documents() {
 		l.hold(name, "")
 	}
 }
