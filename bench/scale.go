@@ -146,11 +146,13 @@ func (o *operator) watched() (float64, error) {
 	return o.idle()
 }
 
-// written returns when each of the relay's files of data was last written.
+// written returns when each of the relay's files of data was last written. It leaves out
+// those that take the one entry, every few seconds, which says that the relay is alive.
 func (o *operator) written() map[string]time.Time {
 	times := map[string]time.Time{}
 	_ = filepath.WalkDir(o.data, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		isOfLife := strings.Contains(path, "edgectl_presence") || filepath.Base(path) == "witness"
+		if err == nil && !entry.IsDir() && !isOfLife {
 			if info, err := entry.Info(); err == nil {
 				times[path] = info.ModTime()
 			}
