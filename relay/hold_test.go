@@ -87,6 +87,8 @@ func TestARestoreDeletesNothingTakesNothingBackAndLetsNobodyInAgain(t *testing.T
 	}
 	tf.Await(t, "the bot's record", func() bool { return len(found("users")) > 0 })
 
+	_, err = admin.Apply(ctx, fleet.ApplyRequest{Text: latest, Pace: fleet.Pace{Waves: "1,100%"}})
+	refusal(t, err, "would go back to the backup's fleet file")
 	got(admin.Apply(ctx, fleet.ApplyRequest{Text: latest}))
 	if report := got(admin.Resume(ctx)); len(report.TakenBack)+len(report.LakeDeletions) > 0 {
 		t.Errorf("with the latest fleet file the report is %+v", report)

@@ -102,6 +102,10 @@ func (s *Service) pacingOf(caller *gateway.Caller, asked fleet.Pace, next *confi
 		if err := s.Rollouts.CheckPace(caller, asked, bots); err != nil || len(bots) == 0 {
 			return pacing{}, err
 		}
+		if s.Store.OnHold() {
+			return pacing{}, fleet.Conflict("the relay is held, so bots that waited for their wave would go back to the backup's fleet file").
+				WithHint("apply the file that the bots already have, with no --waves, --canary, --soak or --max-failures")
+		}
 		if len(present.Diff(next.File)) > 0 {
 			return pacing{Rollout: next.Revision, Pace: asked}, nil
 		}
