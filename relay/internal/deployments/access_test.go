@@ -66,6 +66,19 @@ func TestAPushBringsOnlyNewContentsOfItsOwnDeployment(t *testing.T) {
 			t.Errorf("the bad push gave %+v", pushed)
 		}
 	}
+	// The pipeline can read why, and one for another deployment cannot.
+	var failed []fleet.Run
+	tf.Await(t, "the failed check to be among the pipeline's runs", func() bool {
+		failed, _ = ci.Runs(t.Context(), fleet.Filter{By: "deploy:app"})
+		return len(failed) > 0
+	})
+	if run, err := ci.Run(t.Context(), failed[0].ID); err != nil || run.Results[0].Error != "it is down" {
+		t.Errorf("the pipeline reads %+v, %v", run, err)
+	}
+	stranger := w.Login(fleet.Grant{Name: "stranger", Role: fleet.RoleOperator, Actions: []string{"deploy:other"}})
+	if run, err := stranger.Run(t.Context(), failed[0].ID); err == nil {
+		t.Errorf("another pipeline reads %+v", run)
+	}
 	w.follow(w.Apply(t.Context(), fleet.ApplyRequest{Rollback: new(1)}))
 	w.awaitFile(b, program, "one")
 }

@@ -3,6 +3,7 @@ package runs
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/relay/internal/botlog"
@@ -16,7 +17,7 @@ func (s *Service) visibleJobs(caller *gateway.Caller, r *spec) (indexes []int, o
 	switch {
 	case caller.Role == fleet.RoleBot:
 		return nil, isSender
-	case !caller.MayUse(r.Action):
+	case !caller.MayUse(r.Action) && !r.isOfDeploymentOf(caller):
 		return nil, false
 	case caller.Bots == "":
 		return nil, true
@@ -60,9 +61,15 @@ const (
 	seesStatus
 )
 
+// isOfDeploymentOf reports whether the run is the `activate` or `check` of a deployment that the caller may push, and so could cause.
+func (s *spec) isOfDeploymentOf(caller *gateway.Caller) bool {
+	name, isOfDeployment := strings.CutPrefix(s.By, fleet.ByDeployment)
+	return isOfDeployment && caller.MaySend(fleet.DeployAction(name), false)
+}
+
 func (s *spec) sightOf(caller *gateway.Caller) sight {
 	switch {
-	case !caller.MaySend(s.Action, s.ReadOnly):
+	case !caller.MaySend(s.Action, s.ReadOnly) && !s.isOfDeploymentOf(caller):
 		return seesStatus
 	case botlog.NeedsRedacting(caller, s.Action):
 		return seesRedactedLog
