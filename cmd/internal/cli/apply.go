@@ -18,10 +18,6 @@ import (
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
-func (a *App) configCommands() []*cobra.Command {
-	return []*cobra.Command{a.applyCommand(), a.configCommand(), a.collectorsCommand()}
-}
-
 // applyFlags say how a change to the fleet file is agreed to.
 type applyFlags struct {
 	dryRun, yes bool
@@ -210,7 +206,7 @@ func (a *App) confirmChanges(ctx context.Context, plan *fleet.Applied) error {
 // showApplied says each trouble once, with the bots that have it.
 func (a *App) showApplied(applied *fleet.Applied) {
 	isPaced := slices.ContainsFunc(applied.Rollouts, func(r fleet.Rollout) bool { return r.Kind == fleet.RolloutConfig })
-	if applied.Revision != applied.Base && (isPaced || applied.Running == 0 && len(applied.Rollouts) > 0) {
+	if applied.Revision != applied.Base && (isPaced || applied.Running == 0) {
 		a.Screen.Out.Linef("Applied revision %d.", applied.Revision)
 	} else if applied.Revision != applied.Base {
 		a.Screen.Out.Linef("Applied revision %d. Running: %s.", applied.Revision, phrase.Count(applied.Running, "collector"))

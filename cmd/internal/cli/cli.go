@@ -72,7 +72,6 @@ func (a *App) root() *cobra.Command {
 		a.actionsCommand(),
 		a.sendCommand(),
 		a.runsCommand(),
-		a.schedulesCommand(),
 		a.consoleCommand(),
 		a.consolesCommand(),
 		a.tailCommand(),
@@ -80,7 +79,7 @@ func (a *App) root() *cobra.Command {
 		a.forwardCommand(),
 		a.eventsCommand(),
 	)
-	section(root, "Keep them in a state:", a.deploymentsCommand())
+	section(root, "Keep them in a state:", a.applyCommand(), a.configCommand(), a.deploymentsCommand(), a.schedulesCommand())
 	section(root, "Upgrade them:", a.upgradeCommands()...)
 	section(root, "Set up a fleet:",
 		a.demoCommand(),
@@ -90,7 +89,7 @@ func (a *App) root() *cobra.Command {
 		a.botCommand(),
 		a.policyCommand(),
 	)
-	section(root, "Collect data:", slices.Concat(a.configCommands(), []*cobra.Command{a.streamsCommand()}, a.lakeCommands())...)
+	section(root, "Collect data:", slices.Concat([]*cobra.Command{a.collectorsCommand(), a.streamsCommand()}, a.lakeCommands())...)
 	section(root, "Use it:", a.entitiesCommand(), a.sinksCommand(), a.webCommand(), a.knowledgeCommand(), a.jobsCommand())
 	section(root, "People and programs:",
 		a.accessCommand(),

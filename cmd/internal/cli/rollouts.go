@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -126,7 +127,7 @@ func (a *App) listRolloutBots(r *fleet.Rollout, bots []fleet.Upgrade) {
 
 // summariseRollout says where a rollout stands, and what can be done next.
 func (a *App) summariseRollout(r *fleet.Rollout) {
-	a.Screen.Out.Linef("Rollout %s of %s is %s: %s", r.ID, r.Title(), r.State, r.Counts)
+	a.Screen.Out.Linef("Rollout %s of %s is %s: %s", r.ID, r.Title(), r.State, cmp.Or(r.Counts.String(), "it has no bots"))
 	if r.Reason != "" {
 		a.Screen.Out.Linef("Reason: %s", r.Reason)
 	}
