@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -147,12 +148,12 @@ func (o *operator) watched() (float64, error) {
 }
 
 // written returns when each of the relay's files of data was last written. It leaves out
-// those that take the one entry, every few seconds, which says that the relay is alive.
+// those that say every few seconds that the relay is alive, and the indexes that NATS writes up to two minutes late.
 func (o *operator) written() map[string]time.Time {
 	times := map[string]time.Time{}
 	_ = filepath.WalkDir(o.data, func(path string, entry fs.DirEntry, err error) error {
-		isOfLife := strings.Contains(path, "edgectl_presence") || filepath.Base(path) == "witness"
-		if err == nil && !entry.IsDir() && !isOfLife {
+		isUpkeep := strings.Contains(path, "edgectl_presence") || slices.Contains([]string{"witness", "index.db"}, filepath.Base(path))
+		if err == nil && !entry.IsDir() && !isUpkeep {
 			if info, err := entry.Info(); err == nil {
 				times[path] = info.ModTime()
 			}
