@@ -16,7 +16,7 @@ import (
 const maxID = 40
 
 // reachable returns the bot of that name, if a console or a forward can reach it now.
-func (s *Service) reachable(caller *gateway.Caller, name string) (*registry.Bot, error) {
+func (s *Service) reachable(ctx context.Context, caller *gateway.Caller, name string) (*registry.Bot, error) {
 	bot, err := s.Registry.Named(caller, name)
 	if err != nil {
 		return nil, err
@@ -24,8 +24,8 @@ func (s *Service) reachable(caller *gateway.Caller, name string) (*registry.Bot,
 	if err := checkTrusted(bot); err != nil {
 		return nil, err
 	}
-	if s.Hub.Link(bot) == nil {
-		return nil, fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
+	if _, err := s.Hub.Reach(ctx, bot); err != nil {
+		return nil, err
 	}
 	return bot, nil
 }
@@ -39,7 +39,7 @@ func (s *Service) forwardOf(request *http.Request) (*registry.Bot, fleet.Event, 
 	if address == "" || len(address) > fleet.MaxForwardAddress || address != fleet.PrintableLine(address) {
 		return nil, fleet.Event{}, fleet.Invalid("the address must be a host and a port, of at most %d bytes", fleet.MaxForwardAddress)
 	}
-	bot, err := s.reachable(caller, request.PathValue("bot"))
+	bot, err := s.reachable(request.Context(), caller, request.PathValue("bot"))
 	if err != nil {
 		return nil, fleet.Event{}, err
 	}

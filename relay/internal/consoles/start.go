@@ -59,7 +59,7 @@ func (s *Service) serveStart(ctx context.Context, caller *gateway.Caller, in *st
 	if request.User, err = allowedAccount(caller, request.User); err != nil {
 		return nil, err
 	}
-	bot, err := s.reachable(caller, in.Bot)
+	bot, err := s.reachable(ctx, caller, in.Bot)
 	if err != nil {
 		return nil, err
 	}

@@ -69,14 +69,14 @@ func (s *Service) serve(w http.ResponseWriter, request *http.Request, r route) e
 		return fleet.Conflict("%s has been revoked", bot.Name)
 	case state.Clone && r.service == wire.CopyToService:
 		return fleet.Conflict("%s", registry.CloneWarning(bot.Name))
-	case s.Hub.Link(bot) == nil:
-		return fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
-	case r.service == wire.CopyToService:
-		if err := s.Events.Record(event); err != nil {
-			return err // a change is on disk before it can happen
-		}
-	default:
+	}
+	if _, err := s.Hub.Reach(request.Context(), bot); err != nil {
+		return err
+	}
+	if r.service != wire.CopyToService {
 		s.Events.Note(event)
+	} else if err := s.Events.Record(event); err != nil {
+		return err // a change is on disk before it can happen
 	}
 	var joint hub.Joint = hub.Plain{}
 	if botlog.NeedsRedacting(caller, r.action) {

@@ -62,6 +62,7 @@ func (h *Hub) admit(l *Link, reader *wire.Reader) error {
 	for _, listener := range h.listeners {
 		listener.LinkUp(l)
 	}
+	h.linkMade.Raise()
 	h.events.Note(fleet.Event{Type: fleet.EventBotOnline, Bot: l.Bot.Name, Detail: string(l.Transport)})
 	return nil
 }

@@ -67,6 +67,7 @@ type Hub struct {
 	stopping  context.Context
 	stop      context.CancelFunc
 	sweeper   sync.WaitGroup
+	linkMade  await.Signal
 
 	mu    sync.RWMutex
 	links map[*registry.Bot]*Link

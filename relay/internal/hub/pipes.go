@@ -14,8 +14,13 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
-// pipeTime is how long a bot has to open a pipe that it was asked for.
-const pipeTime = 20 * time.Second
+const (
+	// pipeTime is how long a bot has to open a pipe that it was asked for.
+	pipeTime = 20 * time.Second
+	// relinkTime is how long after the end of its link a bot is expected back. One that moves to a
+	// better transport, as many do soon after their start, ends its link before it makes the next.
+	relinkTime = 3 * time.Second
+)
 
 // pipe is a stream that a bot has been asked to open.
 type pipe struct {
@@ -95,20 +100,53 @@ func CopyBothWays(joint Joint, caller, bot io.ReadWriteCloser) {
 	<-ended
 }
 
-// askToOpen sends ask on the bot's link, and waits for the bot's end of the pipe.
+// Reach returns the bot's link, or the error that it is offline. It waits for a bot that is between two links.
+func (h *Hub) Reach(ctx context.Context, bot *registry.Bot) (*Link, error) {
+	for {
+		made := h.linkMade.Next()
+		state := bot.State()
+		if l := h.Link(bot); l != nil {
+			return l, nil
+		}
+		left := relinkTime
+		if !state.Online { // it is online while its link is being admitted
+			left -= time.Since(state.AwaySince)
+		}
+		if left <= 0 || state.Gone() {
+			return nil, errOffline(bot)
+		}
+		select {
+		case <-made:
+		case <-time.After(left):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func errOffline(bot *registry.Bot) error {
+	return fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", bot.Name)
+}
+
+// askToOpen sends ask on the bot's link, and on the next if that ends, and waits for the bot's end of the pipe.
 func (h *Hub) askToOpen(ctx context.Context, p *pipe, ask *wire.Pipe) (io.ReadWriteCloser, error) {
-	if l := h.Link(p.bot); l != nil {
+	tooLate := time.After(pipeTime)
+	for {
+		l, err := h.Reach(ctx, p.bot)
+		if err != nil {
+			return nil, err
+		}
 		l.Send(ask)
 		select {
 		case botEnd := <-p.opened:
 			return botEnd, nil
 		case <-ctx.Done():
 			return nil, ctx.Err()
+		case <-tooLate:
+			return nil, errOffline(p.bot)
 		case <-l.done:
-		case <-time.After(pipeTime):
 		}
 	}
-	return nil, fleet.Problemf(http.StatusServiceUnavailable, "%s is offline", p.bot.Name)
 }
 
 // servePipe hands the bot's end of a pipe to Open, and keeps the request open until that has finished.

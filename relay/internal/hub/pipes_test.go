@@ -77,8 +77,9 @@ func TestAPipeThatIsNotOpenedIsAnsweredAsOffline(t *testing.T) {
 		before, after func(*ht.Bot)
 		wait          time.Duration
 	}{
-		{"the bot has no link", (*ht.Bot).HangUp, func(*ht.Bot) {}, 0},
-		{"its link ends", func(*ht.Bot) {}, (*ht.Bot).HangUp, 0},
+		{"the bot has long had no link", func(bot *ht.Bot) { bot.HangUp(); ht.Pass(time.Minute) }, func(*ht.Bot) {}, 0},
+		{"its link has just ended", (*ht.Bot).HangUp, func(*ht.Bot) {}, 3 * time.Second},
+		{"its link ends", func(*ht.Bot) {}, (*ht.Bot).HangUp, 3 * time.Second},
 		{"it never opens the pipe", func(*ht.Bot) {}, func(*ht.Bot) {}, 20 * time.Second},
 	} {
 		scenario(t, c.name, func(r *rig) {
@@ -90,6 +91,28 @@ func TestAPipeThatIsNotOpenedIsAnsweredAsOffline(t *testing.T) {
 			c.after(bot)
 			ht.Equal(r.t, "the status", near.Status(), http.StatusServiceUnavailable)
 			ht.Equal(r.t, "the wait in fake time", time.Since(began), c.wait)
+		})
+	}
+}
+
+func TestAPipeReachesABotThatIsBetweenTwoLinks(t *testing.T) {
+	for _, c := range []struct {
+		name          string
+		before, after func(*ht.Bot)
+	}{
+		{"the first ended before it was asked for", (*ht.Bot).HangUp, func(*ht.Bot) {}},
+		{"the request was lost with the first", func(*ht.Bot) {}, (*ht.Bot).HangUp},
+	} {
+		scenario(t, c.name, func(r *rig) {
+			first := r.linked()
+			c.before(first)
+			near := r.askForPipe()
+			ht.Pass(0)
+			c.after(first)
+			ht.Pass(time.Second)
+			second := r.Link("a", ht.Hello(0, "first", "second"))
+			far := r.Dial("a", r.pipePath(second))
+			r.wantPassed(near, far, "there")
 		})
 	}
 }
