@@ -194,11 +194,15 @@ func TestALabelThatMakesTwoDeploymentsClashRefusesThatBotUntilItGoes(t *testing.
 	w.awaitFile(b, conf, "one")
 }
 
-func TestAPathCanMoveToAnotherDeploymentInOneApply(t *testing.T) {
+func TestAPathMovesToAnotherDeploymentOnABotThatHearsOfBothAtOnce(t *testing.T) {
 	t.Parallel()
 	w := start(t)
 	b := w.addTill("till-1", "soho")
 	w.apply()
+	b.Stop()
+	w.write("fleet.yaml", "deployments: {app: {bots: role=till, files: {/opt/till: {from: dist}}}}")
+	_, err := w.try(fleet.ApplyRequest{})
+	tf.Check(t, err)
 	// The client finds the local files through aliases and merges, as the relay does.
 	w.write("fleet.yaml", `
 deployments:
@@ -206,7 +210,9 @@ deployments:
   conf: {<<: *usual, files: {/etc/till.conf: {template: till.tmpl}, /opt/spare: {<<: *dist, mode: 0o600}}}
   twin: {<<: *usual, bots: role=none}`)
 	w.write("till.tmpl", "moved")
-	w.apply()
+	_, err = w.try(fleet.ApplyRequest{})
+	tf.Check(t, err)
+	b.Start()
 	w.await("app", "till-1", fleet.DeploymentCurrent, "")
 	w.await("conf", "till-1", fleet.DeploymentCurrent, "")
 	w.wantFile(b, conf, "moved")

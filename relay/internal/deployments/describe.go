@@ -3,11 +3,9 @@ package deployments
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/deployment"
-	"github.com/edgectl/edgectl/relay/internal/registry"
 )
 
 // maxPathsShown is how many changed paths of a deployment an apply names.
@@ -91,26 +89,4 @@ func compareFiles(before, after *version) fleet.DeploymentChange {
 		note(&change.Removed, "-", onBot)
 	}
 	return change
-}
-
-// warnOfMoves tells of a file that r takes over from a deployment that stays. Each has its own rollout, so there is a gap.
-func (p *prepared) warnOfMoves(r *rollout) {
-	for _, other := range p.changed {
-		before := p.before.newest(other.Name)
-		if other == r || before == nil {
-			continue
-		}
-		moved := slices.IndexFunc(r.files, func(f deployment.File) bool { return before.hasFile(f.Path) && !other.hasFile(f.Path) && !f.Folder })
-		hasBoth := func(bot *registry.Bot) bool { return before.isFor(bot.State()) && other.isFor(bot.State()) }
-		if moved >= 0 && slices.ContainsFunc(r.bots, hasBoth) {
-			p.warnf(r.version, "%s will be missing from when %s gives it up until this one writes it; to have no gap, give %[2]s a new name too",
-				fleet.PrintableLine(r.files[moved].Path), other.Name)
-		}
-	}
-}
-
-// hasFile reports whether the version has a file or a link at a path.
-func (v *version) hasFile(onBot string) bool {
-	i, found := slices.BinarySearchFunc(v.files, onBot, func(f deployment.File, onBot string) int { return strings.Compare(f.Path, onBot) })
-	return found && !v.files[i].Folder
 }

@@ -31,14 +31,9 @@ func TestADryRunSaysWhatWillChangeOnTheBots(t *testing.T) {
 			t.Errorf("the change is %+v for%s", change, text)
 		}
 	}
-	moved := edited("      /opt/till: {from: dist}\n", "") + "  bin: {bots: all, files: {/opt/till: {from: dist}}}\n"
-	for text, want := range map[string]string{
-		moved: program + " will be missing from when app gives it up",
-		edited("check: healthy\n    probation: 0s", "probation: 1m"): "with no `check` it has no probation",
-	} {
-		if warnings := plan(text).Warnings; !strings.Contains(strings.Join(warnings, "\n"), want) {
-			t.Errorf("the warnings are %q; want %q", warnings, want)
-		}
+	warnings := plan(edited("check: healthy\n    probation: 0s", "probation: 1m")).Warnings
+	if !strings.Contains(strings.Join(warnings, "\n"), "with no `check` it has no probation") {
+		t.Errorf("the warnings are %q", warnings)
 	}
 
 	// No bot has the revision that was rolled back, so what that added is still new to them.
@@ -50,4 +45,23 @@ func TestADryRunSaysWhatWillChangeOnTheBots(t *testing.T) {
 	if change := plan(file).Deployments[0]; !slices.Equal(change.Paths, []string{"+ /opt/till/extra"}) || change.Against != 1 {
 		t.Errorf("after a rollback the change is %+v", change)
 	}
+}
+
+func TestAFileMovesBetweenDeploymentsOnlyWithNoGap(t *testing.T) {
+	t.Parallel()
+	w := start(t)
+	b := w.addTill("till-1", "soho")
+	w.write("fleet.yaml", tillApp)
+	w.apply()
+	had := b.read(program)
+
+	split := strings.Replace(tillApp, "      /opt/till: {from: dist}\n", "", 1) + "  bin: {bots: all, files: {/opt/till: {from: dist}}}\n"
+	w.write("fleet.yaml", split)
+	refusal(t, program+" would be missing on the bots from when the deployment app gives it up")(w.try(fleet.ApplyRequest{}))
+
+	// This is the hint's way out.
+	w.write("fleet.yaml", strings.Replace(split, "  app:", "  conf:", 1))
+	w.apply()
+	w.await("bin", "till-1", fleet.DeploymentCurrent, "")
+	w.wantFile(b, program, had)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -68,11 +69,13 @@ func (s *Service) Prepare(ctx context.Context, proposal fleetfile.Proposal) (fle
 		if err := s.Rollouts.CheckPace(p.Caller, r.Pace, r.bots); err != nil {
 			return nil, within(err, "the deployment %s", r.Name)
 		}
+		if err := p.checkMoves(r); err != nil {
+			return nil, err
+		}
 		if err := p.render(ctx, r); err != nil {
 			return nil, err
 		}
 		p.warnOfBots(r)
-		p.warnOfMoves(r)
 		if r.order.Probation > 0 && r.order.Check == nil {
 			p.warnf(r.version, "with no `check` it has no probation, and only a failed `activate` rolls it back")
 		}
@@ -141,6 +144,31 @@ func (p *prepared) findBots() error {
 		}
 	}
 	return nil
+}
+
+// checkMoves refuses a file that r takes over from a deployment that stays. Each has its own rollout,
+// so bots would lack the file between the two, and for good if the second halted.
+func (p *prepared) checkMoves(r *rollout) error {
+	for _, other := range p.changed {
+		before := p.before.newest(other.Name)
+		if other == r || before == nil {
+			continue
+		}
+		moved := slices.IndexFunc(r.files, func(f deployment.File) bool { return before.hasFile(f.Path) && !other.hasFile(f.Path) && !f.Folder })
+		hasBoth := func(bot *registry.Bot) bool { return before.isFor(bot.State()) && other.isFor(bot.State()) }
+		if moved >= 0 && slices.ContainsFunc(r.bots, hasBoth) {
+			return fleet.Invalid("%s would be missing on the bots from when the deployment %s gives it up until %s writes it",
+				fleet.PrintableLine(r.files[moved].Path), other.Name, r.Name).
+				WithHint("give %s a new name too, since a deployment that is removed leaves its files in place", other.Name)
+		}
+	}
+	return nil
+}
+
+// hasFile reports whether the version has a file or a link at a path.
+func (v *version) hasFile(onBot string) bool {
+	i, found := slices.BinarySearchFunc(v.files, onBot, func(f deployment.File, onBot string) int { return strings.Compare(f.Path, onBot) })
+	return found && !v.files[i].Folder
 }
 
 // render fails if a template does for any bot, but for a missing fact, which refuses that bot alone.
