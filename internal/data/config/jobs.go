@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
+	"github.com/edgectl/edgectl/internal/cron"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
@@ -90,6 +91,7 @@ func (p *parser) job(key, n *yaml.Node) (e Entry[job.Job]) {
 	p.Fields(n, what, keys)
 	_, err := j.Next(time.Now())
 	p.Fail(at(err, n, key), err)
+	p.Fail(at(connector.BadKey("schedule", nil), n, key), cron.CheckInterval(j.Schedule))
 	if steps == nil || len(steps.Content) == 0 || len(steps.Content) > 2*fleet.MaxSteps {
 		p.Fail(cmp.Or(steps, key), fleet.Invalid("%s must have from 1 to %d steps", what, fleet.MaxSteps).WithHint("write them like `steps: {export: {from: DATASET, to: DATASET}}`"))
 		return e

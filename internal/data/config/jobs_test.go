@@ -35,6 +35,7 @@ func TestABadJobIsRefusedWithItsLine(t *testing.T) {
 		step("from: a, to: b, retries: -1"):       "from 0 to 100",
 		job("steps: {}"):                          "from 1 to 100 steps",
 		job("schedule: '61 * * * *'"):             "schedule is not valid",
+		job("schedule: '*/90 * * * *'"):           "would not be due every 90 minutes",
 		job("schedule: '0 0 30 2 *'"):             "never comes",
 		job("timezone: Mars/Olympus"):             "no time zone",
 		"  c: {connection: drop, path: ../x.csv}": "must stay under",
