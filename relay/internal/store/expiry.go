@@ -12,7 +12,7 @@ import (
 const (
 	// clockTable has one row, whose key is the table's name.
 	clockTable = "clock"
-	// clockEvery is how often the clock is looked at. A jump is written down at once, and otherwise the time each upkeepEvery.
+	// clockEvery is how often the clock is looked at. A jump is written down then or before any other write, and otherwise the time each upkeepEvery.
 	clockEvery  = time.Second
 	upkeepEvery = time.Minute
 	// leastRoom is the space below which the time is not written down, since a write that fails stops the relay.
@@ -25,8 +25,12 @@ type expiry struct {
 	clock steadyClock
 	// read is when the machine's clock was last read, with its monotonic part.
 	read time.Time
-	// unreported is the size of the last jump, until that has been written down.
+	// jumps counts those that this process has seen, and savedJumps those that the store has.
+	jumps, savedJumps int
+	// unreported is the size of the last jump, until that has been told.
 	unreported time.Duration
+	// keeper is nil in a store that is only restored, repaired or read.
+	keeper *Timekeeper
 }
 
 // readLocked brings the steady clock up to date, and returns what the machine's clock says.
@@ -42,6 +46,7 @@ func (e *expiry) readLocked() (wall time.Time) {
 	}
 	e.read = now
 	if e.clock.advance(wall, elapsed) {
+		e.jumps++
 		e.unreported = wall.Sub(e.clock.Now)
 	}
 	return wall
@@ -99,8 +104,10 @@ func (s *Store) anyJump(matches func(jump) bool) bool {
 
 // Timekeeper writes down the time, so that the next start can tell whether the clock has jumped.
 type Timekeeper struct {
-	store    *Store
-	table    *Table[steadyClock]
+	store *Store
+	table *Table[steadyClock]
+
+	mu       sync.Mutex // held across a save
 	revision uint64
 }
 
@@ -111,14 +118,16 @@ func (s *Store) LoadClock(ctx context.Context) (*Timekeeper, error) {
 		return nil, err
 	}
 	keeper := &Timekeeper{store: s, table: table, revision: row.Revision}
-	if row.Value == nil {
-		_, err := keeper.save()
-		return keeper, err
-	}
 	s.expiry.mu.Lock()
-	defer s.expiry.mu.Unlock()
-	s.expiry.clock = *row.Value
-	s.expiry.read = time.Now()
+	s.expiry.keeper = keeper
+	if row.Value != nil {
+		s.expiry.clock = *row.Value
+		s.expiry.read = time.Now()
+	}
+	s.expiry.mu.Unlock()
+	if row.Value == nil {
+		return keeper, keeper.save()
+	}
 	return keeper, nil
 }
 
@@ -126,15 +135,12 @@ func (s *Store) LoadClock(ctx context.Context) (*Timekeeper, error) {
 func (k *Timekeeper) Run(ctx context.Context, jumped func(offset time.Duration)) {
 	lastUpkeep := time.Now()
 	for {
-		due := time.Since(lastUpkeep) >= upkeepEvery
-		if due || k.hasNews() {
-			offset, err := k.save()
-			if err != nil {
-				return // the relay stops
-			}
-			if offset != 0 {
-				jumped(offset)
-			}
+		due, offset := time.Since(lastUpkeep) >= upkeepEvery, k.store.expiry.takeUnreported()
+		if (due || offset != 0) && k.save() != nil {
+			return // the relay stops
+		}
+		if offset != 0 {
+			jumped(offset)
 		}
 		if due {
 			k.store.expireLogs(ctx)
@@ -146,27 +152,46 @@ func (k *Timekeeper) Run(ctx context.Context, jumped func(offset time.Duration))
 	}
 }
 
-func (k *Timekeeper) hasNews() bool {
-	e := &k.store.expiry
+// takeUnreported returns how far the clock has jumped since the last call.
+func (e *expiry) takeUnreported() (offset time.Duration) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.readLocked()
-	return e.unreported != 0
+	offset, e.unreported = e.unreported, 0
+	return offset
 }
 
-// save writes down the clock, and returns how far it has jumped since the last time.
-func (k *Timekeeper) save() (jumped time.Duration, err error) {
+// saveJump comes before each write. What bears the time of a clock that has gone back would
+// otherwise seem old, and be deleted, if the relay ended before it had written down the jump.
+func (e *expiry) saveJump() error {
+	e.mu.Lock()
+	e.readLocked()
+	keeper, isSaved := e.keeper, e.savedJumps == e.jumps
+	e.mu.Unlock()
+	if keeper == nil || isSaved {
+		return nil
+	}
+	return keeper.save()
+}
+
+// save writes down the clock.
+func (k *Timekeeper) save() (err error) {
+	if room := k.store.Room(); room.Total > 0 && room.Free < leastRoom {
+		return nil
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	e := &k.store.expiry
 	e.mu.Lock()
 	e.readLocked()
-	clock := e.clock
+	clock, jumps := e.clock, e.jumps
 	clock.Jumps = slices.Clone(clock.Jumps)
-	jumped = e.unreported
-	e.unreported = 0
 	e.mu.Unlock()
-	if room := k.store.Room(); room.Total > 0 && room.Free < leastRoom {
-		return jumped, nil
+	if k.revision, err = k.table.Put(clockTable, &clock, k.revision); err != nil {
+		return err
 	}
-	k.revision, err = k.table.Put(clockTable, &clock, k.revision)
-	return jumped, err
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.savedJumps = jumps
+	return nil
 }

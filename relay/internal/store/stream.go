@@ -185,6 +185,11 @@ func (st *stream) written() uint64 {
 // put writes a message of any size. A log's, and one that must be spilled, is written only if it gets the next number.
 // Its Time is zero unless it is being restored. Its outcome must be known, so only the store's failure cuts it short.
 func (st *stream) put(m message, options ...jetstream.PublishOpt) (uint64, error) {
+	if st.name != clockTable {
+		if err := st.store.expiry.saveJump(); err != nil {
+			return 0, err
+		}
+	}
 	out := &nats.Msg{Data: m.Data, Header: nats.Header{}}
 	if !m.Time.IsZero() {
 		out.Header.Set(timeHeader, m.Time.Format(time.RFC3339Nano))
