@@ -135,7 +135,7 @@ var removedSyncs = []struct {
 	message   string
 	try       func(w *world, name string, cut func(), e *proof.Evidence)
 }{
-	{"the bot's journal", `^store\.db$`, true, proof.NoRunLost, "is still unknown", cutDuringAnAction},
+	{"the bot's journal", `^bot/store\.db$`, true, proof.NoRunLost, "is still unknown", cutDuringAnAction},
 	{"the bot's spool", `\.seg$`, true, proof.RecordOnce, "twice", cutAfterALogLine},
 	{"the relay's store", `readings.*\.blk$`, false, proof.NoRecordLost, "is not in the stream", cutAfterAPost},
 }
