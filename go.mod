@@ -68,6 +68,8 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
+require github.com/leodido/go-syslog/v4 v4.6.0 // indirect
+
 require (
 	filippo.io/edwards25519 v1.2.0 // indirect
 	github.com/andybalholm/brotli v1.3.0 // indirect
