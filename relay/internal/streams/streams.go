@@ -73,6 +73,7 @@ type streamRow struct {
 	Gaps     gaps           `json:"gaps,omitempty"`
 	Damage   damage         `json:"damage,omitzero"`
 	Untimed  untimedExample `json:"untimed,omitzero"`
+	Erasure  *erasure       `json:"erasure,omitempty"`
 }
 
 // Open reads the streams from the store.
