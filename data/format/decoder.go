@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -48,6 +49,10 @@ type Decoder struct {
 	names []string
 	// afterCR is set if the last thing cut from CSV ended with a CR.
 	afterCR bool
+	// time is the one that the last record carried.
+	time time.Time
+	// scratch holds a value while it is unescaped.
+	scratch []byte
 }
 
 // NewDecoder returns a decoder at the start of its input.
@@ -64,6 +69,7 @@ func NewDecoder(o Options) (*Decoder, error) {
 // neither, such as a header or an empty line. n is zero if data is empty, or if more is
 // needed, which it never is when data is final or as long as Window.
 func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err error) {
+	d.time = time.Time{}
 	if len(data) == 0 {
 		return 0, nil, nil
 	}
@@ -88,6 +94,10 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 		n, record, err = d.csv(data, final)
 	case Logfmt:
 		n, record, err = d.logfmt(data, final)
+	case Combined:
+		n, record, err = d.line(data, final, d.combined)
+	case Bare:
+		n, record, err = d.line(data, final, d.value)
 	default:
 		n, record, err = d.text(data, final)
 	}

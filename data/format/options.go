@@ -23,7 +23,38 @@ const (
 	CSV Format = "csv"
 	// Logfmt is lines of key=value.
 	Logfmt Format = "logfmt"
+	// Combined is the access log of nginx and Apache.
+	Combined Format = "combined"
+	// Bare is lines or messages that are one value each, which becomes the field "value".
+	Bare Format = "value"
 )
+
+// All returns the names of the formats.
+func All() []string {
+	return []string{"json", "text", "csv", "logfmt", "combined", "value"}
+}
+
+// CarriesTime reports whether the format says when each record came about.
+func (f Format) CarriesTime() bool { return f == Combined }
+
+// FixedFields returns every field that a record of the format can have, or nil if the input names them.
+// A field that may hold anything has the type "".
+func (f Format) FixedFields() map[string]Type {
+	switch f {
+	case Text:
+		return map[string]Type{"message": String}
+	case Combined:
+		return map[string]Type{
+			"remote_addr": String, "remote_user": String, "time_local": String, "method": String, "path": String, "protocol": String,
+			"status": Integer, "bytes": Integer, "referer": String, "user_agent": String,
+			"request": String, "extra": String, "vhost": String, "ident": String,
+		}
+	case Bare:
+		return map[string]Type{"value": ""}
+	default:
+		return nil
+	}
+}
 
 // Type is what a field of CSV or logfmt is declared to hold. The names are JSON Schema's.
 type Type string
@@ -93,9 +124,9 @@ func (o Options) WithTypes(more map[string]string) Options {
 
 // Check says what is wrong with the options, and in which key.
 func (o Options) Check() (key string, err error) {
-	if formats := []string{"json", "text", "csv", "logfmt"}; !slices.Contains(formats, string(o.Format)) {
+	if formats := All(); !slices.Contains(formats, string(o.Format)) {
 		return "format", fleet.Invalid("there is no format %q", fleet.Clip(string(o.Format), 80)).
-			WithHint("use json, text, csv or logfmt").Suggest(string(o.Format), formats)
+			WithHint("use one of %s", strings.Join(formats, ", ")).Suggest(string(o.Format), formats)
 	}
 	if o.Multiline != "" && o.Format != Text {
 		return "multiline", fleet.Invalid("multiline is only for the format text").WithHint("remove it: JSON and CSV span lines by themselves")

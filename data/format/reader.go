@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"time"
 )
 
 // RecordError is input that cannot be a record. Reading can go on after it.
@@ -57,6 +58,40 @@ func Split(data []byte, o Options) iter.Seq2[[]byte, error] {
 		} else {
 			c.cut(o.Encoding.Text(data), true)
 		}
+	}
+}
+
+// Timed is a record with the time that its format gave it, which is zero if there is none.
+type Timed struct {
+	Record []byte
+	Time   time.Time
+}
+
+// SplitTimed is Split that also yields each record's own time.
+func SplitTimed(data []byte, o Options) iter.Seq2[Timed, error] {
+	return func(yield func(Timed, error) bool) {
+		c, err := newCutter(o, nil)
+		if err != nil {
+			yield(Timed{}, err)
+			return
+		}
+		c.yield = func(record []byte, err error) bool { return yield(Timed{record, c.decoder.Time()}, err) }
+		c.cut(o.Encoding.Text(data), true)
+	}
+}
+
+// SplitMessage is SplitTimed for a broker's message, which is one text or one value whatever its lines.
+func SplitMessage(message []byte, o Options) iter.Seq2[Timed, error] {
+	if o.Format != Bare && (o.Format != Text || o.Multiline != "") {
+		return SplitTimed(message, o)
+	}
+	return func(yield func(Timed, error) bool) {
+		text, d := o.Encoding.Text(message), Decoder{options: o}
+		record, err := d.Whole(text)
+		if err != nil {
+			err = &RecordError{1, 1, err.Error(), string(text)}
+		}
+		yield(Timed{Record: record}, err)
 	}
 }
 

@@ -184,6 +184,8 @@ func (s *source) records(f *file, at int) int {
 		}
 		if err != nil {
 			s.batch.Bury(err.Error(), string(bytes.Trim(s.text[at:at+min(n, 2*pipe.MaxDeadText)], "\r\n")))
+		} else if record != nil && s.Format.CarriesTime() {
+			s.batch.AddAt(record, f.decoder.Time())
 		} else if record != nil {
 			s.batch.Add(record)
 		}

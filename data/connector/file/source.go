@@ -78,7 +78,7 @@ func (s *source) Close() error {
 }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
-	s.batch = pipe.Batch{Records: s.batch.Records[:0]}
+	s.batch = pipe.Batch{Records: s.batch.Records[:0], Times: s.batch.Times[:0]}
 	s.text = s.text[:0]
 	if cap(s.text) > 4*pipe.BatchBytes {
 		s.text, s.batch.Records = nil, nil
