@@ -155,7 +155,7 @@ func (c *relays) durable() error {
 	return c.bench.durableOn(c.relay, c.operator, queue, row{Name: "cluster/durable", PeerName: "JetStream R3 work queue", Target: 1})
 }
 
-func (c *relays) ingest(log *jsonLog) (float64, error) {
+func (c *relays) ingest(log *logFile) (float64, error) {
 	s, err := c.addShipper(log)
 	if err != nil {
 		return 0, err
@@ -168,7 +168,7 @@ func (c *relays) ingest(log *jsonLog) (float64, error) {
 }
 
 // jetStreamIngest returns the lines a second that a client gets stored, with many messages in flight and many lines in each.
-func (p *peer) jetStreamIngest(log *jsonLog) (float64, error) {
+func (p *peer) jetStreamIngest(log *logFile) (float64, error) {
 	conn, err := natsConnect(p.dir, p.address)
 	if err != nil {
 		return 0, err

@@ -30,12 +30,12 @@ entities:
 `
 
 // writePositions makes a log with lines about as long as ingest's. Each vehicle reports once in each round, in a new order.
-func (b *bench) writePositions(vehicles, rounds int) (*jsonLog, error) {
+func (b *bench) writePositions(vehicles, rounds int) (*logFile, error) {
 	dir, err := b.folder("log")
 	if err != nil {
 		return nil, err
 	}
-	log := &jsonLog{path: filepath.Join(dir, "positions.log"), lines: vehicles * rounds}
+	log := &logFile{path: filepath.Join(dir, "positions.log"), lines: vehicles * rounds}
 	file, err := os.Create(log.path)
 	if err != nil {
 		return nil, err

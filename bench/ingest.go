@@ -1,15 +1,14 @@
 package main
 
 import (
-	"bufio"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
-	"math/rand/v2"
-	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	ps "github.com/shirou/gopsutil/v4/process"
@@ -18,44 +17,14 @@ import (
 	"github.com/edgectl/edgectl/fleet/client"
 )
 
-// jsonLog is a file of JSON lines, alone in its folder.
-type jsonLog struct {
-	path  string
-	lines int
-	size  int64
-	sum   uint32
-}
-
-func (b *bench) writeLog(lines int) (*jsonLog, error) {
-	dir, err := b.folder("log")
-	if err != nil {
-		return nil, err
-	}
-	log, sum := &jsonLog{path: filepath.Join(dir, "access.log"), lines: lines}, crc32.NewIEEE()
-	file, err := os.Create(log.path)
-	if err != nil {
-		return nil, err
-	}
-	in := bufio.NewReader(&accessLog{random: rand.New(rand.NewPCG(1, 2))})
-	out := bufio.NewWriterSize(io.MultiWriter(file, sum), 1<<20)
-	for range lines {
-		line, _ := in.ReadSlice('\n') // the log has no end
-		_, _ = out.Write(line)        // Flush says what failed
-		log.size += int64(len(line))
-	}
-	err = errors.Join(out.Flush(), file.Sync(), file.Close())
-	log.sum = sum.Sum32()
-	return log, err
-}
-
 // shipper is a relay and one bot that may read a log.
 type shipper struct {
 	*relay
 	bots []*bot
-	log  *jsonLog
+	log  *logFile
 }
 
-func (b *bench) startShipper(log *jsonLog) (*shipper, error) {
+func (b *bench) startShipper(log *logFile) (*shipper, error) {
 	r, err := b.startRelay("")
 	if err != nil {
 		return nil, err
@@ -63,7 +32,7 @@ func (b *bench) startShipper(log *jsonLog) (*shipper, error) {
 	return r.addShipper(log)
 }
 
-func (r *relay) addShipper(log *jsonLog) (*shipper, error) {
+func (r *relay) addShipper(log *logFile) (*shipper, error) {
 	bots, err := r.addBots(botSpec{prefix: "shipper", count: 1, policy: fmt.Sprintf("allow: {read: [%q]}\n", filepath.Dir(log.path))})
 	return &shipper{r, bots, log}, err
 }
@@ -77,7 +46,11 @@ func (s *shipper) stop() {
 // ship returns the lines a second from the apply until the last is on the relay's disk.
 func (s *shipper) ship() (float64, error) {
 	start := time.Now()
-	text := fmt.Sprintf("collectors: {log: {bots: shipper0, stream: access, file: {path: %q, format: json}}}", s.log.path)
+	keys := fmt.Sprintf("file: {path: %q, format: %s}", s.log.path, s.log.format)
+	if s.log.mask != "" {
+		keys += ", mask: " + s.log.mask
+	}
+	text := fmt.Sprintf("collectors: {log: {bots: shipper0, stream: access, %s}}", keys)
 	if _, err := s.Apply(s.bench.ctx, fleet.ApplyRequest{Text: text}); err != nil {
 		return 0, err
 	}
@@ -91,7 +64,11 @@ func (s *shipper) ship() (float64, error) {
 	return float64(s.log.lines) / time.Since(start).Seconds(), err
 }
 
+// verify compares each record of the stream with its line.
 func (s *shipper) verify() error {
+	if s.log.format == "combined" {
+		return s.verifyRequests()
+	}
 	var sum uint32
 	for record, err := range s.Read(s.bench.ctx, "access", client.ReadOptions{}) {
 		if err != nil {
@@ -105,29 +82,99 @@ func (s *shipper) verify() error {
 	return nil
 }
 
-// ingest measures JSON lines from a file on a bot to the relay's disk, beside rsyslog.
-func ingest(b *bench) error {
-	log, err := b.writeLog(sized(b, 1_000_000, 200_000))
-	if err != nil {
-		return err
+func (s *shipper) verifyRequests() error {
+	next, count := nginxRequests(), 0
+	for record, err := range s.Read(s.bench.ctx, "access", client.ReadOptions{}) {
+		if err != nil {
+			return err
+		}
+		var got nginxRequest
+		if err := json.Unmarshal(record.Data, &got); err != nil {
+			return err
+		}
+		want := next()
+		if s.log.mask != "" {
+			if got.Address == want.Address || strings.Contains(got.Path, plantedCard) || strings.Contains(got.Path, plantedEmail) {
+				return fmt.Errorf("the mask let through %s", record.Data)
+			}
+			got.Address, want.Address = "", ""
+			got.Path, _, _ = strings.Cut(got.Path, "&")
+			want.Path, _, _ = strings.Cut(want.Path, "&")
+		}
+		if got != want {
+			return fmt.Errorf("the stream has %+v, and the log %+v", got, want)
+		}
+		count++
 	}
-	ours := func() (float64, error) {
+	if count != s.log.lines {
+		return fmt.Errorf("the stream has %d of %d lines", count, s.log.lines)
+	}
+	return nil
+}
+
+// shipping is the trial of a log's lines a second to the relay's disk or, with toLake, until all are in Parquet.
+func (b *bench) shipping(log *logFile, toLake bool) trial {
+	return func() (float64, error) {
 		s, err := b.startShipper(log)
 		if err != nil {
 			return 0, err
 		}
 		defer s.stop()
+		start := time.Now()
 		rate, err := s.ship()
+		if err == nil && toLake {
+			_, err = s.FlushLake(b.ctx, "access")
+			rate = float64(log.lines) / time.Since(start).Seconds()
+		}
 		if err != nil {
 			return 0, err
 		}
 		return rate, s.verify()
 	}
-	rates, err := alternate(sized(b, 3, 1), ours, func() (float64, error) { return b.rsyslog(log) })
+}
+
+// ingestNginx measures nginx's lines, parsed on the bot, beside Fluent Bit's regex parser, which masks nothing.
+func ingestNginx(b *bench, lines, rounds int) error {
+	log, err := b.writeNginxLog(lines)
 	if err != nil {
 		return err
 	}
-	b.more(row{Name: "ingest", Unit: "records/s", Ours: rates[0], Peer: rates[1], PeerName: "rsyslog imfile, RELP on TLS", Target: 2})
+	masked := *log
+	masked.mask = "[card, email, ip]"
+	rates, err := alternate(rounds, b.shipping(log, false), b.shipping(&masked, false), func() (float64, error) { return b.fluentBit(log) })
+	if err != nil {
+		return err
+	}
+	const peer = "Fluent Bit, regex parser"
+	b.more(row{Name: "ingest, nginx", Unit: "records/s", Ours: rates[0], Peer: rates[2], PeerName: peer, Target: 2})
+	b.more(row{Name: "ingest, nginx, masked", Unit: "records/s", Ours: rates[1], Peer: rates[2], PeerName: peer, Target: 1})
+	return nil
+}
+
+// ingest measures lines from a file on a bot to the relay's disk, beside Fluent Bit, or rsyslog if that is not installed.
+func ingest(b *bench) error {
+	lines, rounds := sized(b, 1_000_000, 200_000), sized(b, 3, 1)
+	log, err := b.writeLog(lines)
+	if err != nil {
+		return err
+	}
+	peer, peerName := b.fluentBit, "Fluent Bit, tail to forward"
+	_, missing := exec.LookPath(fluentBitProgram)
+	if missing != nil {
+		b.notef("%s is not on PATH, so the peer is rsyslog, which is far slower, and nginx's lines are left out", fluentBitProgram)
+		peer, peerName = b.rsyslog, "rsyslog imfile, RELP on TLS"
+	}
+	rates, err := alternate(rounds, b.shipping(log, false), b.shipping(log, true), func() (float64, error) { return peer(log) })
+	if err != nil {
+		return err
+	}
+	b.more(row{Name: "ingest", Unit: "records/s", Ours: rates[0], Peer: rates[2], PeerName: peerName, Target: 2})
+	b.more(row{Name: "ingest, until all is in Parquet", Unit: "records/s", Ours: rates[1], Peer: rates[2], PeerName: peerName, Target: 2})
+	if missing == nil {
+		if err := ingestNginx(b, lines, rounds); err != nil {
+			return err
+		}
+	}
 
 	s, err := b.startShipper(log)
 	if err != nil {

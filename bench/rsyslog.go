@@ -33,7 +33,7 @@ action(type="omrelp" target="127.0.0.1" port="%[2]s" template="bare" windowSize=
 )
 
 // rsyslog returns the lines a second that one rsyslogd reads from a log and another writes out.
-func (b *bench) rsyslog(log *jsonLog) (float64, error) {
+func (b *bench) rsyslog(log *logFile) (float64, error) {
 	program, err := exec.LookPath("rsyslogd")
 	if err != nil {
 		program = "/usr/sbin/rsyslogd"
