@@ -68,8 +68,8 @@ func compact(value []byte) []byte {
 // byte beyond ASCII from i on. It looks at eight bytes at a time.
 func plainUntil(data []byte, i int) int {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; i+8 <= len(data); i += 8 {
-		w := binary.LittleEndian.Uint64(data[i:])
+	for ; i <= len(data)-8; i += 8 {
+		w := binary.LittleEndian.Uint64(data[i : i+8])
 		if found := (w | (w - ones*' ') | (w ^ ones*'"' - ones) | (w ^ ones*'\\' - ones)) & highs; found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
@@ -94,6 +94,9 @@ func textEnd(data []byte, i int) int {
 
 // valueEnd returns the end of the value at i, inside a valid and compact object or array.
 func valueEnd(data []byte, i int) int {
+	if data[i] == '"' {
+		return textEnd(data, i)
+	}
 	for depth := 0; ; i++ {
 		switch data[i] {
 		case '"':

@@ -101,7 +101,10 @@ func (s *scanner) container(i, depth int) int {
 			if c != '"' {
 				return s.fail(i, errSyntax)
 			}
-			end := s.text(i)
+			end := plainUntil(s.data, i+1) + 1
+			if s.at(end-1) != '"' {
+				end = s.text(i)
+			}
 			if depth == 1 && s.err == nil && s.reserved == nil && (s.data[i+1] == '_' || s.data[i+1] == '\\') {
 				s.reserved = checkName(string(Unquote(s.data[i:end])))
 			}
@@ -111,7 +114,15 @@ func (s *scanner) container(i, depth int) int {
 			}
 			i++
 		}
-		i, c = s.next(s.value(i, depth))
+		// Most values are plain text, which needs no other call.
+		if s.at(i) != '"' {
+			i = s.value(i, depth)
+		} else if end := plainUntil(s.data, i+1); s.at(end) == '"' {
+			i = end + 1
+		} else {
+			i = s.text(i)
+		}
+		i, c = s.next(i)
 		switch c {
 		case ',':
 			i++
@@ -205,7 +216,10 @@ func (s *scanner) digits(i int) int {
 	if !isDigit(s.at(i)) {
 		return s.fail(i, errSyntax)
 	}
-	for i++; isDigit(s.at(i)); i++ {
+	for n, c := range s.data[i:] {
+		if !isDigit(c) {
+			return i + n
+		}
 	}
-	return i
+	return len(s.data)
 }
