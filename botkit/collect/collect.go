@@ -51,6 +51,7 @@ func Tapped(tap Tap, kinds ...connector.Kind) host.Part {
 		}
 		p.spool = spool.New(h.Dir, func() int64 { return p.policy().SpoolMax() })
 		p.set = &collecting.Set{Kinds: kinds, Changed: p.changed, Log: h.Log, Passes: trial.OpenPasses(h.Dir, "collectors", h.Log)}
+		p.set.Labels = h.Labels
 		p.set.Env = access.New(h.Policy, p.set.Connection)
 		for _, action := range p.set.Kinds.Actions(p.set.Env) {
 			h.Actions = append(h.Actions, offer(action))

@@ -24,7 +24,7 @@ func (s *oneBatch) Read(context.Context) (*pipe.Batch, error) {
 
 func TestADeadLettersOriginIsWithheldLikeItsText(t *testing.T) {
 	for want, drop := range map[string][]string{"no object (home/anna)": nil, "no object": {"_topic"}} {
-		transform, err := pipe.NewTransform(t.Context(), "", drop)
+		transform, err := pipe.NewTransform(t.Context(), pipe.Shape{Drop: drop}, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -61,6 +61,14 @@ func (b *Batch) AddAt(record []byte, at time.Time) {
 	b.Times = append(b.Times, at)
 }
 
+// setTime gives a record its time, in a batch that may have had none.
+func (b *Batch) setTime(i int, at time.Time) {
+	if len(b.Times) == 0 {
+		b.Times = make([]time.Time, len(b.Records))
+	}
+	b.Times[i] = at
+}
+
 // Bury appends a dead letter.
 func (b *Batch) Bury(reason, text string) {
 	d := Dead{reason, ClipDeadText(text)}

@@ -113,7 +113,7 @@ func TestAFailureIsReportedAndRetriedEverMoreSlowly(t *testing.T) {
 
 func apply(t testing.TB, where string, drop []string, records ...string) *pipe.Batch {
 	t.Helper()
-	transform, err := pipe.NewTransform(t.Context(), where, drop)
+	transform, err := pipe.NewTransform(t.Context(), pipe.Shape{Where: where, Drop: drop}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -142,7 +142,7 @@ func TestWhereKeepsWhatItHoldsFor(t *testing.T) {
 		}
 	}
 	for _, where := range []string{"a ==", "1 + 1", "a = 1"} {
-		if _, err := pipe.NewTransform(t.Context(), where, nil); err == nil {
+		if _, err := pipe.NewTransform(t.Context(), pipe.Shape{Where: where}, nil); err == nil {
 			t.Errorf("%s is taken", where)
 		}
 	}
@@ -159,7 +159,7 @@ func TestNothingThatIsDroppedLeavesInADeadLetter(t *testing.T) {
 
 func TestATransformThatIsStoppedLeavesNothingToStoreOrAcknowledge(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	transform, err := pipe.NewTransform(ctx, "n > 0", nil)
+	transform, err := pipe.NewTransform(ctx, pipe.Shape{Where: "n > 0"}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -55,7 +55,7 @@ func Run(ctx context.Context, p Pipe) error {
 			if s.Err == nil {
 				r.pauses.Reset()
 			}
-			s.Open, s.Err, s.Warning = false, err, ""
+			s.Open, s.Err, s.Warning = false, r.Transform.MaskError(err), ""
 		})
 		if err == nil {
 			return nil

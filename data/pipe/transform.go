@@ -4,143 +4,295 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/expr"
+	"github.com/edgectl/edgectl/internal/data/mask"
 	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
-const maxDrop = 1000
+// The keys that can leave a record out.
+const (
+	keyParse = "parse"
+	keyWhere = "where"
+	keySet   = "set"
+	keyMask  = "mask"
+)
 
-// Transform leaves out records and fields. Nil changes nothing. One goroutine uses it at a time.
+// arenaSize is how much memory is taken at a time for records that have changed.
+const arenaSize = 64 << 10
+
+// Transform carries out a Shape. Nil changes nothing. One goroutine uses it at a time.
 type Transform struct {
-	ctx   context.Context
-	row   *expr.Row
-	where *expr.Expr
-	drop  []string
+	ctx     context.Context
+	parsers []*parser
+	// row is that of where, which may be nil, as may set and masker.
+	row    *expr.Row
+	where  *expr.Expr
+	set    *setter
+	drop   []string
+	masker *mask.Masker
+
+	// labels are those that askLabels gave for the present batch.
+	askLabels func() fleet.Labels
+	labels    fleet.Labels
+	watch     func(LeftOut)
+
+	dropped, masked, arena []byte
+
 	// trial is nil unless the transform has yet to show that it works.
 	trial  *trial.Trial
 	passed func()
+	// cleared is set by a record that ends a run of failures. failedAfterWhere is whether where kept the last that failed.
+	cleared, failedAfterWhere bool
+	// unparsedRecords counts those that went by before each parser had worked.
+	unparsedRecords int
 }
 
-// NewTransform returns the transform that keeps the records for which where holds, less the
-// fields in drop. A dotted name in drop also reaches into objects. With neither it returns nil.
-// ctx is that of the pipe's Run, so that a slow condition does not keep the pipe from stopping.
-func NewTransform(ctx context.Context, where string, drop []string) (*Transform, error) {
-	if where == "" && len(drop) == 0 {
-		return nil, nil
+// LeftOut tells of a record that a transform did not keep.
+type LeftOut struct {
+	// Index is its place in the batch as that was read.
+	Index int
+	// Key is parse, where, set or mask.
+	Key string
+	// Dead is set if it became a dead letter. Otherwise it was dropped.
+	Dead   bool
+	Reason string
+}
+
+// outcome is what has come of one record. Its bytes are valid until the next.
+type outcome struct {
+	// parsed is what where saw. record is the result, or nil if it is left out by key.
+	parsed, beforeDrop, record []byte
+	// at is the time that a format gave, or zero.
+	at time.Time
+	// met is whether where kept it.
+	met bool
+	key string
+	err error
+}
+
+// NewTransform returns a collector's transform, or nil if the shape changes nothing. labels, which may be nil, is asked
+// for _labels at each batch. ctx is that of the pipe's Run, so that a slow expression does not keep the pipe from stopping.
+func NewTransform(ctx context.Context, shape Shape, labels func() fleet.Labels) (*Transform, error) {
+	t, err := NewStreamTransform(ctx, shape, labels)
+	if t == nil {
+		return nil, err
 	}
-	if len(drop) > maxDrop || slices.Contains(drop, "") {
-		return nil, fleet.Invalid("drop takes up to %d names of fields, none of them empty", maxDrop).WithHint("write it like [name, address.street]")
+	if err := refuseAddedFields(keyWhere, t.row, "test a field of the record itself; to pick machines, use bots"); err != nil {
+		return nil, err
 	}
-	t := &Transform{ctx: ctx, row: expr.NewRow(ctx), drop: drop}
-	if where != "" {
-		var err error
-		if t.where, err = t.row.Condition(where); err != nil {
+	if t.set != nil {
+		if err := refuseAddedFields(keySet, t.set.row, "every record gets it there; for more about the machine, use _labels"); err != nil {
 			return nil, err
-		}
-	}
-	for _, name := range t.row.Names() {
-		if fleet.IsAddedField(name) {
-			problem := fleet.Invalid("a collector's where cannot use %s, which the relay adds only later", name).
-				WithHint("test a field of the record itself; to pick machines, use bots")
-			return nil, &expr.RefusedError{Problem: problem}
 		}
 	}
 	return t, nil
 }
 
-// Apply changes b in place. Dead letters lose their text, which may hold what must not leave the machine.
+func refuseAddedFields(key string, row *expr.Row, hint string) error {
+	names := row.Names()
+	if i := slices.IndexFunc(names, fleet.IsAddedField); i >= 0 {
+		problem := fleet.Invalid("a collector's %s cannot use %s, which the relay adds only later", key, names[i]).WithHint("%s", hint)
+		return &expr.RefusedError{Problem: problem}
+	}
+	return nil
+}
+
+// NewStreamTransform is NewTransform for the records of a stream, which have _bot, _time and _seq. See Parse and Finish.
+func NewStreamTransform(ctx context.Context, shape Shape, labels func() fleet.Labels) (_ *Transform, err error) {
+	if shape.IsZero() {
+		return nil, nil
+	}
+	t := &Transform{ctx: ctx, drop: shape.Drop, askLabels: labels}
+	newRow := func() *expr.Row {
+		row := expr.NewRow(ctx)
+		row.HashKey, row.Labels = shape.HashKey, func() fleet.Labels { return t.labels }
+		return row
+	}
+	if len(shape.Parse) > maxParses {
+		return nil, fleet.Invalid("parse takes up to %d steps", maxParses).WithHint("join patterns into one")
+	}
+	for _, spec := range shape.Parse {
+		p, err := newParser(&spec)
+		if err != nil {
+			return nil, err
+		}
+		t.parsers = append(t.parsers, p)
+	}
+	t.row = newRow()
+	if shape.Where != "" {
+		if t.where, err = t.row.Condition(shape.Where); err != nil {
+			return nil, err
+		}
+	}
+	if len(shape.Set) > 0 {
+		if t.set, err = newSetter(shape.Set, newRow); err != nil {
+			return nil, err
+		}
+	}
+	if t.masker, err = NewMasker(shape.Mask); err != nil {
+		return nil, err
+	}
+	if err := checkDrop(shape.Drop); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// UsesLabels reports whether an expression reads _labels.
+func (t *Transform) UsesLabels() bool {
+	return t != nil && (t.row.UsesLabels() || t.set != nil && t.set.row.UsesLabels())
+}
+
+// Watch has Apply tell of each record that it leaves out.
+func (t *Transform) Watch(leftOut func(LeftOut)) {
+	if t != nil {
+		t.watch = leftOut
+	}
+}
+
+// Apply changes b in place: its records, and all else in it that may hold what must not leave the machine.
 // Once the context has ended it empties b, so that nothing is stored or acknowledged, and the records are read again.
 func (t *Transform) Apply(b *Batch) {
 	if t == nil {
 		return
 	}
-	var out []byte
-	b.filter(func(_ int, record []byte) []byte {
-		kept := t.where == nil || t.keeps(b, record)
-		if t.trial != nil && t.ctx.Err() == nil {
-			t.judge(record, kept)
-		}
-		if !kept {
+	t.readLabels()
+	t.hideRest(b)
+	b.filter(func(i int, record []byte) []byte {
+		if t.ctx.Err() != nil {
 			return nil
 		}
-		if len(t.drop) == 0 {
-			return record
+		var o outcome
+		t.shape(record, &o)
+		if t.trial != nil && t.ctx.Err() == nil {
+			t.judge(&o)
 		}
-		if cap(out)-len(out) < len(record) {
-			out = make([]byte, 0, max(len(record), 64<<10))
+		if o.record == nil {
+			t.leaveOut(b, i, record, &o)
+			return nil
 		}
-		start := len(out)
-		out = appendWithout(out, record, t.drop)
-		return out[start:len(out):len(out)]
+		if !o.at.IsZero() {
+			b.setTime(i, o.at)
+		}
+		return t.keep(record, o.record)
 	})
-	for i := range b.Dead {
-		b.Dead[i].Text = ""
-	}
 	if t.ctx.Err() != nil {
 		*b = Batch{}
 	}
 }
 
-// keeps reports whether where holds for a record. If not, it counts the record in b as dropped or dead.
-func (t *Transform) keeps(b *Batch, record []byte) bool {
-	if t.ctx.Err() != nil {
-		return false
+func (t *Transform) readLabels() {
+	if t.askLabels != nil && t.UsesLabels() {
+		t.labels = t.askLabels()
 	}
-	t.row.ReadFields(record)
-	switch {
-	case t.row.Holds(t.where):
-		return true
-	case t.row.Err() != nil:
-		b.Bury(fmt.Sprintf("where failed: %v", t.row.Err()), "")
-	default:
+}
+
+// shape takes one record through every key.
+func (t *Transform) shape(record []byte, o *outcome) {
+	o.key = keyParse
+	o.parsed, o.at, o.err = t.Parse(record)
+	if o.err != nil {
+		return
+	}
+	o.key, o.met = keyWhere, true
+	if t.where != nil {
+		t.row.ReadFields(o.parsed)
+		o.met = t.row.Holds(t.where)
+	}
+	if err := t.row.Err(); err != nil {
+		o.err = fmt.Errorf("where failed: %w", err)
+	} else if o.met {
+		t.finish(nil, o)
+	}
+}
+
+// Parse carries out parse alone, and returns the time that a format gave, if any. The record is valid until the next call.
+func (t *Transform) Parse(record []byte) (_ []byte, at time.Time, err error) {
+	for _, p := range t.parsers {
+		var own time.Time
+		record, own, err = p.apply(record)
+		if err != nil {
+			return nil, at, err
+		}
+		if !own.IsZero() {
+			at = own
+		}
+	}
+	return record, at, nil
+}
+
+// Finish carries out set, drop and mask on a record of a stream, for a caller that has a where of its own. The result
+// is valid until the next call. If strict is set, a name that seems to be misspelt is an error.
+func (t *Transform) Finish(record *fleet.Record, strict bool) ([]byte, error) {
+	t.readLabels()
+	o := outcome{parsed: record.Data, met: true}
+	t.finish(record, &o)
+	if o.err == nil && strict {
+		o.err = t.slip(&o)
+	}
+	return o.record, o.err
+}
+
+func (t *Transform) finish(origin *fleet.Record, o *outcome) {
+	record := o.parsed
+	o.key = keyParse // what is to blame if the record has grown too large
+	if t.set != nil {
+		o.key = keySet
+		record, o.err = t.set.apply(record, origin)
+		if o.err != nil {
+			return
+		}
+	}
+	o.beforeDrop = record
+	if len(t.drop) > 0 {
+		t.dropped = appendWithout(t.dropped[:0], record, t.drop)
+		record = t.dropped
+	}
+	if t.masker != nil && len(record) <= fleet.MaxRecord {
+		o.key, record = keyMask, t.maskRecord(record)
+	}
+	if len(record) > fleet.MaxRecord {
+		o.err = fmt.Errorf("%s failed: %w", o.key, format.ErrLarge)
+		return
+	}
+	o.record = record
+}
+
+func (t *Transform) maskRecord(record []byte) []byte {
+	t.masked = t.masker.AppendRecord(t.masked[:0], record)
+	if len(t.masked) == 0 {
+		return record
+	}
+	return t.masked
+}
+
+// keep returns the shaped record in memory that the next one will not use.
+func (t *Transform) keep(original, shaped []byte) []byte {
+	if &shaped[0] == &original[0] {
+		return original
+	}
+	if cap(t.arena) < len(shaped) {
+		t.arena = make([]byte, 0, max(len(shaped), arenaSize))
+	}
+	kept := append(t.arena, shaped...)
+	t.arena = kept[len(kept):]
+	return slices.Clip(kept)
+}
+
+// leaveOut counts a record in b as dropped or dead.
+func (t *Transform) leaveOut(b *Batch, index int, record []byte, o *outcome) {
+	left := LeftOut{Index: index, Key: o.key, Dead: o.err != nil, Reason: "where does not hold"}
+	if left.Dead {
+		left.Reason = t.MaskText(o.err.Error())
+		b.Bury(left.Reason, t.DeadRecord(record))
+	} else {
 		b.Dropped++
 	}
-	return false
-}
-
-// appendWithout copies a value less the fields at paths. Letter case is ignored, so that
-// a spreadsheet's "Name" does not slip past drop: [name].
-func appendWithout(dst, value []byte, paths []string) []byte {
-	switch value[0] {
-	case '[':
-		dst = append(dst, '[')
-		for item := range format.Items(value) {
-			dst = appendWithout(format.Separate(dst), item, paths)
-		}
-		return append(dst, ']')
-	case '{':
-		dst = append(dst, '{')
-		for key, member := range format.Fields(value) {
-			inner, dropped := within(paths, format.Unquote(key))
-			if dropped {
-				continue
-			}
-			dst = append(append(format.Separate(dst), key...), ':')
-			if len(inner) == 0 {
-				dst = append(dst, member...)
-			} else {
-				dst = appendWithout(dst, member, inner)
-			}
-		}
-		return append(dst, '}')
+	if t.watch != nil {
+		t.watch(left)
 	}
-	return append(dst, value...)
-}
-
-// within returns the paths that go on inside the field called name, or that one ends at it.
-func within(paths []string, name []byte) (inner []string, whole bool) {
-	for _, path := range paths {
-		ends := len(path) == len(name)
-		if (ends || len(path) > len(name) && path[len(name)] == '.') && strings.EqualFold(path[:len(name)], string(name)) {
-			if ends {
-				return nil, true
-			}
-			inner = append(inner, path[len(name)+1:])
-		}
-	}
-	return inner, false
 }

@@ -6,67 +6,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/data/trial"
 )
-
-// Try keeps a transform that has yet to work from losing records. Those that it fails on wait, neither stored
-// nor acknowledged, for one that shows it to be sound, and passed is called then. After 100 the source fails instead,
-// with its place before them. columns is set if every record has every field. Call it before the pipe runs.
-func (t *Transform) Try(columns bool, passed func()) {
-	t.trial, t.passed = trial.New(t.row, columns), passed
-}
-
-// judge takes what has come of a record, which the row has just read.
-func (t *Transform) judge(record []byte, kept bool) {
-	if kept && t.trial.LooksForSlips() {
-		if err := t.dropMistake(record); err != nil {
-			t.trial.Fail(err)
-			return
-		}
-	}
-	t.trial.Judge(record, kept)
-	if t.trial.Passed {
-		t.trial = nil
-		t.passed()
-	}
-}
-
-// dropMistake finds a field that is meant to be dropped, and would leave the machine.
-func (t *Transform) dropMistake(record []byte) error {
-	all, left := appendPaths(nil, "", record), appendPaths(nil, "", appendWithout(nil, record, t.drop))
-	for _, name := range t.drop {
-		found := slices.ContainsFunc(all, func(field string) bool { return strings.EqualFold(field, name) })
-		if meant := trial.SlipFor(name, left); meant != "" && !found {
-			return fleet.Invalid("drop names %s, and the records have %s", name, meant).WithHint("correct it, or remove it")
-		}
-	}
-	return nil
-}
-
-// appendPaths adds the names of a value's fields, at any depth, as drop would write them.
-func appendPaths(paths []string, prefix string, value []byte) []string {
-	const maxPaths, maxPrefix = 10_000, 1000
-	switch value[0] {
-	case '[':
-		for item := range format.Items(value) {
-			paths = appendPaths(paths, prefix, item)
-		}
-	case '{':
-		for key, member := range format.Fields(value) {
-			// The names of the record itself are all kept. A path repeats those above it, so the inner ones need a bound.
-			if prefix != "" && (len(paths) >= maxPaths || len(prefix) > maxPrefix) {
-				break
-			}
-			path := prefix + string(format.Unquote(key))
-			paths = appendPaths(append(paths, path), path+".", member)
-		}
-	}
-	return paths
-}
 
 // over returns the source with the transform applied to its batches.
 func (t *Transform) over(source Source) Source {
@@ -104,16 +46,13 @@ func (s *transformed) fill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records, tried := len(b.Records), s.transform.trial
-	failures := 0
-	if tried != nil {
-		failures = tried.Failures
-	}
+	tried := s.transform.trial
+	s.transform.cleared = false
 	s.transform.Apply(b)
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if tried == nil || tried.Failures < min(failures+records, trial.Records) {
+	if tried == nil || s.transform.cleared {
 		// A record has not failed, so the fault lay with those that wait.
 		s.ready, s.held, s.heldSize = s.held, nil, 0
 	}
@@ -121,13 +60,14 @@ func (s *transformed) fill(ctx context.Context) error {
 	case s.transform.trial == nil:
 		s.ready = append(s.ready, b)
 	case tried.Failures == 0:
-		b.Warning = cmp.Or(b.Warning, tried.Doubt())
+		b.Warning = cmp.Or(b.Warning, s.transform.MaskText(s.transform.doubt()))
 		s.ready = append(s.ready, b)
 	case tried.Failed() || s.heldSize > fleet.MaxBatch:
 		return tried.Stop()
 	default:
 		s.hold(b)
-		s.ready = append(s.ready, &Batch{Warning: fmt.Sprintf("its first records (%d) wait for one that works: %v", tried.Failures, tried.Cause)})
+		warning := fmt.Sprintf("its first records (%d) wait for one that works: %s", tried.Failures, s.transform.MaskText(tried.Cause.Error()))
+		s.ready = append(s.ready, &Batch{Warning: warning})
 	}
 	return nil
 }

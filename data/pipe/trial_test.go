@@ -64,7 +64,7 @@ func (s *script) Write(_ context.Context, b *pipe.Batch) error {
 func (s *script) run(t *testing.T, where string, drop []string, columns bool) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	transform, err := pipe.NewTransform(ctx, where, drop)
+	transform, err := pipe.NewTransform(ctx, pipe.Shape{Where: where, Drop: drop}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

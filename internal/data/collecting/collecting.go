@@ -35,7 +35,9 @@ type Set struct {
 	// Changed, if set, is told that a collector's state has. It must not wait.
 	Changed func()
 	Log     *slog.Logger
-	// Passes has the collectors whose where and drop have worked.
+	// Labels, if set, returns the machine's as they now are.
+	Labels func() fleet.Labels
+	// Passes has the collectors whose transforms have worked.
 	Passes *trial.Passes
 
 	slice atomic.Pointer[config.Slice]
@@ -151,10 +153,7 @@ func (s *Set) prepare(ctx context.Context, slice *config.Slice, name string, spe
 		return kind.Open(ctx, s.Env, spec.Source, position)
 	}
 	options := kind.FormatOptions(spec.Source)
-	if err := spec.CheckWhere(options); err != nil {
-		return p, err
-	}
-	p.Transform, err = pipe.NewTransform(ctx, spec.Where, spec.Drop)
+	p.Transform, err = spec.Transform(ctx, options, s.Labels)
 	entry := slice.Collectors[name]
 	if p.Transform != nil && !s.Passes.Has(name, entry) {
 		p.Transform.Try(options.Format == format.CSV, func() { s.Passes.Add(name, entry) })

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/flow"
@@ -57,8 +58,9 @@ type Collector struct {
 	Kind        string          `json:"kind"`
 	Source      json.RawMessage `json:"source"`
 	Connections []string        `json:"connections,omitempty"`
-	Where       string          `json:"where,omitempty"`
-	Drop        []string        `json:"drop,omitempty"`
+	pipe.Shape
+	// NeedsLabels is set if an expression reads _labels. A bot that would take that for a missing field refuses the key.
+	NeedsLabels bool `json:"needs_labels,omitempty"`
 }
 
 // Connection is a connection as it is written.

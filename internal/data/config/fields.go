@@ -6,6 +6,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/expr"
@@ -14,7 +15,7 @@ import (
 )
 
 // textField is the one field that the format text gives.
-const textField = "message"
+const textField = pipe.LineField
 
 func (c *Collector) formatOptions(kinds connector.Kinds) format.Options {
 	kind, found := kinds.Find(c.Kind)
@@ -24,18 +25,113 @@ func (c *Collector) formatOptions(kinds connector.Kinds) format.Options {
 	return kind.FormatOptions(c.Source)
 }
 
-// CheckWhere refuses a condition that cannot work on what the collector's format gives. An error is an *expr.RefusedError.
-func (c *Collector) CheckWhere(options format.Options) error {
+// checkWhere refuses a condition that cannot work on what the collector's format and parse give. An error is an *expr.RefusedError.
+func (c *Collector) checkWhere(options format.Options) error {
 	if c.Where == "" {
 		return nil
 	}
-	var compiler expr.Compiler
+	compiler := checkingCompiler()
 	if _, err := compiler.Condition(c.Where); err != nil {
 		return err
 	}
+	return c.checkFields("where", compiler, nil, options)
+}
+
+// checkSet is checkWhere for set.
+func (c *Collector) checkSet(options format.Options) error {
+	for i, field := range c.Set {
+		compiler := checkingCompiler()
+		if _, err := compiler.Compile(field.Value); err != nil {
+			return err
+		}
+		if err := c.checkFields("set", compiler, c.Set[:i], options); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkingCompiler takes what a transform does, for expressions that will never be run.
+func checkingCompiler() *expr.Compiler {
+	return &expr.Compiler{Labels: func() fleet.Labels { return nil }, HashKey: "unused"}
+}
+
+// checkFields checks the fields of expressions that come after parse, and after the part of set that is given.
+func (c *Collector) checkFields(user string, compiler *expr.Compiler, set []pipe.Field, options format.Options) error {
 	for _, path := range compiler.Paths() {
-		if problem := checkField("where", &compiler, path, options); problem != nil {
+		if problem := c.checkShaped(user, compiler, path, set, options); problem != nil {
 			return &expr.RefusedError{Problem: problem}
+		}
+	}
+	return nil
+}
+
+// checkShaped is checkField for a field that parse or set may have made.
+func (c *Collector) checkShaped(user string, compiler *expr.Compiler, path []string, set []pipe.Field, options format.Options) *fleet.Problem {
+	name := path[0]
+	if isSet(set, name) {
+		return nil
+	}
+	var groups []string
+	for _, step := range slices.Backward(c.Parse) {
+		if step.Pattern == "" {
+			return nil
+		}
+		groups = append(groups, step.Groups()...)
+		if !slices.Contains(groups, name) {
+			continue
+		}
+		has := declaredKinds[step.Types[name]]
+		if wants, misfits := compiler.Misfit(name, has); misfits {
+			return fleet.Invalid("%s takes %s for %s, but parse gives it as %s", user, name, wants, has).
+				WithHint("give parse its type, as in `types: {%s: number}`, or write the value as %s", name, has)
+		}
+		return nil
+	}
+	if len(groups) > 0 && options.Format == format.Text && name != textField && !isTag(name) {
+		return fleet.Invalid("%s names %s, which is no group of the pattern", user, name).WithHint("use one of them").Suggest(name, groups)
+	}
+	return checkField(user, compiler, path, options)
+}
+
+func isSet(set []pipe.Field, name string) bool {
+	return slices.ContainsFunc(set, func(f pipe.Field) bool { return f.Name == name })
+}
+
+// mayMake reports whether parse or set may make a field, in any letter case.
+func (c *Collector) mayMake(name string) bool {
+	name, _, _ = strings.Cut(name, ".")
+	return slices.ContainsFunc(c.Set, func(f pipe.Field) bool { return strings.EqualFold(f.Name, name) }) ||
+		slices.ContainsFunc(c.Parse, func(p pipe.Parse) bool { return p.Pattern == "" || containsFold(p.Groups(), name) })
+}
+
+func containsFold(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// checkParse refuses to parse a field that the collector's format never gives.
+func (c *Collector) checkParse(options format.Options) error {
+	if len(c.Parse) == 0 {
+		return nil
+	}
+	if problem := checkField("parse", new(expr.Compiler), []string{c.Parse[0].Source()}, options); problem != nil {
+		return problem
+	}
+	return nil
+}
+
+// checkParsedDrop refuses to drop a group of a pattern while the text that it came from stays, since that still holds it.
+func checkParsedDrop(s *pipe.Shape) error {
+	for _, step := range s.Parse {
+		source, groups := step.Source(), step.Groups()
+		if containsFold(s.Drop, source) || isSet(s.Set, source) || slices.Contains(groups, source) {
+			continue
+		}
+		for _, name := range groups {
+			if containsFold(s.Drop, name) {
+				return fleet.Invalid("drop removes %s, but %s, which it was parsed from, still holds it", name, source).
+					WithHint("drop %s too, or use mask", source)
+			}
 		}
 	}
 	return nil
@@ -44,12 +140,14 @@ func (c *Collector) CheckWhere(options format.Options) error {
 // checkDrop refuses a name that would remove nothing, and so let through what it was meant to keep on the machine.
 func (c *Collector) checkDrop(options format.Options) error {
 	for _, name := range c.Drop {
+		if c.mayMake(name) {
+			continue
+		}
 		if options.Format == format.Text && !strings.EqualFold(name, textField) && !isTag(name) {
 			return fleet.Invalid("drop cannot remove %s, since the format text gives each line whole, as the field message", fleet.Clip(name, 80)).
-				WithHint(`set the lines' format to json, logfmt or csv; or leave such lines out, as in where: 'message not contains "@"'`)
+				WithHint(`set the lines' format to json, logfmt or csv; or hide a part of each line, as in mask: [email]`)
 		}
-		isColumn := slices.ContainsFunc(options.Columns, func(column string) bool { return strings.EqualFold(column, name) })
-		if len(options.Columns) > 0 && !isColumn && !isTag(name) {
+		if len(options.Columns) > 0 && !containsFold(options.Columns, name) && !isTag(name) {
 			return noColumn("drop", name, options)
 		}
 	}
@@ -159,8 +257,8 @@ func (f *File) checkRuleFields(spec *rule.Spec, kinds connector.Kinds) error {
 // checkGives is checkField for what leaves the collector.
 func (c *Collector) checkGives(user string, compiler *expr.Compiler, path []string, kinds connector.Kinds) *fleet.Problem {
 	dotted := strings.Join(path, ".")
-	if slices.ContainsFunc(c.Drop, func(name string) bool { return strings.EqualFold(name, dotted) }) {
+	if containsFold(c.Drop, dotted) {
 		return fleet.Invalid("%s names %s, which its collector drops first", user, dotted).WithHint("take it out of drop, or use another field")
 	}
-	return checkField(user, compiler, path, c.formatOptions(kinds))
+	return c.checkShaped(user, compiler, path, c.Set, c.formatOptions(kinds))
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -164,17 +165,8 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 			c.Stream = p.filled(n, "stream")
 			p.Fail(n, fleet.CheckStreamName(c.Stream))
 		},
-		"where": func(n *yaml.Node) {
-			c.Where = p.filled(n, "where")
-			_, err := pipe.NewTransform(context.Background(), c.Where, nil)
-			p.Fail(n, err)
-		},
-		"drop": func(n *yaml.Node) {
-			p.Items(n, func(n *yaml.Node) { c.Drop = append(c.Drop, p.field(n)) })
-			_, err := pipe.NewTransform(context.Background(), "", c.Drop)
-			p.Fail(n, err)
-		},
 	}
+	maps.Copy(keys, p.shapeKeys(&c.Shape))
 	for _, name := range p.kinds.Names() {
 		k, _ := p.kinds.Find(name)
 		keys[k.Name] = func(n *yaml.Node) {
@@ -185,6 +177,9 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 		}
 	}
 	p.Fields(n, what, keys)
+	c.NeedsLabels = p.checkShape(n, c.Shape, func(ctx context.Context, s pipe.Shape) (*pipe.Transform, error) {
+		return pipe.NewTransform(ctx, s, nil)
+	})
 	switch {
 	case c.Stream == "":
 		p.Fail(key, fleet.Invalid("%s names no stream", what).WithHint("add one, as in `stream: %s`", key.Value))
@@ -202,18 +197,11 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 		p.Fail(at(connector.BadKey("connection", nil), source, source), p.usable(name, kind, e.Bots == ""))
 	}
 	options := kind.FormatOptions(c.Source)
-	p.Fail(descend(n, []string{"where"}), c.CheckWhere(options))
+	p.Fail(descend(n, []string{"parse"}), c.checkParse(options))
+	p.Fail(descend(n, []string{"where"}), c.checkWhere(options))
+	p.Fail(descend(n, []string{"set"}), c.checkSet(options))
 	p.Fail(descend(n, []string{"drop"}), c.checkDrop(options))
 	return e
-}
-
-// field reads a name to drop. One that was meant as two would drop neither.
-func (p *parser) field(n *yaml.Node) string {
-	name := p.filled(n, "drop")
-	if n.Kind == yaml.ScalarNode && strings.Contains(name, ",") {
-		p.Fail(n, fleet.Invalid("%q in drop would be one field's name", fleet.Clip(name, 80)).WithHint("write a list, as in [name, address]"))
-	}
-	return name
 }
 
 func (p *parser) usable(name string, kind connector.Kind, onRelay bool) error {

@@ -13,6 +13,7 @@ type Plan struct {
 	*File
 	Revision int
 	// Unfilled says, for each connection whose variables no longer suit it, why. No slice has those.
+	// It also has each "collector NAME" that has lost its hash_key, and is refused for that.
 	Unfilled map[string]error
 
 	collectors  []planned
@@ -53,6 +54,11 @@ func (f *File) Plan(revision int, vars Variables) *Plan {
 	p := &Plan{File: f, Revision: revision, Unfilled: map[string]error{}, connections: map[string]planned{}, timed: f.planTimed()}
 	for _, name := range sorted(f.Collectors) {
 		e := f.Collectors[name]
+		var err error
+		e.Spec.Shape, err = fillShape(e.Spec.Shape, vars)
+		if err != nil {
+			p.Unfilled["collector "+name] = fmt.Errorf("the relay cannot give the collector %s its hash_key: %w", name, err)
+		}
 		p.collectors = append(p.collectors, planned{name, audienceOf(e.Bots), encode(e.Spec)})
 	}
 	for name, e := range f.Connections {

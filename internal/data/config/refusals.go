@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/edgectl/edgectl/data/connector"
-	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
 	"github.com/edgectl/edgectl/internal/data/expr"
@@ -26,8 +25,8 @@ func (f *File) Refusals(kinds connector.Kinds) (refusals []string) {
 	for _, name := range sorted(f.Collectors) {
 		c := f.Collectors[name].Spec
 		options := c.formatOptions(kinds)
-		_, err := pipe.NewTransform(context.Background(), c.Where, nil)
-		note("collector", name, cmp.Or(err, c.CheckWhere(options)))
+		_, err := c.Transform(context.Background(), options, nil)
+		note("collector", name, err)
 		// To stop it would cost more than it saves: it does what it has always done.
 		if err := c.checkDrop(options); err != nil {
 			refusals = append(refusals, fmt.Sprintf("the collector %s runs, but %v", name, err))

@@ -150,6 +150,9 @@ func (b *builder) reference(node ast.Node) eval {
 			return nil
 		}
 	}
+	if path[0] == LabelsName && b.Labels != nil {
+		return b.labels(path)
+	}
 	if e := b.resolve(path); e != nil {
 		return b.input(e)
 	}

@@ -43,6 +43,10 @@ type Compiler struct {
 	// IsDecimal, if set, picks the fields whose numbers are worked with exactly, as SQL's
 	// decimals are. So then are the fractions that are written in an expression.
 	IsDecimal func(field string) bool
+	// Labels, if set, gives _labels.
+	Labels func() fleet.Labels
+	// HashKey is that of the function hash, which is refused without one.
+	HashKey string
 
 	// fields are those that the expressions use. paths has those that are written without $env, and the names inside them.
 	fields []string
@@ -50,7 +54,8 @@ type Compiler struct {
 	// expectations are the types that the expressions take each field to have.
 	expectations map[string][]Expectation
 	// usesAny is set if an expression may use any field.
-	usesAny bool
+	usesAny    bool
+	usesLabels bool
 }
 
 // Expr is a compiled expression.

@@ -121,9 +121,12 @@ func (b *builder) call(n *ast.CallNode) eval {
 		return b.method(callee, n.Arguments)
 	}
 	name := n.Callee.String()
+	if own := b.ownCall(name, n.Arguments); own != nil {
+		return own
+	}
 	function := b.Functions[name]
 	if function == nil {
-		known := slices.Concat(builtin.Names, slices.Sorted(maps.Keys(b.Functions)))
+		known := slices.Concat(builtin.Names, ownFunctions, slices.Sorted(maps.Keys(b.Functions)))
 		return b.fail(unknownFunction(name, known))
 	}
 	var argument Value

@@ -65,7 +65,7 @@ func (b *builder) written(node ast.Node) func(*Scope) []byte {
 	if len(path) > 0 && path[0] == wholeRecord {
 		path = path[1:]
 	}
-	if len(path) == 0 || fleet.IsAddedField(path[0]) || b.Resolve != nil {
+	if len(path) == 0 || fleet.IsAddedField(path[0]) || b.Resolve != nil || path[0] == LabelsName && b.Labels != nil {
 		return nil
 	}
 	i := b.place(path[0])

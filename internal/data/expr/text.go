@@ -62,17 +62,27 @@ type pattern struct {
 	instructions int64
 }
 
+// price is that of going through a text once.
+func (p *pattern) price(text string) int64 { return int64(len(text)+1) * p.instructions / movesPerStep }
+
+// literalPattern compiles a pattern that is written in the expression. If that fails, so does the builder, and it returns nil.
+func (b *builder) literalPattern(source string) *pattern {
+	p, err := b.work.compilePattern(source)
+	if b.work.Err != nil {
+		err = fleet.Invalid("the regular expression is too large").WithHint("shorten it, or lower its counts of repeats")
+	}
+	if err != nil {
+		b.fail(err)
+		return nil
+	}
+	return p
+}
+
 func (b *builder) matches(n *ast.BinaryNode) eval {
 	left, right := b.node(n.Left), b.node(n.Right)
 	var fixed *pattern
 	if source, ok := n.Right.(*ast.StringNode); ok {
-		var err error
-		fixed, err = b.work.compilePattern(source.Value)
-		if b.work.Err != nil {
-			return b.fail(fleet.Invalid("the regular expression is too large").WithHint("shorten it, or lower its counts of repeats"))
-		} else if err != nil {
-			return b.fail(err)
-		}
+		fixed = b.literalPattern(source.Value)
 	}
 	return func(s *Scope) Value {
 		text, source, ok := s.texts(left(s), "matches", right(s))
@@ -87,7 +97,7 @@ func (b *builder) matches(n *ast.BinaryNode) eval {
 				return s.failf("what follows matches is no regular expression") // err quotes it
 			}
 		}
-		return ofBool(s.spend(int64(len(text)+1)*p.instructions/movesPerStep) && p.MatchString(text))
+		return ofBool(s.spend(p.price(text)) && p.MatchString(text))
 	}
 }
 

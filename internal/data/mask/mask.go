@@ -1,0 +1,210 @@
+// Package mask owns the hiding of card numbers, e-mail addresses, IP addresses and users' patterns in records and in text.
+// It also looks behind escapes, so that a secret is found however it is spelled.
+package mask
+
+import (
+	"bytes"
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/edgectl/edgectl/data/format"
+)
+
+// What stands in the place of something that was hidden.
+const (
+	cardLabel    = "[card]"
+	emailLabel   = "[email]"
+	ipLabel      = "[ip]"
+	patternLabel = "[masked]"
+)
+
+// Masker hides what its exported fields ask for. One goroutine uses it at a time.
+type Masker struct {
+	Card, Email, IP bool
+	Patterns        []*regexp.Regexp
+
+	// spans are what has been found in the present text.
+	spans []span
+	// The rest is memory that is used again.
+	layers     [2]layer
+	text, pair []byte
+}
+
+// span is a part of a text, and what is to stand there.
+type span struct {
+	start, end int
+	label      string
+}
+
+// Text returns any text, which need not be UTF-8, less what is hidden.
+func (m *Masker) Text(text string) string {
+	data := []byte(text)
+	m.spans = m.spans[:0]
+	m.find(data, countsOf(data))
+	if len(m.spans) == 0 {
+		return text
+	}
+	return string(m.appendMasked(nil, data))
+}
+
+// AppendRecord appends a checked record less what is hidden. If it has nothing to hide, dst is returned as it is.
+func (m *Masker) AppendRecord(dst, record []byte) []byte {
+	copied, maskedKeys := 0, 0
+	// key is the name of the value that comes next, if that is a field's.
+	var key []byte
+	for i := 0; i < len(record); {
+		start := i
+		var text []byte
+		var n counts
+		switch c := record[i]; {
+		case c == '"':
+			text, n, i = readText(record, i)
+		case isDigit(c) || c == '-':
+			text, n, i = readNumber(record, i)
+		default:
+			if c != ':' {
+				key = nil
+			}
+			i++
+			continue
+		}
+		isKey := record[i] == ':'
+		m.spans = m.spans[:0]
+		if len(m.Patterns) > 0 || n.mayHide() {
+			m.find(text, n)
+			m.findNamed(key, text)
+		}
+		if isKey {
+			key = text
+		}
+		if len(m.spans) == 0 {
+			continue
+		}
+		m.text = m.appendMasked(m.text[:0], text)
+		// Two names must not become one, since a reader would then keep only one of their values.
+		if isKey {
+			maskedKeys++
+			if maskedKeys > 1 {
+				m.text = strconv.AppendInt(append(m.text, '_'), int64(maskedKeys), 10)
+			}
+		}
+		dst = format.AppendText(append(dst, record[copied:start]...), m.text)
+		copied = i
+	}
+	if copied == 0 {
+		return dst
+	}
+	return append(dst, record[copied:]...)
+}
+
+// readText returns the text of the JSON string at i, and where the string ends.
+func readText(record []byte, i int) (text []byte, n counts, end int) {
+	rest := record[i+1:]
+	text = rest[:bytes.IndexByte(rest, '"')]
+	n = countsOf(text)
+	if n.escapes() == 0 || bytes.IndexByte(text, '\\') < 0 {
+		return text, n, i + len(text) + 2
+	}
+	for end = i + 1; record[end] != '"'; end++ {
+		if record[end] == '\\' {
+			end++
+		}
+	}
+	end++
+	text = format.Unquote(record[i:end])
+	return text, countsOf(text), end
+}
+
+// readNumber returns the JSON number at i, and where it ends. A program that keeps a card
+// in a float writes 4.111111111111111e15, so a number of that size is given with its digits written out.
+func readNumber(record []byte, i int) (text []byte, n counts, end int) {
+	hasExponent := false
+	for end = i; record[end] != ',' && record[end] != '}' && record[end] != ']'; end++ {
+		hasExponent = hasExponent || record[end]|0x20 == 'e'
+	}
+	text = record[i:end]
+	if hasExponent {
+		f, _ := strconv.ParseFloat(string(text), 64)
+		if f >= 1e12 && f < 1e19 {
+			text = strconv.AppendFloat(nil, f, 'f', -1, 64)
+		}
+	}
+	return text, countsOf(text), end
+}
+
+// find adds the spans of a text, and those that show once its escapes are undone.
+func (m *Masker) find(text []byte, n counts) {
+	m.scan(text, n)
+	var origins []int32
+	for depth := 0; depth < maxLayers && n.escapes() > 0; depth++ {
+		l := &m.layers[depth%2]
+		if !l.decode(text, origins) {
+			return
+		}
+		text, origins, n = l.text, l.origins, countsOf(l.text)
+		first := len(m.spans)
+		m.scan(text, n)
+		for i := first; i < len(m.spans); i++ {
+			s := &m.spans[i]
+			s.start, s.end = int(origins[s.start]), int(origins[s.end])
+		}
+	}
+}
+
+// scan adds the spans of a text as it is spelled.
+func (m *Masker) scan(text []byte, n counts) {
+	if m.Email && n.ats() > 0 {
+		m.spans = appendEmails(m.spans, text)
+	}
+	if m.Card && n.digits() >= minCard {
+		m.spans = appendCards(m.spans, text)
+	}
+	if m.IP && n.dots() >= 3 && n.digits() >= 4 {
+		m.spans = appendIPv4s(m.spans, text)
+	}
+	if m.IP && n.colons() >= 2 && (n.colons() >= 6 || bytes.Contains(text, []byte("::"))) {
+		m.spans = appendIPv6s(m.spans, text)
+	}
+	for _, pattern := range m.Patterns {
+		for _, at := range pattern.FindAllIndex(text, -1) {
+			if at[0] < at[1] {
+				m.spans = append(m.spans, span{at[0], at[1], patternLabel})
+			}
+		}
+	}
+}
+
+// findNamed tries a field as name=value. A format takes token=abc apart, and a pattern for that must still hide it.
+func (m *Masker) findNamed(name, value []byte) {
+	if name == nil {
+		return
+	}
+	for _, pattern := range m.Patterns {
+		if !strings.Contains(pattern.String(), "=") {
+			continue
+		}
+		m.pair = append(append(append(m.pair[:0], name...), '='), value...)
+		at := pattern.FindIndex(m.pair)
+		if valueStart := len(name) + 1; at != nil && at[0] < valueStart && at[1] > valueStart {
+			m.spans = append(m.spans, span{0, at[1] - valueStart, patternLabel})
+		}
+	}
+}
+
+// appendMasked appends text with a label in the place of each span. Spans that overlap share one.
+func (m *Masker) appendMasked(dst, text []byte) []byte {
+	if len(m.spans) > 1 {
+		slices.SortStableFunc(m.spans, func(a, b span) int { return cmp.Or(a.start-b.start, b.end-a.end) })
+	}
+	done := 0
+	for _, s := range m.spans {
+		if s.start >= done {
+			dst = append(append(dst, text[done:s.start]...), s.label...)
+		}
+		done = max(done, s.end)
+	}
+	return append(dst, text[done:]...)
+}
