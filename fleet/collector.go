@@ -8,6 +8,7 @@ const MaxCollectors = 1000
 // The types of events about the fleet file and spools.
 const (
 	EventConfigApplied = "config.applied"
+	EventRewind        = "collector.rewind"
 	EventSpoolFull     = "spool.full"
 	EventSpoolResumed  = "spool.resumed"
 	EventSpoolDamaged  = "spool.damaged"
@@ -56,6 +57,42 @@ type Collector struct {
 	Backlog      uint64 `json:"backlog" doc:"How many records wait in the bot's spool."`
 	BacklogBytes int64  `json:"backlog_bytes"`
 	Error        string `json:"error,omitempty"`
+	RewindDue    bool   `json:"rewind_due,omitempty" doc:"It has been told to read its source again, and has yet to begin."`
+}
+
+// RewindRequest has a collector read its source again.
+type RewindRequest struct {
+	Bots   string `json:"bots,omitempty" maxLength:"65536" doc:"A target. Without it, every machine that runs the collector."`
+	DryRun bool   `json:"dry_run,omitempty"`
+}
+
+// RewindState is how far one machine is with a rewind.
+type RewindState string
+
+// The states of a rewind.
+const (
+	// RewindPlanned is the answer of a dry run.
+	RewindPlanned RewindState = "planned"
+	// RewindDone means that the collector has gone back, and is reading.
+	RewindDone RewindState = "rewound"
+	// RewindPending means that the order is stored, and is obeyed once the collector can run.
+	RewindPending RewindState = "pending"
+	// RewindRefused means that the bot is too old. It is given no order.
+	RewindRefused RewindState = "refused"
+)
+
+// Rewind is what came of a RewindRequest.
+type Rewind struct {
+	Collector string          `json:"collector"`
+	Stream    string          `json:"stream"`
+	Machines  []RewindOutcome `json:"machines"`
+}
+
+// RewindOutcome is what came of a rewind on one bot, or on the relay.
+type RewindOutcome struct {
+	Bot    string      `json:"bot" doc:"Empty for a collector that runs on the relay."`
+	State  RewindState `json:"state" enum:"planned,rewound,pending,refused"`
+	Detail string      `json:"detail,omitempty"`
 }
 
 // Revision is one applied fleet file.

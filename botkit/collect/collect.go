@@ -52,6 +52,8 @@ func Tapped(tap Tap, kinds ...connector.Kind) host.Part {
 		p.spool = spool.New(h.Dir, func() int64 { return p.policy().SpoolMax() })
 		p.set = &collecting.Set{Kinds: kinds, Changed: p.changed, Log: h.Log, Passes: trial.OpenPasses(h.Dir, "collectors", h.Log)}
 		p.set.Labels = h.Labels
+		p.rewinds = &rewinds{document: h.Document(config.RewindDocument), made: config.Rewound{}}
+		p.set.Rewinds, p.set.Rewound = p.rewinds.orders, p.rewinds.report
 		p.set.Env = access.New(h.Policy, p.set.Connection)
 		for _, action := range p.set.Kinds.Actions(p.set.Env) {
 			h.Actions = append(h.Actions, offer(action))
@@ -74,6 +76,7 @@ type part struct {
 	host     *host.Host
 	tap      Tap
 	document *host.Document
+	rewinds  *rewinds
 	spool    *spool.Spool
 	set      *collecting.Set
 	news     chan struct{}
@@ -133,6 +136,8 @@ func (p *part) run(ctx context.Context) {
 			current := p.policy()
 			apply(current != allowed)
 			allowed = current
+		case <-p.rewinds.document.Changed():
+			apply(false)
 		case <-p.news:
 			_ = await.Sleep(ctx, reportPause)
 		case <-relinked:

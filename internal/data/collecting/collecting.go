@@ -39,6 +39,9 @@ type Set struct {
 	Labels func() fleet.Labels
 	// Passes has the collectors whose transforms have worked.
 	Passes *trial.Passes
+	// Rewinds, if set, is asked by Apply for the machine's orders. Rewound is told once one has been made, and the collector waits for it.
+	Rewinds func() config.Rewinds
+	Rewound func(name string, number uint64)
 
 	slice atomic.Pointer[config.Slice]
 
@@ -50,6 +53,8 @@ type Set struct {
 type collector struct {
 	// recipe is all that the collector was started from.
 	recipe string
+	// rewind is the number of the rewind that was then due, or 0.
+	rewind uint64
 	stop   func()
 	// These are guarded by the set's lock. earlier has the counts from before its last restart.
 	status, earlier fleet.Collector
@@ -66,13 +71,17 @@ func (s *Set) Connection(name string) *connector.Connection {
 }
 
 // Apply makes the slice's collectors the ones that run. Those that are unchanged are not disturbed, unless
-// restart is set. If refusal is not nil, it is why none of them may run.
+// restart is set or a rewind is due. If refusal is not nil, it is why none of them may run.
 func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 	s.applying.Lock()
 	defer s.applying.Unlock()
+	var rewinds config.Rewinds
+	if s.Rewinds != nil {
+		rewinds = s.Rewinds()
+	}
 	// All stop before any starts, since one may take over another's port.
 	for name, c := range s.running {
-		if restart || refusal != nil || c.recipe != slice.Recipe(name) {
+		if restart || refusal != nil || c.recipe != slice.Recipe(name) || rewinds.Due(slice, name) > c.rewind {
 			c.stop()
 			c.stop = nil
 		}
@@ -92,7 +101,7 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 	for name := range slice.Collectors {
 		c := before[name]
 		if c == nil || c.stop == nil {
-			c = s.start(slice, name, refusal, c)
+			c = s.start(slice, name, rewinds.Due(slice, name), refusal, c)
 		}
 		s.running[name] = c
 	}
@@ -101,9 +110,9 @@ func (s *Set) Apply(slice *config.Slice, refusal error, restart bool) {
 // Stop ends every collector, and waits for them.
 func (s *Set) Stop() { s.Apply(&config.Slice{}, nil, true) }
 
-func (s *Set) start(slice *config.Slice, name string, refusal error, previous *collector) *collector {
+func (s *Set) start(slice *config.Slice, name string, rewind uint64, refusal error, previous *collector) *collector {
 	spec, err := slice.Collector(name)
-	c := &collector{stop: func() {}}
+	c := &collector{rewind: rewind, stop: func() {}}
 	if previous != nil && previous.status.Stream == spec.Stream {
 		c.status, c.earlier = previous.status, previous.status
 	}
@@ -130,6 +139,12 @@ func (s *Set) start(slice *config.Slice, name string, refusal error, previous *c
 	}
 	opened := sync.OnceFunc(func() { running.Go(func() { s.settle(ctx, c) }) })
 	p.Sink = tagged{s.Sink(name, spec.Stream), spec.Kind}
+	if kind, _ := s.Kinds.Find(spec.Kind); kind.CheckRewind() == nil {
+		fromOldest := func(ctx context.Context, last []byte) (pipe.Source, error) {
+			return kind.OpenRewound(ctx, s.Env, spec.Source, last)
+		}
+		p = withRewinds(p, fromOldest, rewind, func() { s.Rewound(name, rewind) })
+	}
 	p.Report = func(state pipe.State) {
 		s.heard(c, state)
 		if state.Open {

@@ -19,6 +19,7 @@ type applyBody struct{ Body fleet.ApplyRequest }
 // Mount adds the routes of the fleet file.
 func (s *Service) Mount(g *gateway.Gateway) {
 	s.mountSchedules(g)
+	s.mountRewind(g)
 	gateway.Handle(g, gateway.Route{Pattern: "POST /v1/config", Need: gateway.Owner, ID: "apply-config", Summary: "Apply a fleet file, or go back to an earlier one"},
 		func(ctx context.Context, c *gateway.Caller, in *applyBody) (*fleet.Applied, error) {
 			return s.apply(ctx, c, &in.Body)

@@ -3,6 +3,7 @@
 package fleetfile
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -49,6 +50,8 @@ type Service struct {
 
 	table *store.Table[revision]
 	local *collecting.Set
+	// orders are the rewinds that have yet to be made.
+	orders *rewindOrders
 	// paused has, for each of the relay's own collectors that waits for room, the reason.
 	paused  sync.Map
 	current atomic.Pointer[inForce]
@@ -100,6 +103,9 @@ func Open(ctx context.Context, c Config) (*Service, error) {
 	if err := s.load(ctx); err != nil {
 		return nil, err
 	}
+	if err := s.openRewinds(ctx); err != nil {
+		return nil, err
+	}
 	// A collector that came before the rules on its stream would take its first records past them.
 	c.Documents.Provide(config.Document, documents.Kind{For: s.sliceOf, Heard: s.heard, Last: true})
 	s.provideSchedules()
@@ -143,16 +149,18 @@ func (s *Service) enforce(r *revision) error {
 	if err == nil {
 		err = s.Streams.Configure(specs, s.mayWrite)
 	}
-	own := next.Slice(nil)
-	if own == nil {
-		own = &config.Slice{}
-	}
-	s.local.Apply(own, nil, false)
+	err = cmp.Or(err, s.dropStaleRewinds())
+	s.applyOwn()
 	for _, follow := range s.followers {
 		follow(next.Plan)
 	}
 	s.Documents.Sync(s.Registry.All()...)
 	return err
+}
+
+// applyOwn starts and stops the relay's own collectors.
+func (s *Service) applyOwn() {
+	s.local.Apply(cmp.Or(s.current.Load().Slice(nil), &config.Slice{}), nil, false)
 }
 
 // Follow calls follow with the revision in force, and then with each next one, once its streams exist.

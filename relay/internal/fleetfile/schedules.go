@@ -107,7 +107,7 @@ func (s *Service) schedulesOf(caller *gateway.Caller, bot *registry.Bot) (rows [
 		if row.Error != "" && !caller.MaySend(spec.Do, action != nil && action.ReadOnly) {
 			row.Error = "the reason is only for those who may send this action" // it can quote the arguments
 		}
-		if lacksSchedules(bot) {
+		if lacksDocument(bot, schedule.Document) {
 			row.State, row.Error = fleet.ScheduleRefused, "the bot is too old to run schedules; "+tooOldHint
 		}
 		if !state.Online {
@@ -118,10 +118,10 @@ func (s *Service) schedulesOf(caller *gateway.Caller, bot *registry.Bot) (rows [
 	return rows
 }
 
-// lacksSchedules reports whether a bot is known to run no schedules and gather no facts.
-func lacksSchedules(bot *registry.Bot) bool {
+// lacksDocument reports whether a bot is known to be too old for a document, or to have been built without its part.
+func lacksDocument(bot *registry.Bot, name string) bool {
 	state := bot.State()
-	return state.Session != "" && !slices.Contains(state.Report.Documents, schedule.Document)
+	return state.Session != "" && !slices.Contains(state.Report.Documents, name)
 }
 
 // scheduleWarnings names the schedules and facts that some of their bots are too old for, or whose actions they do not allow.
@@ -134,7 +134,7 @@ func (s *Service) scheduleWarnings(file *config.File) (warnings []string) {
 		for _, bot := range s.botsOf(use) {
 			catalog := bot.State().Catalog
 			action := catalog.Action(use.Action)
-			if lacksSchedules(bot) {
+			if lacksDocument(bot, schedule.Document) {
 				tooOld = append(tooOld, bot.Name)
 			} else if len(catalog.Actions) > 0 && (action == nil || action.Refusal != "" || misuse(use, action) != nil) {
 				unwilling = append(unwilling, bot.Name)

@@ -62,7 +62,7 @@ func (s *Service) ownStatus() []fleet.Collector {
 		if why, waits := s.paused.Load(c.Name); waits {
 			c.State, c.Error = fleet.CollectorPaused, why.(string)
 		}
-		c.Revision = revision
+		c.Revision, c.RewindDue = revision, s.rewindDue(nil, c.Name)
 		s.current.Load().blame(c)
 	}
 	return statuses
@@ -105,6 +105,7 @@ func (s *Service) statusOf(bot *registry.Bot) (statuses []fleet.Collector) {
 	for i := range statuses {
 		c := &statuses[i]
 		c.Bot, c.Revision, c.Error = bot.Name, report.Revision, fleet.Clip(c.Error, collecting.MaxError)
+		c.RewindDue = c.State != fleet.CollectorRemoved && s.rewindDue(bot, c.Name)
 		c.State = fleet.CollectorState(fleet.Clip(string(c.State), 20))
 		if !state.Online {
 			c.State = fleet.CollectorOffline
