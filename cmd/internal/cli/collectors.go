@@ -26,7 +26,7 @@ spool. RECORDS, DROPPED (by where), DEAD and GAPS count from the bot's last star
 		Args:              takes(0, 1),
 		ValidArgsFunction: first(a.completeTarget),
 		RunE:              a.remote(a.listCollectors),
-	}, a.rewindCommand())
+	}, a.tryCommand(), a.rewindCommand())
 }
 
 // machine names where a collector runs. No bot's name has brackets.
