@@ -34,6 +34,8 @@ type State struct {
 	Skipping bool `json:"skipping,omitempty"`
 	// Indent is one more than the indentation of a JSON record that was too long, until its lines have passed.
 	Indent int `json:"indent,omitempty"`
+	// Joining is for cri and docker.
+	Joining Joining `json:"joining,omitzero"`
 }
 
 // Decoder cuts records from input that arrives in pieces.
@@ -51,7 +53,11 @@ type Decoder struct {
 	afterCR bool
 	// time is the one that the last record carried.
 	time time.Time
-	// scratch holds a value while it is unescaped.
+	// lastLocal is the last time that had no zone.
+	lastLocal time.Time
+	// from and to bound the input that the last record or fault of cri or docker was made of.
+	from, to int
+	// scratch holds a value while it is unescaped or joined.
 	scratch []byte
 }
 
@@ -68,8 +74,11 @@ func NewDecoder(o Options) (*Decoder, error) {
 // a record, which may be part of data; or is bad, as err says without quoting it; or is
 // neither, such as a header or an empty line. n is zero if data is empty, or if more is
 // needed, which it never is when data is final or as long as Window.
+//
+// In cri and docker a record or a fault can lie behind a line that has not ended, and so beyond n,
+// which may then be zero. Go on until n is zero and there is neither.
 func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err error) {
-	d.time = time.Time{}
+	d.time, d.from, d.to = time.Time{}, 0, 0
 	if len(data) == 0 {
 		return 0, nil, nil
 	}
@@ -84,7 +93,7 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 		d.Skipping = !d.isEnd(data[n-1])
 		return n, nil, nil
 	}
-	if bytes.HasPrefix(data, []byte(bom)) { // also where files were joined
+	if bytes.HasPrefix(data, []byte(bom)) && d.Joining.Ahead == 0 { // also where files were joined
 		return len(bom), nil, nil
 	}
 	switch d.options.Format {
@@ -96,21 +105,34 @@ func (d *Decoder) Decode(data []byte, final bool) (n int, record []byte, err err
 		n, record, err = d.logfmt(data, final)
 	case Combined:
 		n, record, err = d.line(data, final, d.combined)
+	case Syslog:
+		n, record, err = d.line(data, final, d.syslog)
+	case CRI, Docker:
+		n, record, err = d.join(data, final)
 	case Bare:
 		n, record, err = d.line(data, final, d.value)
 	default:
 		n, record, err = d.text(data, final)
 	}
-	switch {
-	case err != nil && zeroLaced(data[:n]):
+	switch from, to := d.Span(n); {
+	case err != nil && zeroLaced(data[from:to]):
 		return n, nil, errZeros
-	case n > 0:
+	case n > 0 || d.options.Format.JoinsLines() && (record != nil || err != nil):
 		return n, record, err
 	case len(data) == Window:
+		d.from, d.to = 0, Window
 		d.Skipping = !d.isEnd(data[Window-1])
 		return Window, nil, ErrLarge
 	}
 	return 0, nil, nil
+}
+
+// Span returns the part of its data that the last Decode, which returned n, made its record or fault of.
+func (d *Decoder) Span(n int) (from, to int) {
+	if d.to > 0 {
+		return d.from, d.to
+	}
+	return 0, n
 }
 
 // ForgetHeader makes the decoder read the header of CSV anew, which a change of the options may call for.

@@ -3,6 +3,7 @@ package format
 import (
 	"bytes"
 	"errors"
+	"time"
 )
 
 var errBinary = errors.New("this has zero bytes, so it is not a value in text; if it is UTF-16, set encoding to utf-16le or utf-16be")
@@ -38,6 +39,9 @@ func (d *Decoder) value(text []byte) ([]byte, error) {
 // Whole returns the one record of text, whatever its lines, in the format text, value or syslog.
 func (d *Decoder) Whole(text []byte) ([]byte, error) {
 	switch d.options.Format {
+	case Syslog:
+		d.time = time.Time{}
+		return d.syslog(text)
 	case Bare:
 		return d.value(text)
 	default:

@@ -25,17 +25,26 @@ const (
 	Logfmt Format = "logfmt"
 	// Combined is the access log of nginx and Apache.
 	Combined Format = "combined"
+	// Syslog is RFC 3164 and RFC 5424, also without the priority, as in a daemon's files.
+	Syslog Format = "syslog"
+	// CRI is a container's log as containerd and CRI-O write it.
+	CRI Format = "cri"
+	// Docker is a container's log as Docker's json-file driver writes it.
+	Docker Format = "docker"
 	// Bare is lines or messages that are one value each, which becomes the field "value".
 	Bare Format = "value"
 )
 
 // All returns the names of the formats.
 func All() []string {
-	return []string{"json", "text", "csv", "logfmt", "combined", "value"}
+	return []string{"json", "text", "csv", "logfmt", "combined", "syslog", "cri", "docker", "value"}
 }
 
 // CarriesTime reports whether the format says when each record came about.
-func (f Format) CarriesTime() bool { return f == Combined }
+func (f Format) CarriesTime() bool { return f == Combined || f == Syslog || f.JoinsLines() }
+
+// JoinsLines reports whether the format has lines that come in pieces.
+func (f Format) JoinsLines() bool { return f == CRI || f == Docker }
 
 // FixedFields returns every field that a record of the format can have, or nil if the input names them.
 // A field that may hold anything has the type "".
@@ -49,6 +58,15 @@ func (f Format) FixedFields() map[string]Type {
 			"status": Integer, "bytes": Integer, "referer": String, "user_agent": String,
 			"request": String, "extra": String, "vhost": String, "ident": String,
 		}
+	case Syslog:
+		return map[string]Type{
+			"facility": String, "severity": String, "timestamp": String, "hostname": String, "app": String, "pid": String, "msgid": String,
+			"structured_data": "", "message": String,
+		}
+	case CRI:
+		return map[string]Type{"time": String, "stream": String, "message": String, "partial": Boolean}
+	case Docker:
+		return map[string]Type{"time": String, "stream": String, "message": String, "partial": Boolean, "attrs": ""}
 	case Bare:
 		return map[string]Type{"value": ""}
 	default:

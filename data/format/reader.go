@@ -34,6 +34,34 @@ func Read(r io.Reader, o Options) iter.Seq2[[]byte, error] {
 	}
 }
 
+// Written is a record with the input that it was made of.
+type Written struct {
+	Record []byte
+	// Text is the input, as UTF-8, since the last Text. Read by itself, it gives the same records.
+	// So it is empty while a split line of cri or docker is still open.
+	Text []byte
+}
+
+// ReadWritten is Read for a caller that passes the text on, so that its times are not lost. Only a format that carries times has any.
+func ReadWritten(r io.Reader, o Options) iter.Seq2[Written, error] {
+	return func(yield func(Written, error) bool) {
+		c, err := newCutter(o, nil)
+		if err != nil {
+			yield(Written{}, err)
+			return
+		}
+		c.keepsText = o.Format.CarriesTime()
+		c.yield = func(record []byte, err error) bool {
+			w := Written{Record: record}
+			if c.decoder.Joining.Ahead == 0 {
+				w.Text, c.text = c.text, nil
+			}
+			return yield(w, err)
+		}
+		c.read(r)
+	}
+}
+
 // Header returns the names of the columns of CSV, which it has even if it has no row. Faults in the text are left to Read.
 func Header(r io.Reader, o Options) ([]string, error) {
 	var failure error
@@ -104,6 +132,9 @@ type cutter struct {
 	afterCR bool
 	// marksFaults is set if a U+FFFD in the text stands for bytes that could not be decoded.
 	marksFaults bool
+	// text gathers the consumed input, if keepsText is set.
+	text      []byte
+	keepsText bool
 }
 
 func newCutter(o Options, yield func([]byte, error) bool) (cutter, error) {
@@ -140,14 +171,20 @@ func (c *cutter) read(r io.Reader) {
 func (c *cutter) cut(data []byte, final bool) (rest []byte, more bool) {
 	for {
 		n, record, err := c.decoder.Decode(data, final)
-		if n == 0 && final {
+		exhausted := n == 0 && record == nil && err == nil
+		if exhausted && final {
 			err = c.decoder.End()
 		}
-		if c.marksFaults && bytes.Contains(data[:n], []byte(replacement)) {
+		from, to := c.decoder.Span(n)
+		if c.marksFaults && !exhausted && bytes.Contains(data[from:to], []byte(replacement)) {
 			record, err = nil, errNotEncoded
 		}
 		if err != nil {
-			err = &RecordError{c.lines + 1, c.records + 1, err.Error(), string(bytes.Trim(data[:n], "\r\n"))}
+			line := c.lines + bytes.Count(data[:from], []byte("\n")) + 1
+			err = &RecordError{line, c.records + 1, err.Error(), string(bytes.Trim(data[from:to], "\r\n"))}
+		}
+		if c.keepsText {
+			c.text = append(c.text, data[:n]...)
 		}
 		if record != nil || err != nil {
 			c.records++
@@ -155,10 +192,12 @@ func (c *cutter) cut(data []byte, final bool) (rest []byte, more bool) {
 				return nil, false
 			}
 		}
-		if n == 0 {
+		if exhausted {
 			return data, true
 		}
-		c.countLines(data[:n])
+		if n > 0 {
+			c.countLines(data[:n])
+		}
 		data = data[n:]
 	}
 }

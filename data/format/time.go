@@ -1,6 +1,8 @@
 package format
 
 import (
+	"bytes"
+	"cmp"
 	"time"
 )
 
@@ -111,4 +113,44 @@ func decimal(digits []byte) (n int) {
 		n = 10*n + int(c-'0')
 	}
 	return n
+}
+
+// cutYearlessTime reads the time like "Oct  9 22:14:15" that text begins with. It is in the year 0, which has a 29 February.
+func cutYearlessTime(text []byte) (wall time.Time, written []byte, ok bool) {
+	for _, shape := range [...]string{"Aaa 00 00:00:00", "Aaa  0 00:00:00", "Aaa 0 00:00:00"} {
+		if len(text) < len(shape) || !hasShape(text[:len(shape)], shape) {
+			continue
+		}
+		clock := len(shape) - len("00:00:00")
+		wall, ok = civilTime(0, monthNamed(text), decimal(bytes.TrimSpace(text[3:clock])), text[clock:])
+		fraction, rest := cutFraction(text[len(shape):])
+		return wall.Add(fraction), text[:len(text)-len(rest)], ok && (len(rest) == 0 || rest[0] == ' ')
+	}
+	return time.Time{}, nil, false
+}
+
+// localTime returns when this machine's clock last showed wall, which has no year.
+func (d *Decoder) localTime(wall, now time.Time) time.Time {
+	wall = InLatestYear(wall, now)
+	at := time.Date(wall.Year(), wall.Month(), wall.Day(), wall.Hour(), wall.Minute(), wall.Second(), wall.Nanosecond(), now.Location())
+	// When the clocks go back an hour comes twice, and the one nearer to the line before is meant.
+	near := cmp.Or(d.lastLocal, now)
+	for _, other := range [...]time.Time{at.Add(-time.Hour), at.Add(time.Hour)} {
+		if other.Hour() == wall.Hour() && other.Sub(near).Abs() < at.Sub(near).Abs() {
+			at = other
+		}
+	}
+	d.lastLocal = at
+	return at
+}
+
+// InLatestYear gives a time the last year in which it had come when it was collected. It allows for zones, and a clock that is ahead.
+func InLatestYear(t, collected time.Time) time.Time {
+	limit := collected.Add(48 * time.Hour)
+	for year := limit.Year(); ; year-- {
+		moved := t.AddDate(year-t.Year(), 0, 0)
+		if moved.Day() == t.Day() && !moved.After(limit) {
+			return moved
+		}
+	}
 }

@@ -57,7 +57,7 @@ func (s *source) remove(f *file) {
 		return
 	}
 	delete(s.latest, f.log)
-	if f.closing && f.decoder.Header != nil {
+	if f.closing && (f.decoder.Header != nil || f.decoder.Joining != format.Joining{}) {
 		s.headers[f.log] = f.decoder.State
 	}
 }
@@ -80,6 +80,9 @@ func (s *source) progressOf(f *file) progress {
 	p := progress{State: f.decoder.State, Done: f.done}
 	if s.Format == format.CSV {
 		p.CRs, p.Reading, p.Log = f.done > 0 && !f.doneLacksCRs, f.reading, f.log
+	}
+	if s.Format.JoinsLines() {
+		p.Log = f.log
 	}
 	return p
 }
@@ -176,14 +179,15 @@ func (s *source) records(f *file, at int) int {
 			break
 		}
 		n, record, err := f.decoder.Decode(s.text[at:], f.final)
-		if n == 0 {
+		if n == 0 && record == nil && err == nil {
 			break
 		}
 		if record != nil && s.WithPath {
 			record, err = format.Tagged(record, format.Tag{Name: "_file", Value: []byte(f.path)})
 		}
 		if err != nil {
-			s.batch.Bury(err.Error(), string(bytes.Trim(s.text[at:at+min(n, 2*pipe.MaxDeadText)], "\r\n")))
+			from, to := f.decoder.Span(n)
+			s.batch.Bury(err.Error(), string(bytes.Trim(s.text[at+from:at+min(to, from+2*pipe.MaxDeadText)], "\r\n")))
 		} else if record != nil && s.Format.CarriesTime() {
 			s.batch.AddAt(record, f.decoder.Time())
 		} else if record != nil {

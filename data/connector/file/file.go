@@ -96,6 +96,9 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	for id, p := range at.Progress {
 		f := src.newFile(id)
 		f.decoder.State, f.done, f.skip = p.State, p.Done, p.Done
+		if !s.Format.JoinsLines() {
+			f.decoder.Joining = format.Joining{} // the format has been changed
+		}
 		f.doneLacksCRs, f.reading = p.Done > 0 && !p.CRs, p.Reading
 		if latest := src.latest[p.Log]; p.Log != "" && (latest == nil || latest.id < id) {
 			src.setLatest(f, p.Log)

@@ -29,6 +29,7 @@ func (s *source) succeed(f *file, b *follow.Batch) (hasHeader bool) {
 		header = before.decoder.State
 	}
 	if before == nil || len(before.pending) == 0 || before.skip > 0 {
+		f.decoder.Joining = header.Joining.Unheld()
 		if s.Format != format.CSV || !s.isRow(first, header.Header) {
 			return false
 		}
@@ -45,7 +46,7 @@ func (s *source) succeed(f *file, b *follow.Batch) (hasHeader bool) {
 	f.decoder.State, f.reading, f.pending = before.decoder.State, before.reading, before.pending
 	f.parts, f.hold, f.done = before.unread(), new(b.Before(0)), -len(f.pending)
 	before.pending, before.parts, before.hold, before.done, before.midLine = nil, nil, nil, 0, false
-	before.decoder.InArray = false
+	before.decoder.InArray, before.decoder.Joining = false, format.Joining{}
 	if before.closing {
 		s.flush(before)
 	}

@@ -24,6 +24,8 @@ const (
 	maxPause = 250 * time.Millisecond
 	// patience is how many times quiet a JSON record may stop in mid-line, as it does behind a writer's buffer.
 	patience = 60
+	// joinPatience is how many times quiet a container's line waits for its next piece.
+	joinPatience = 12
 	// headerLines is how far into a CSV file its header is looked for, when reading starts further on.
 	headerLines = 100
 )
@@ -31,7 +33,7 @@ const (
 type position struct {
 	Files    *follow.Position    `json:"files"`
 	Progress map[uint64]progress `json:"progress,omitempty"`
-	// Headers are those of CSV logs whose last file has ended, by log.
+	// Headers are what the next file of a log needs of the last, which has ended. That is mostly the header of CSV.
 	Headers map[string]format.State `json:"headers,omitempty"`
 }
 
@@ -43,7 +45,7 @@ type progress struct {
 	CRs bool `json:"crs,omitempty"`
 	// Reading is the headerKeys under which the header of CSV was read.
 	Reading uint32 `json:"reading,omitempty"`
-	// Log is set for CSV, whose header the log's next file may need.
+	// Log is set for CSV, cri and docker, whose state the log's next file may need.
 	Log string `json:"log,omitempty"`
 }
 
@@ -135,6 +137,8 @@ func (s *source) overdue(now time.Time) *file {
 		wait := time.Duration(s.Quiet)
 		if f.midLine {
 			wait *= patience
+		} else if s.Format.JoinsLines() {
+			wait *= joinPatience
 		}
 		if len(f.pending) == 0 || now.Sub(f.grew) <= wait {
 			continue
@@ -211,7 +215,7 @@ func (s *source) position() []byte {
 		if f.hold != nil {
 			held = append(held, *f.hold)
 		}
-		if state := f.decoder.State; f.done >= 0 && (s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0) {
+		if state := f.decoder.State; f.done >= 0 && (s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0 || state.Joining != format.Joining{}) {
 			at.Progress[id] = s.progressOf(f)
 		}
 	}

@@ -10,8 +10,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
-// lastYear is the last that every reader of the lake can hold.
-const lastYear = 2261
+const lastYear = format.LastYear
 
 // maxTimeText is above the length of any time, and bounds the work that a value can cause.
 const maxTimeText = 200

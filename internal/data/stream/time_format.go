@@ -11,6 +11,7 @@ import (
 
 	"github.com/ncruces/go-strftime"
 
+	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -89,7 +90,7 @@ func (c *Clock) readFormatted(text string) (time.Time, error) {
 			continue
 		}
 		if !f.hasYear {
-			parsed = inLatestYear(parsed, c.collected)
+			parsed = format.InLatestYear(parsed, c.collected)
 		}
 		if f.hasOffset {
 			return parsed, nil
@@ -101,15 +102,4 @@ func (c *Clock) readFormatted(text string) (time.Time, error) {
 		return c.instant(parsed.UTC(), written)
 	}
 	return time.Time{}, errFormat
-}
-
-// inLatestYear gives a time the last year in which it had come when it was collected. It allows for zones, and a clock that is ahead.
-func inLatestYear(t, collected time.Time) time.Time {
-	limit := collected.Add(48 * time.Hour)
-	for year := limit.Year(); ; year-- {
-		moved := t.AddDate(year-t.Year(), 0, 0)
-		if moved.Day() == t.Day() && !moved.After(limit) {
-			return moved
-		}
-	}
 }
