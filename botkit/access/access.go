@@ -86,6 +86,13 @@ func (e *env) Listen(ctx context.Context, address string) (net.Listener, error) 
 	return e.machine.Listen(ctx, address)
 }
 
+func (e *env) ListenUDP(ctx context.Context, address string) (*net.UDPConn, error) {
+	if err := e.policy().AdmitListen(address); err != nil {
+		return nil, err
+	}
+	return e.machine.ListenUDP(ctx, address)
+}
+
 func (e *env) Open(path string) (*os.File, error) {
 	place, err := e.policy().Readable(path)
 	if err != nil {

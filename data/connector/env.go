@@ -23,6 +23,8 @@ type Env interface {
 	Dial(ctx context.Context, c *Connection, network, address string) (net.Conn, error)
 	// Listen opens a TCP port.
 	Listen(ctx context.Context, address string) (net.Listener, error)
+	// ListenUDP opens a UDP port.
+	ListenUDP(ctx context.Context, address string) (*net.UDPConn, error)
 	// Open opens a regular file for reading.
 	Open(path string) (*os.File, error)
 	// Stat describes what path leads to.
@@ -65,6 +67,13 @@ func (Machine) Dial(ctx context.Context, _ *Connection, network, address string)
 // Listen implements Env.
 func (Machine) Listen(ctx context.Context, address string) (net.Listener, error) {
 	return new(net.ListenConfig).Listen(ctx, "tcp", address)
+}
+
+// ListenUDP implements Env.
+func (Machine) ListenUDP(ctx context.Context, address string) (*net.UDPConn, error) {
+	conn, err := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
+	udp, _ := conn.(*net.UDPConn)
+	return udp, err
 }
 
 // Database implements Env.

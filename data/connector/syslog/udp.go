@@ -1,0 +1,36 @@
+package syslog
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"time"
+)
+
+// socketBuffer is what the kernel is asked to hold of a burst.
+const socketBuffer = 4 << 20
+
+// receive reads datagrams until the socket fails or is closed. It never waits for the spool, so that a loss is
+// ours to count on every system.
+func (l *listener) receive() error {
+	buffer := make([]byte, maxMessage)
+	for {
+		n, from, err := l.udp.ReadFromUDPAddrPort(buffer)
+		if err != nil {
+			return fmt.Errorf("receive on %s: %w", l.Listen, err)
+		}
+		text := buffer[:n]
+		switch {
+		case isBlank(text):
+		case l.udpRoom.TryAcquire(cost(text)):
+			l.enqueue(&message{text: bytes.Clone(text), sender: senderOf(from), arrived: time.Now(), room: l.udpRoom})
+		default:
+			l.losses.add(queueFull, 1)
+		}
+	}
+}
+
+// isBlank reports whether text is no message, but what some senders keep a path open with.
+func isBlank(text []byte) bool { return len(bytes.Trim(text, " \t\r\n\x00")) == 0 }
+
+func senderOf(from netip.AddrPort) []byte { return from.Addr().Unmap().AppendTo(nil) }
