@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -40,7 +41,23 @@ type Dataset struct {
 }
 
 // OneFile reports whether Path names a file.
-func (d *Dataset) OneFile() bool { return FormatOf(d.Path) != "" }
+func (d *Dataset) OneFile() bool { return FormatOf(d.Path) != "" || d.Holds(d.Path) }
+
+// logName matches a log and its numbered rotations.
+var logName = regexp.MustCompile(`(?i)\.log(\.\d+)?$`)
+
+// IsLog reports whether the dataset is logs, which a job can only read. Their lines need not all have the same fields.
+func (d *Dataset) IsLog() bool {
+	return d.Format != format.CSV && d.Format != format.JSON && slices.Contains(format.All(), string(d.Format))
+}
+
+// Holds reports whether a file's name says that it has the dataset's format.
+func (d *Dataset) Holds(name string) bool {
+	if d.IsLog() {
+		return logName.MatchString(name)
+	}
+	return d.Format != "" && FormatOf(name) == d.Format
+}
 
 // Place is the same for two datasets that hold the same rows.
 func (d *Dataset) Place() string {
@@ -87,14 +104,14 @@ func (d *Dataset) Check() error {
 	}
 	d.Format = cmp.Or(d.Format, FormatOf(d.Path))
 	switch {
-	case !slices.Contains([]format.Format{Parquet, format.CSV, format.JSON}, d.Format):
-		return bad("format", "a path needs a format of parquet, csv or json", "add one, as in `format: parquet`")
-	case d.OneFile() && d.Format != FormatOf(d.Path):
+	case d.Format != Parquet && !slices.Contains(format.All(), string(d.Format)):
+		return bad("format", "a path needs a format of parquet, csv or json, or that of a log", "add one, as in `format: parquet` or `format: combined`")
+	case d.OneFile() && !d.Holds(d.Path):
 		return bad("format", "the file's name says that it has another format", "change one of them")
 	case d.Format != format.CSV && forCSV:
 		return bad("format", "delimiter, decimal, columns, skip and types are only for csv", "remove them")
 	case d.Format == Parquet && d.Encoding != "":
-		return bad("encoding", "encoding is only for csv and json", "remove it")
+		return bad("encoding", "encoding is not for parquet", "remove it")
 	case d.Format != Parquet:
 		if key, err := d.CheckAlone(); err != nil {
 			return connector.BadKey(key, err)
@@ -146,6 +163,8 @@ func (s *Step) Check() error {
 		return bad("mode", "there is no mode "+fleet.PrintableLine(fleet.Clip(string(s.Mode), 80)), "use append, replace or upsert")
 	case s.To.Query != "":
 		return bad("to", "a query cannot be written to", "give the step a dataset with a table")
+	case s.To.IsLog():
+		return bad("to", "the format "+string(s.To.Format)+" is only for reading", "give the step a dataset in parquet, csv or json")
 	case s.To.Skip != 0:
 		return bad("to", "a dataset with skip cannot be written to, since its files would lack those lines", "give the step a dataset without it")
 	case s.To.Encoding != "" || s.To.Decimal != "" || len(s.To.Columns) > 0:
