@@ -76,18 +76,16 @@ func (t *Transform) deadText(text string) string {
 	return ClipDeadText(masked)
 }
 
-// DeadRecord returns what a dead letter may keep of a checked record.
-func (t *Transform) DeadRecord(record []byte) string {
+// deadRecord returns what a dead letter may keep of a checked record.
+func (t *Transform) deadRecord(record []byte) string {
 	if t.onlyWithholds() {
 		return ""
 	}
 	if t.withholds() {
 		record = appendOutline(nil, record)
 	}
-	if t.masker != nil {
-		record = t.maskRecord(record)
-	}
-	return string(record)
+	masked, _ := t.Mask(record) // one that has grown too large keeps no text
+	return string(masked)
 }
 
 // appendOutline appends a record with the outline of each value in its place.

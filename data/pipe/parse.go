@@ -49,6 +49,8 @@ type parser struct {
 	// It has a pattern, or else a decoder, or else reads JSON.
 	pattern *format.Pattern
 	decoder *format.Decoder
+	// isWhole is set if one record of the format may have many lines.
+	isWhole bool
 	// worked is set once a record has been parsed.
 	worked bool
 
@@ -57,7 +59,7 @@ type parser struct {
 }
 
 func newParser(spec *Parse) (p *parser, err error) {
-	p = &parser{path: []string{spec.Source()}, keeps: spec.Keeps()}
+	p = &parser{path: []string{spec.Source()}, keeps: spec.Keeps(), isWhole: spec.Format == "syslog"}
 	switch {
 	case spec.Otherwise != "" && spec.Otherwise != Keep && spec.Otherwise != Bury:
 		return nil, fleet.Invalid("otherwise is keep or dead").WithHint("with keep, a record that cannot be parsed goes on as it is")
@@ -124,6 +126,10 @@ func (p *parser) read(value []byte) (found []byte, at time.Time, err error) {
 		return found, at, err
 	}
 	p.decoder.State, p.decoder.Newline = format.State{}, '\n'
+	if p.isWhole {
+		found, err = p.decoder.Whole(text)
+		return found, p.decoder.Time(), err
+	}
 	for len(bytes.TrimSpace(text)) > 0 {
 		n, record, err := p.decoder.Decode(text, true)
 		if err != nil {
@@ -132,7 +138,7 @@ func (p *parser) read(value []byte) (found []byte, at time.Time, err error) {
 		if n == 0 || found != nil {
 			return nil, at, errNotSingle
 		}
-		found, text = record, text[n:]
+		found, at, text = record, p.decoder.Time(), text[n:]
 	}
 	if found == nil {
 		return nil, at, errNotSingle

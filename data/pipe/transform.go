@@ -77,10 +77,11 @@ type outcome struct {
 // NewTransform returns a collector's transform, or nil if the shape changes nothing. labels, which may be nil, is asked
 // for _labels at each batch. ctx is that of the pipe's Run, so that a slow expression does not keep the pipe from stopping.
 func NewTransform(ctx context.Context, shape Shape, labels func() fleet.Labels) (*Transform, error) {
-	t, err := NewStreamTransform(ctx, shape, labels)
+	t, err := NewStreamTransform(ctx, shape)
 	if t == nil {
 		return nil, err
 	}
+	t.askLabels = labels
 	if err := refuseAddedFields(keyWhere, t.row, "test a field of the record itself; to pick machines, use bots"); err != nil {
 		return nil, err
 	}
@@ -101,12 +102,13 @@ func refuseAddedFields(key string, row *expr.Row, hint string) error {
 	return nil
 }
 
-// NewStreamTransform is NewTransform for the records of a stream, which have _bot, _time and _seq. See Parse and Finish.
-func NewStreamTransform(ctx context.Context, shape Shape, labels func() fleet.Labels) (_ *Transform, err error) {
+// NewStreamTransform is NewTransform for the records of a stream, which have _bot, _time and _seq, and no labels.
+// A caller with steps of its own in between uses Parse, Edit and Mask.
+func NewStreamTransform(ctx context.Context, shape Shape) (_ *Transform, err error) {
 	if shape.IsZero() {
 		return nil, nil
 	}
-	t := &Transform{ctx: ctx, drop: shape.Drop, askLabels: labels}
+	t := &Transform{ctx: ctx, drop: shape.Drop}
 	newRow := func() *expr.Row {
 		row := expr.NewRow(ctx)
 		row.HashKey, row.Labels = shape.HashKey, func() fleet.Labels { return t.labels }
@@ -160,7 +162,9 @@ func (t *Transform) Apply(b *Batch) {
 	if t == nil {
 		return
 	}
-	t.readLabels()
+	if t.askLabels != nil && t.UsesLabels() {
+		t.labels = t.askLabels()
+	}
 	t.hideRest(b)
 	b.filter(func(i int, record []byte) []byte {
 		if t.ctx.Err() != nil {
@@ -185,12 +189,6 @@ func (t *Transform) Apply(b *Batch) {
 	}
 }
 
-func (t *Transform) readLabels() {
-	if t.askLabels != nil && t.UsesLabels() {
-		t.labels = t.askLabels()
-	}
-}
-
 // shape takes one record through every key.
 func (t *Transform) shape(record []byte, o *outcome) {
 	o.key = keyParse
@@ -205,8 +203,14 @@ func (t *Transform) shape(record []byte, o *outcome) {
 	}
 	if err := t.row.Err(); err != nil {
 		o.err = fmt.Errorf("where failed: %w", err)
-	} else if o.met {
-		t.finish(nil, o)
+	}
+	if !o.met {
+		return
+	}
+	record, o.err = t.edit(nil, o)
+	if o.err == nil {
+		o.key = keyMask
+		o.record, o.err = t.Mask(record)
 	}
 }
 
@@ -225,26 +229,25 @@ func (t *Transform) Parse(record []byte) (_ []byte, at time.Time, err error) {
 	return record, at, nil
 }
 
-// Finish carries out set, drop and mask on a record of a stream, for a caller that has a where of its own. The result
-// is valid until the next call. If strict is set, a name that seems to be misspelt is an error.
-func (t *Transform) Finish(record *fleet.Record, strict bool) ([]byte, error) {
-	t.readLabels()
-	o := outcome{parsed: record.Data, met: true}
-	t.finish(record, &o)
-	if o.err == nil && strict {
-		o.err = t.slip(&o)
+// Edit carries out set and drop alone, on a record of a stream. The result is valid
+// until the next call. If strict is set, a name that seems to be misspelt is an error.
+func (t *Transform) Edit(record *fleet.Record, strict bool) ([]byte, error) {
+	o := outcome{parsed: record.Data}
+	edited, err := t.edit(record, &o)
+	if err == nil && strict {
+		err = t.slip(&o)
 	}
-	return o.record, o.err
+	return edited, err
 }
 
-func (t *Transform) finish(origin *fleet.Record, o *outcome) {
-	record := o.parsed
+func (t *Transform) edit(origin *fleet.Record, o *outcome) (record []byte, err error) {
+	record = o.parsed
 	o.key = keyParse // what is to blame if the record has grown too large
 	if t.set != nil {
 		o.key = keySet
-		record, o.err = t.set.apply(record, origin)
-		if o.err != nil {
-			return
+		record, err = t.set.apply(record, origin)
+		if err != nil {
+			return nil, err
 		}
 	}
 	o.beforeDrop = record
@@ -252,22 +255,25 @@ func (t *Transform) finish(origin *fleet.Record, o *outcome) {
 		t.dropped = appendWithout(t.dropped[:0], record, t.drop)
 		record = t.dropped
 	}
-	if t.masker != nil && len(record) <= fleet.MaxRecord {
-		o.key, record = keyMask, t.maskRecord(record)
-	}
 	if len(record) > fleet.MaxRecord {
-		o.err = fmt.Errorf("%s failed: %w", o.key, format.ErrLarge)
-		return
+		return nil, fmt.Errorf("%s failed: %w", o.key, format.ErrLarge)
 	}
-	o.record = record
+	return record, nil
 }
 
-func (t *Transform) maskRecord(record []byte) []byte {
-	t.masked = t.masker.AppendRecord(t.masked[:0], record)
-	if len(t.masked) == 0 {
-		return record
+// Mask carries out mask alone, on a checked JSON object. The result is valid until the next call.
+func (t *Transform) Mask(record []byte) ([]byte, error) {
+	if t.masker == nil {
+		return record, nil
 	}
-	return t.masked
+	t.masked = t.masker.AppendRecord(t.masked[:0], record)
+	switch {
+	case len(t.masked) == 0:
+		return record, nil
+	case len(t.masked) > fleet.MaxRecord:
+		return nil, fmt.Errorf("mask failed: %w", format.ErrLarge)
+	}
+	return t.masked, nil
 }
 
 // keep returns the shaped record in memory that the next one will not use.
@@ -288,7 +294,7 @@ func (t *Transform) leaveOut(b *Batch, index int, record []byte, o *outcome) {
 	left := LeftOut{Index: index, Key: o.key, Dead: o.err != nil, Reason: "where does not hold"}
 	if left.Dead {
 		left.Reason = t.MaskText(o.err.Error())
-		b.Bury(left.Reason, t.DeadRecord(record))
+		b.Bury(left.Reason, t.deadRecord(record))
 	} else {
 		b.Dropped++
 	}

@@ -62,9 +62,13 @@ func (s *script) Write(_ context.Context, b *pipe.Batch) error {
 
 // run goes on until the source ends or fails.
 func (s *script) run(t *testing.T, where string, drop []string, columns bool) {
+	s.runShape(t, pipe.Shape{Where: where, Drop: drop}, columns)
+}
+
+func (s *script) runShape(t *testing.T, shape pipe.Shape, columns bool) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	transform, err := pipe.NewTransform(ctx, pipe.Shape{Where: where, Drop: drop}, nil)
+	transform, err := pipe.NewTransform(ctx, shape, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -75,6 +75,9 @@ func (c *Collector) checkShaped(user string, compiler *expr.Compiler, path []str
 	var groups []string
 	for _, step := range slices.Backward(c.Parse) {
 		if step.Pattern == "" {
+			if fixed := step.Format.FixedFields(); fixed != nil && options.Format == format.Text && len(c.Parse) == 1 && name != textField && !isTag(name) {
+				return checkFixedField(user, compiler, name, step.Format)
+			}
 			return nil
 		}
 		groups = append(groups, step.Groups()...)
@@ -143,6 +146,11 @@ func (c *Collector) checkDrop(options format.Options) error {
 		if c.mayMake(name) {
 			continue
 		}
+		outermost, _, _ := strings.Cut(name, ".")
+		fixed := sorted(options.Format.FixedFields())
+		if len(fixed) > 0 && options.Format != format.Text && !containsFold(fixed, outermost) && !isTag(name) {
+			return noFixedField("drop", name, options.Format)
+		}
 		if options.Format == format.Text && !strings.EqualFold(name, textField) && !isTag(name) {
 			return fleet.Invalid("drop cannot remove %s, since the format text gives each line whole, as the field message", fleet.Clip(name, 80)).
 				WithHint(`set the lines' format to json, logfmt or csv; or hide a part of each line, as in mask: [email]`)
@@ -160,13 +168,16 @@ func isTag(name string) bool { return strings.HasPrefix(name, "_") }
 // checkField returns why expressions cannot use a field as they do, in records of a format. user is what they belong to.
 func checkField(user string, compiler *expr.Compiler, path []string, options format.Options) *fleet.Problem {
 	name := path[0]
+	if options.Format != format.Text && options.Format.FixedFields() != nil && !isTag(name) {
+		return checkFixedField(user, compiler, name, options.Format)
+	}
 	isTyped := options.Format == format.CSV || options.Format == format.Logfmt
 	switch {
 	case isTag(name) || !isTyped && options.Format != format.Text:
 		return nil
 	case !isTyped && name != textField:
 		return fleet.Invalid("%s names %s, but the format text gives each line whole, as the field message", user, name).
-			WithHint(`set the lines' format to json, logfmt or csv; or test the line, as in message contains "error"`)
+			WithHint(`set the lines' format to json, logfmt or csv; or add parse; or test the line, as in message contains "error"`)
 	case len(options.Columns) > 0 && !slices.Contains(options.Columns, name):
 		return noColumn(user, name, options)
 	case len(path) > 1:
@@ -189,6 +200,26 @@ func checkField(user string, compiler *expr.Compiler, path []string, options for
 		return problem.WithHint("add `types: {%s: boolean}`, or compare it with text in quotes", name)
 	}
 	return problem.WithHint("add `types: {%s: number}`, or compare it with text in quotes", name)
+}
+
+// checkFixedField is checkField for a format whose fields are known.
+func checkFixedField(user string, compiler *expr.Compiler, name string, f format.Format) *fleet.Problem {
+	t, found := f.FixedFields()[name]
+	if !found {
+		return noFixedField(user, name, f)
+	}
+	has := declaredKinds[t]
+	if wants, misfits := compiler.Misfit(name, has); misfits && t != "" {
+		return fleet.Invalid("%s takes %s for %s, but the format %s gives it as %s", user, name, wants, f, has).
+			WithHint("write the value as %s, or convert the field, as in float(%[2]s) or string(%[2]s)", has, name)
+	}
+	return nil
+}
+
+func noFixedField(user, name string, f format.Format) *fleet.Problem {
+	fields := sorted(f.FixedFields())
+	return fleet.Invalid("%s names %s, which the format %s does not give", user, fleet.Clip(name, 80), f).
+		WithHint("it gives %s", strings.Join(fields, ", ")).Suggest(name, fields)
 }
 
 func noColumn(user, name string, options format.Options) *fleet.Problem {

@@ -119,7 +119,7 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 	// A step shapes its rows as a sink does.
 	var shape Sink
 	keys, shared := p.patienceKeys(&s), p.sinkKeys(&shape)
-	keys["where"], keys["select"] = shared["where"], shared["select"]
+	keys["where"], keys["select"] = p.conditionInto(&s.Where), shared["select"]
 	keys["from"], keys["to"], keys["mode"] = dataset("from", &s.From), dataset("to", &s.To), p.textInto((*string)(&s.Mode), "mode")
 	keys["key"] = func(n *yaml.Node) { p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, p.filled(n, "key")) }) }
 	keys["bot"] = func(n *yaml.Node) {
@@ -129,7 +129,6 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 		}
 	}
 	p.Fields(n, "the step "+s.Name, keys)
-	s.Where = shape.Where
 	for _, field := range shape.Select {
 		s.Select = append(s.Select, job.Field(field))
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -13,8 +14,10 @@ type Plan struct {
 	*File
 	Revision int
 	// Unfilled says, for each connection whose variables no longer suit it, why. No slice has those.
-	// It also has each "collector NAME" that has lost its hash_key, and is refused for that.
+	// It also has each "collector NAME" and "sink NAME" that has lost its hash_key, and is refused for that.
 	Unfilled map[string]error
+	// Sinks are the file's, with each hash_key filled in.
+	Sinks map[string]Entry[Sink]
 
 	collectors  []planned
 	connections map[string]planned
@@ -54,12 +57,13 @@ func (f *File) Plan(revision int, vars Variables) *Plan {
 	p := &Plan{File: f, Revision: revision, Unfilled: map[string]error{}, connections: map[string]planned{}, timed: f.planTimed()}
 	for _, name := range sorted(f.Collectors) {
 		e := f.Collectors[name]
-		var err error
-		e.Spec.Shape, err = fillShape(e.Spec.Shape, vars)
-		if err != nil {
-			p.Unfilled["collector "+name] = fmt.Errorf("the relay cannot give the collector %s its hash_key: %w", name, err)
-		}
+		p.fill("collector "+name, &e.Spec.Shape, vars)
 		p.collectors = append(p.collectors, planned{name, audienceOf(e.Bots), encode(e.Spec)})
+	}
+	p.Sinks = make(map[string]Entry[Sink], len(f.Sinks))
+	for name, e := range f.Sinks {
+		p.fill("sink "+name, &e.Spec.Shape, vars)
+		p.Sinks[name] = e
 	}
 	for name, e := range f.Connections {
 		if filled, err := e.Spec.fill(vars); err != nil {
@@ -69,6 +73,14 @@ func (f *File) Plan(revision int, vars Variables) *Plan {
 		}
 	}
 	return p
+}
+
+func (p *Plan) fill(entry string, shape *pipe.Shape, vars Variables) {
+	var err error
+	*shape, err = fillShape(*shape, vars)
+	if err != nil {
+		p.Unfilled[entry] = fmt.Errorf("the relay cannot give the %s its hash_key: %w", entry, err)
+	}
 }
 
 // Slice returns a bot's part of the plan, or with nil the relay's: its collectors, the

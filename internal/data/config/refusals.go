@@ -44,7 +44,7 @@ func (f *File) Refusals(kinds connector.Kinds) (refusals []string) {
 		for _, field := range sink.Select {
 			values = append(values, field.Value)
 		}
-		note("sink", name, checkExpressions(sink.Where, values))
+		note("sink", name, checkExpressions(sink.Where, values, sink.HashKey))
 	}
 	for _, name := range sorted(f.Models) {
 		spec := f.Models[name].Spec
@@ -72,11 +72,11 @@ func CheckStep(step *job.Step) error {
 	for _, field := range step.Select {
 		values = append(values, field.Value)
 	}
-	return cmp.Or(checkExpressions(step.Where, values), checkStepTypes(step))
+	return cmp.Or(checkExpressions(step.Where, values, ""), checkStepTypes(step))
 }
 
-func checkExpressions(where string, values []string) error {
-	var compiler expr.Compiler
+func checkExpressions(where string, values []string, hashKey string) error {
+	compiler := expr.Compiler{HashKey: hashKey}
 	if where != "" {
 		if _, err := compiler.Condition(where); err != nil {
 			return err

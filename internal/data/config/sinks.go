@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/yamlfile"
@@ -25,7 +27,7 @@ type Sink struct {
 	Every time.Duration   `json:"every,omitempty"`
 	Start connector.Start `json:"start,omitempty"`
 
-	Where  string     `json:"where,omitempty"`
+	pipe.Shape
 	Select []Selected `json:"select,omitempty"`
 	Key    []string   `json:"key,omitempty"`
 
@@ -79,10 +81,17 @@ func sinkSections() []section {
 
 func (p *parser) sink(key, n *yaml.Node) (e Entry[Sink]) {
 	s, what := &e.Spec, "the sink "+key.Value
-	keys, target := p.sinkKeys(s), map[string]any{}
+	keys, target := p.shapeKeys(&s.Shape), map[string]any{}
+	maps.Copy(keys, p.sinkKeys(s))
+	// The expressions need to know of hash_key, wherever it stands.
+	readHashKey := keys["hash_key"]
+	keys["hash_key"] = func(*yaml.Node) {}
 	// The connection says which other keys there are.
 	var kind connector.Kind
 	p.Entries(n, what, func(name string, _, value *yaml.Node) {
+		if name == "hash_key" {
+			readHashKey(value)
+		}
 		if name == "connection" {
 			s.Connection = p.filled(value, name)
 			kind = p.sinkKind(value, s.Connection)
@@ -98,7 +107,8 @@ func (p *parser) sink(key, n *yaml.Node) (e Entry[Sink]) {
 		p.Fail(key, fleet.Invalid("%s leads nowhere", what).WithHint("add `connection: NAME`, or `stream: NAME`"))
 	}
 	p.Fields(n, what, keys)
-	err := s.check(what)
+	p.checkShape(n, s.Shape, pipe.NewStreamTransform)
+	err := cmp.Or(s.check(what), s.checkShape(what))
 	p.Fail(at(err, n, key), err)
 	if p.Err() != nil {
 		return e
@@ -121,7 +131,7 @@ func (p *parser) sink(key, n *yaml.Node) (e Entry[Sink]) {
 func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 	expression := func(n *yaml.Node, what string) string {
 		text := p.filled(n, what)
-		_, err := new(expr.Compiler).Compile(text)
+		_, err := (&expr.Compiler{HashKey: s.HashKey}).Compile(text)
 		p.Fail(n, err)
 		return text
 	}
@@ -144,7 +154,6 @@ func (p *parser) sinkKeys(s *Sink) yamlfile.Keys {
 			s.Every, err = fleet.ParseDuration(p.filled(n, "every"))
 			p.Fail(n, cmp.Or(err, connector.Duration(s.Every).AtLeast("every", fleet.MinSinkInterval)))
 		},
-		"where": p.conditionInto(&s.Where),
 		"key": func(n *yaml.Node) {
 			p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, expression(n, "key")) })
 			if len(s.Key) == 0 || len(s.Key) > fleet.MaxKeyParts {
@@ -191,6 +200,38 @@ func (p *parser) sinkKind(n *yaml.Node, name string) connector.Kind {
 		p.Fail(n, fleet.Invalid("no sink writes to the connection %s, whose scheme is %s", name, c.Scheme()).WithHint("this relay has sinks for %s", cmp.Or(strings.Join(schemes, ", "), "streams alone")))
 	}
 	return kind
+}
+
+// checkShape finds the keys of a transform that cannot work in this sink.
+func (s *Sink) checkShape(what string) error {
+	bad := func(key, cause, hint string) error {
+		return connector.BadKey(key, fleet.Invalid("%s %s", what, cause).WithHint("%s", hint))
+	}
+	const useSelect = "pick and compute its fields with select"
+	switch entities := s.FromEntities(); {
+	case entities && len(s.Parse) > 0:
+		return bad("parse", "reads entities, so it has no parse", "parse their records in the collector")
+	case entities && len(s.Set) > 0:
+		return bad("set", "reads entities, so it has no set", useSelect)
+	case entities && len(s.Drop) > 0:
+		return bad("drop", "reads entities, so it has no drop", useSelect)
+	case slices.ContainsFunc(s.Drop, fleet.IsAddedField):
+		return bad("drop", "cannot drop _bot, _time or _seq", useSelect)
+	}
+	expressions := map[string][]string{"where": {s.Where}, "key": s.Key}
+	for _, field := range s.Set {
+		expressions["set"] = append(expressions["set"], field.Value)
+	}
+	for _, field := range s.Select {
+		expressions["select"] = append(expressions["select"], field.Value)
+	}
+	usesLabels := func(source string) bool { return slices.Contains(expr.NamesIn(source), expr.LabelsName) }
+	for _, key := range sorted(expressions) {
+		if slices.ContainsFunc(expressions[key], usesLabels) {
+			return bad(key, "runs on the relay, so it has no _labels", "put the label in each record at its collector, as in `set: {shop: _labels.shop}`")
+		}
+	}
+	return nil
 }
 
 // check finds keys that are missing, or that do not go together.

@@ -44,7 +44,7 @@ func (c *Compiler) Names() (names []string) {
 
 // NamesIn is Names for one expression.
 func NamesIn(source string) []string {
-	var c Compiler
+	c := Compiler{HashKey: "unused"}
 	_, _ = c.Compile(source) // a refusal is reported where the expression is compiled for use
 	return c.Names()
 }

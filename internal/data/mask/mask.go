@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/table"
 )
 
 // What stands in the place of something that was hidden.
@@ -29,7 +30,9 @@ type Masker struct {
 	// spans are what has been found in the present text.
 	spans []span
 	// The rest is memory that is used again.
-	layers     [2]layer
+	layers [2]layer
+	// unquoted take turns, since a name is still needed while its value is read.
+	unquoted   [2][]byte
 	text, pair []byte
 }
 
@@ -61,7 +64,7 @@ func (m *Masker) AppendRecord(dst, record []byte) []byte {
 		var n counts
 		switch c := record[i]; {
 		case c == '"':
-			text, n, i = readText(record, i)
+			text, n, i = m.readText(record, i)
 		case isDigit(c) || c == '-':
 			text, n, i = readNumber(record, i)
 		default:
@@ -100,8 +103,8 @@ func (m *Masker) AppendRecord(dst, record []byte) []byte {
 	return append(dst, record[copied:]...)
 }
 
-// readText returns the text of the JSON string at i, and where the string ends.
-func readText(record []byte, i int) (text []byte, n counts, end int) {
+// readText returns the text of the JSON string at i, and where the string ends. The text is valid until the second call after this.
+func (m *Masker) readText(record []byte, i int) (text []byte, n counts, end int) {
 	rest := record[i+1:]
 	text = rest[:bytes.IndexByte(rest, '"')]
 	n = countsOf(text)
@@ -114,7 +117,8 @@ func readText(record []byte, i int) (text []byte, n counts, end int) {
 		}
 	}
 	end++
-	text = format.Unquote(record[i:end])
+	m.unquoted[0], m.unquoted[1] = table.AppendUnquoted(m.unquoted[1][:0], record[i:end]), m.unquoted[0]
+	text = m.unquoted[0]
 	return text, countsOf(text), end
 }
 

@@ -4,25 +4,33 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/config"
 	"github.com/edgectl/edgectl/internal/data/expr"
 	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
-// shaper applies a sink's where, select and key.
+var errMaskedKey = errors.New("its key holds what mask hides; use another, such as hash(email)")
+
+// shaper applies a sink's keys in this order: parse, where, set, drop, key and select, mask.
 type shaper struct {
-	name        string
-	spec        *config.Sink
+	name string
+	spec *config.Sink
+	// transform has the keys that a collector has too, but for where, which may also see an entity. It may be nil.
+	transform   *pipe.Transform
 	row         *expr.Row
 	where       *expr.Expr
 	fields, key []*expr.Expr
 	// names has, for each of fields, the record's fields that it names.
 	names [][]string
+	// record is the present parcel's, as far as it has been shaped.
+	record fleet.Record
 	// scope is room for what the expressions see of an entity.
 	scope []byte
 	// trial, if set, judges where. met is whether the last parcel met that.
@@ -32,7 +40,11 @@ type shaper struct {
 
 func newShaper(ctx context.Context, name string, spec *config.Sink) (s *shaper, err error) {
 	s = &shaper{name: name, spec: spec, row: expr.NewRow(ctx)}
-	if spec.Where != "" {
+	s.row.HashKey = spec.HashKey
+	shared := spec.Shape
+	shared.Where = ""
+	s.transform, err = pipe.NewStreamTransform(ctx, shared)
+	if err == nil && spec.Where != "" {
 		s.where, err = s.row.Condition(spec.Where)
 	}
 	s.trial = trial.New(s.row, false)
@@ -64,16 +76,20 @@ func (s *shaper) shape(p *parcel) bool {
 	p.ID = s.name + ":" + p.Row
 	keep, err := s.fill(p)
 	if err != nil {
-		p.Refusal = err.Error()
+		p.Refusal = s.transform.MaskText(err.Error())
 	}
 	return keep || err != nil
 }
 
 func (s *shaper) fill(p *parcel) (keep bool, err error) {
-	var seen []byte
-	if s.where != nil || len(s.fields)+len(s.key) > 0 {
-		seen = s.read(p)
+	// The parcel keeps the record as it is stored, for its dead letter.
+	s.record, s.met = *p.record, true
+	if s.transform != nil {
+		if s.record.Data, _, err = s.transform.Parse(s.record.Data); err != nil {
+			return false, err
+		}
 	}
+	seen := s.read(p)
 	s.met = s.where == nil || s.row.Holds(s.where)
 	if !s.met {
 		if s.trial != nil {
@@ -84,10 +100,20 @@ func (s *shaper) fill(p *parcel) (keep bool, err error) {
 		}
 		return false, nil
 	}
+	if len(s.spec.Set)+len(s.spec.Drop) > 0 {
+		if s.record.Data, err = s.transform.Edit(&s.record, s.trial != nil); err != nil {
+			return false, err
+		}
+		seen = s.read(p)
+	}
 	if len(s.key) > 0 {
 		if p.Key, err = s.keyOf(); err != nil {
 			return false, err
 		}
+	}
+	// Masked, many keys would be one, and each row would overwrite the last.
+	if len(s.key) > 0 && s.transform.MaskText(p.Key) != p.Key || s.transform.MaskText(p.uri) != p.uri {
+		return false, errMaskedKey
 	}
 	if len(p.Key) > connector.MaxKey {
 		return false, fmt.Errorf("its key is longer than the limit of %d bytes", connector.MaxKey)
@@ -98,18 +124,25 @@ func (s *shaper) fill(p *parcel) (keep bool, err error) {
 	case len(s.fields) > 0:
 		p.Body, err = s.selected(seen)
 	case p.uri != "" || s.spec.Stream != "":
-		p.Body = p.record.Data
+		p.Body = s.record.Data
 	default:
-		p.Body = p.record.AppendJSON(make([]byte, 0, len(p.record.Data)+len(p.record.Bot)+80))
+		p.Body = s.record.AppendJSON(make([]byte, 0, len(s.record.Data)+len(s.record.Bot)+80))
+	}
+	if err == nil && s.transform != nil {
+		p.Body, err = s.transform.Mask(p.Body)
+		p.Body = bytes.Clone(p.Body) // the transform uses its memory again
 	}
 	return true, err
 }
 
 // read shows the parcel to the expressions, and returns the fields that they see.
 func (s *shaper) read(p *parcel) []byte {
+	if s.where == nil && len(s.fields)+len(s.key) == 0 {
+		return nil
+	}
 	if p.uri == "" {
-		s.row.Read(p.record)
-		return p.record.Data
+		s.row.Read(&s.record)
+		return s.record.Data
 	}
 	s.scope = appendScope(s.scope[:0], p)
 	s.row.ReadFields(s.scope)
