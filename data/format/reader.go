@@ -128,6 +128,8 @@ type cutter struct {
 	decoder        *Decoder
 	yield          func([]byte, error) bool
 	lines, records int
+	// line is the one on which the last record or fault starts.
+	line int
 	// afterCR is set if the last thing cut ended with a CR, which an LF may yet complete.
 	afterCR bool
 	// marksFaults is set if a U+FFFD in the text stands for bytes that could not be decoded.
@@ -179,9 +181,9 @@ func (c *cutter) cut(data []byte, final bool) (rest []byte, more bool) {
 		if c.marksFaults && !exhausted && bytes.Contains(data[from:to], []byte(replacement)) {
 			record, err = nil, errNotEncoded
 		}
+		c.line = c.lines + bytes.Count(data[:from], []byte("\n")) + 1
 		if err != nil {
-			line := c.lines + bytes.Count(data[:from], []byte("\n")) + 1
-			err = &RecordError{line, c.records + 1, err.Error(), string(bytes.Trim(data[from:to], "\r\n"))}
+			err = &RecordError{c.line, c.records + 1, err.Error(), string(bytes.Trim(data[from:to], "\r\n"))}
 		}
 		if c.keepsText {
 			c.text = append(c.text, data[:n]...)

@@ -46,7 +46,7 @@ func (c *Client) Publish(ctx context.Context, stream string, records []byte, key
 type PublishOptions struct {
 	// Key is that of Publish.
 	Key string
-	// Format is json, csv, logfmt or text. It is csv by default if a field that is for CSV is set.
+	// Format is json, csv, logfmt, text, combined, syslog, cri, docker or value. It is csv by default if a field that is for CSV is set.
 	Format string
 	// Encoding is a name such as windows-1252.
 	Encoding string

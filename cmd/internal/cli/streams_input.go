@@ -38,7 +38,7 @@ func (p *publication) checkWhole(ctx context.Context, in io.Reader) (whole bool,
 	return true, err
 }
 
-// records yields the input's records, and then its first fault.
+// records yields what to send for the input's records, and then its first fault.
 func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		text := bufio.NewReader(in)
@@ -48,8 +48,9 @@ func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 			return
 		}
 		count := 0
-		for record, err := range format.Read(text, options) {
+		for written, err := range format.ReadWritten(text, options) {
 			count++
+			record := written.Record
 			if err != nil {
 				yield(nil, fleet.Invalid("%s, read as %s: %v", p.name, strings.ToUpper(string(options.Format)), err))
 				return
@@ -59,7 +60,11 @@ func (p *publication) records(in io.Reader) iter.Seq2[[]byte, error] {
 			} else if err := p.settings.Check(record); err != nil {
 				yield(nil, fleet.Invalid("%s: record %d does not meet the schema of %s: %v", p.name, count, p.result.Stream, err))
 				return
-			} else if !yield(record, nil) {
+			}
+			if p.sendsText() {
+				record = written.Text
+			}
+			if len(record) > 0 && !yield(record, nil) {
 				return
 			}
 		}
@@ -123,7 +128,7 @@ func (p *publication) recognise(text *bufio.Reader) (format.Format, error) {
 			return format.CSV, nil
 		case err != nil || bytes.ContainsRune(start, '\n'):
 			return "", fleet.Invalid("%s begins neither as JSON nor as CSV with a header", p.name).
-				WithHint("say what it is with --format: json, csv, logfmt or text")
+				WithHint("say what it is with --format: %s", strings.Join(format.All(), ", "))
 		}
 	}
 }

@@ -41,23 +41,24 @@ type publishOptions struct {
 }
 
 func (a *App) publishCommand() *cobra.Command {
-	o := &publishOptions{format: choice{among: []string{"json", "csv", "logfmt", "text"}}}
+	o := &publishOptions{format: choice{among: format.All()}}
 	cmd := &cobra.Command{
 		Use: "publish STREAM [-f FILE]", Short: "Store records from JSON, JSON Lines or CSV",
 		Long: `Store the records of a file, or of standard input. A file is checked whole before any
 of it is sent. A pipe's records are sent as they come.
 
 CSV needs a header, or --columns. Its values stay text, unless the stream's schema or --type says
-otherwise.`,
+otherwise. The lines of combined, syslog, cri and docker keep their own times.`,
 		Example: `  edgectl streams publish orders -f orders.csv --type total=number
   edgectl streams publish stock -f stock.csv --encoding windows-1252 --decimal , --type kg=number
+  edgectl streams publish web -f access.log --format combined
   echo '{"patient":"p7","bpm":72}' | edgectl streams publish vitals`,
 		Args: takes(1, 1), ValidArgsFunction: first(a.completeStreamNames),
 		RunE: a.remote(func(ctx context.Context, c *client.Client, args []string) error { return a.publish(ctx, c, args[0], o) }),
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&o.file, "file", "f", "-", "read this `FILE`; - is standard input")
-	flags.Var(&o.format, "format", "the input's `FORMAT`: json, csv, logfmt or text (default: from its name or its start)")
+	flags.Var(&o.format, "format", "the input's `FORMAT`: "+strings.Join(format.All(), ", ")+" (default: JSON or CSV, by its name or its start)")
 	flags.Var(value(&o.delimiter, parseDelimiter), "delimiter", "the `CHARACTER` between CSV's values (default: the header's)")
 	flags.Var(value(&o.skip, between(1, format.MaxSkip)), "skip", "pass over `N` lines, such as a title, before CSV's header")
 	flags.StringVar(&o.encoding, "encoding", "", "the input's `ENCODING`, such as windows-1252 (default: UTF-8)")
@@ -209,7 +210,7 @@ func (p *publication) sendPart(ctx context.Context, part []byte) error {
 		key = fmt.Sprintf("%s-%d", p.id, p.parts)
 	}
 	published, err := backoff.Retry(ctx, func() (*fleet.Published, error) {
-		published, err := p.client.Publish(ctx, p.result.Stream, part, key)
+		published, err := p.post(ctx, part, key)
 		if err != nil && problemWith(err, http.StatusInsufficientStorage) == nil {
 			err = backoff.Permanent(err)
 		}
@@ -227,4 +228,14 @@ func (p *publication) sendPart(ctx context.Context, part []byte) error {
 	p.result.UntimedExample = cmp.Or(p.result.UntimedExample, published.UntimedExample)
 	p.sent.Store(int64(p.result.Records))
 	return nil
+}
+
+// sendsText reports whether the relay gets the input's own lines, since JSON has no place for their times.
+func (p *publication) sendsText() bool { return format.Format(p.format.value).CarriesTime() }
+
+func (p *publication) post(ctx context.Context, part []byte, key string) (*fleet.Published, error) {
+	if p.sendsText() {
+		return p.client.PublishText(ctx, p.result.Stream, part, client.PublishOptions{Key: key, Format: p.format.value})
+	}
+	return p.client.Publish(ctx, p.result.Stream, part, key)
 }

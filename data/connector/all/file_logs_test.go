@@ -106,6 +106,7 @@ func TestAContainersLinesComeWholeAndOnceAcrossRestartsAndRotations(t *testing.T
 		}
 		write("stdout", 0, true)
 		write("stderr", 0, true)
+		c.halt() // a running collector would take a while to look for rotations
 		for deadline := time.Now().Add(2 * time.Minute); !slices.Contains(messagesOf(t, c.records), want[len(want)-1]) && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 			c.drain()
 		}

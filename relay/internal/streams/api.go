@@ -24,7 +24,7 @@ type PublishInput struct {
 	Stream string `path:"stream"`
 	Key    string `header:"Idempotency-Key" maxLength:"200" doc:"A repeat with the same key, by the same identity within 24 hours, stores nothing."`
 
-	Format    string `query:"format" doc:"json, csv, logfmt or text. By default csv for text/csv or with a parameter that is for CSV, and else json."`
+	Format    string `query:"format" doc:"json, csv, logfmt, text, combined, syslog, cri, docker or value. By default csv for text/csv or with a parameter that is for CSV, and else json."`
 	Encoding  string `query:"encoding" doc:"Such as windows-1252. By default the charset of text/csv, and else UTF-8."`
 	Decimal   string `query:"decimal" doc:"The mark before the fraction of a number: a point or a comma."`
 	Columns   string `query:"columns" doc:"Names for CSV that has no header, as one row of CSV: A,B."`

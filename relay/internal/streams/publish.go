@@ -132,19 +132,19 @@ func (s *Service) parseInTurn(r *http.Request, stream string, body []byte, optio
 func (s *Service) parse(stream string, body []byte, options format.Options) (*intake, error) {
 	in, size := &intake{time: time.Now()}, 0
 	in.holdTo(s.Settings(stream), nil)
-	for record, err := range format.Split(body, options) {
+	for timed, err := range format.SplitTimed(body, options) {
 		if _, placed := errors.AsType[*format.RecordError](err); placed {
 			return nil, fleet.Invalid("%v", err).WithHint("nothing was stored")
 		} else if err != nil {
 			return nil, fleet.Invalid("the body could not be read: %v", err)
 		}
-		size += len(record)
+		size += len(timed.Record)
 		if size > fleet.MaxBatch {
 			return nil, tooLarge(fmt.Sprintf("%d MiB as JSON", fleet.MaxBatch>>20))
 		} else if len(in.records) == fleet.MaxBatchRecords {
 			return nil, tooLarge(fmt.Sprintf("%d records", fleet.MaxBatchRecords))
 		}
-		if err := in.add(record, time.Time{}); err != nil {
+		if err := in.add(timed.Record, timed.Time); err != nil {
 			return nil, fleet.Problemf(http.StatusUnprocessableEntity, "record %d does not meet the schema of %s: %v", len(in.records)+1, stream, err).
 				WithHint("nothing was stored")
 		}
