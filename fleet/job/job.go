@@ -13,6 +13,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 )
 
@@ -140,13 +141,15 @@ type Field struct {
 type Step struct {
 	Name string `json:"name"`
 	// Bot is empty if it runs on the relay.
-	Bot    string   `json:"bot,omitempty"`
-	From   Dataset  `json:"from"`
-	To     Dataset  `json:"to"`
-	Where  string   `json:"where,omitempty"`
-	Select []Field  `json:"select,omitempty"`
-	Mode   Mode     `json:"mode"`
-	Key    []string `json:"key,omitempty"`
+	Bot    string  `json:"bot,omitempty"`
+	From   Dataset `json:"from"`
+	To     Dataset `json:"to"`
+	Where  string  `json:"where,omitempty"`
+	Select []Field `json:"select,omitempty"`
+	// Mask hides secrets in the rows that are written.
+	Mask []pipe.Mask `json:"mask,omitempty"`
+	Mode Mode        `json:"mode"`
+	Key  []string    `json:"key,omitempty"`
 
 	Retries int           `json:"retries,omitempty"`
 	Backoff time.Duration `json:"backoff"`
