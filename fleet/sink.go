@@ -43,10 +43,10 @@ type Sink struct {
 	Last  *time.Time `json:"last_sent,omitempty"`
 
 	Sent    uint64 `json:"sent"`
-	Dropped uint64 `json:"dropped" doc:"How many its where has left out."`
+	Dropped uint64 `json:"dropped" doc:"How many its where has left out, and how many logs a target of metrics had no use for."`
 	Dead    uint64 `json:"dead" doc:"How many dead letters it has made."`
-	Missed  uint64 `json:"missed" doc:"How many changes of entities were dropped unread, since too many waited."`
+	Missed  uint64 `json:"missed" doc:"How many changes of entities were dropped unread, since too many waited, and how many records an OTLP server rejected without naming them."`
 	// LastRefusal stays once the rest flow again.
-	LastRefusal string `json:"last_refusal,omitempty" doc:"Why the last dead letter was made."`
+	LastRefusal string `json:"last_refusal,omitempty" doc:"Why the last dead letter was made, or the last record rejected."`
 	Error       string `json:"error,omitempty" doc:"Why it is failing."`
 }

@@ -66,6 +66,7 @@ var ports = map[string]string{
 	"postgres": "5432", "postgresql": "5432", "mysql": "3306", "sqlserver": "1433", "sqlite": "",
 	"kafka": "9092", "kafkas": "9093", "mqtt": "1883", "mqtts": "8883", "amqp": "5672", "amqps": "5671",
 	"mongodb": "27017", "mongodbs": "27017", "elasticsearch": "9200", "elasticsearchs": "9200",
+	"prometheus": "9090", "prometheuss": "443", "otlp": "4318", "otlps": "443",
 	"http": "80", "https": "443", "s3": "443", "file": "",
 }
 

@@ -26,6 +26,8 @@ type Kind struct {
 	NewSink func() SinkSpec
 	// Stores is set for a sink in whose target a message replaces the last with its Row.
 	Stores bool
+	// Unordered is set for a sink whose target orders by time, so that a message may overtake one of its key.
+	Unordered bool
 	// Actions, if set, returns the actions that come with the kind. They ask env at each call.
 	Actions func(env Env) []Action
 }

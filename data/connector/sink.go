@@ -35,10 +35,17 @@ type Message struct {
 	Row string
 	// Body is a compact JSON object.
 	Body []byte
+	// Bot and Time are its record's, whatever Body has. An entity has no Bot.
+	Bot  string
+	Time time.Time
 
 	// A writer sets Sent once the target has the message, or Refusal if the target will never take it.
 	Sent    bool
 	Refusal string
+	// With Sent, LeftOut means that the target has no use for its kind, so that it is counted as dropped.
+	LeftOut bool
+	// With Sent, Loss is why the target discarded one message of the write, without saying which. It is counted as missed.
+	Loss string
 	// Failures is for a writer to count in, from one write to the next.
 	Failures int
 }
@@ -58,6 +65,8 @@ func StoredName(field string) string {
 type Destination struct {
 	*Connection
 	Env Env
+	// Stream is the one that the sink reads, or is empty if it reads entities.
+	Stream string
 	// KeyFields are what each Row was made of, as the sink's key spells them. With none, each message has its own Row.
 	KeyFields []string
 	// Selected are the fields of each message, if the sink has a select.
@@ -116,13 +125,14 @@ func (k Kind) OpenSink(ctx context.Context, spec json.RawMessage, to Destination
 	if err != nil {
 		return nil, to.Scrub(err)
 	}
-	return orderly{w, to.Connection}, nil
+	return orderly{w, to.Connection, k.Unordered}, nil
 }
 
 // orderly keeps the promises that every writer makes.
 type orderly struct {
 	Writer
 	connection *Connection
+	unordered  bool
 }
 
 func (o orderly) Write(ctx context.Context, messages []*Message) error {
@@ -137,7 +147,9 @@ func (o orderly) Write(ctx context.Context, messages []*Message) error {
 	for _, m := range messages {
 		switch {
 		case m.Refusal != "":
-			m.Refusal = fleet.PrintableLine(fleet.Clip(o.connection.Mask(m.Refusal), 500))
+			m.Refusal = o.printable(m.Refusal)
+		case o.unordered:
+			m.Loss = o.printable(m.Loss)
 		case !m.Sent || waiting[m.Key]:
 			m.Sent, waiting[m.Key] = false, true
 		}
@@ -146,6 +158,13 @@ func (o orderly) Write(ctx context.Context, messages []*Message) error {
 		return &pipe.PauseError{Err: o.connection.Scrub(asked.Err), Pause: asked.Pause}
 	}
 	return o.connection.Scrub(err)
+}
+
+func (o orderly) printable(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return fleet.PrintableLine(fleet.Clip(o.connection.Mask(reason), 500))
 }
 
 func (o orderly) Close() error { return o.connection.Scrub(panics.Call(o.Writer.Close)) }

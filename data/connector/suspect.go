@@ -35,3 +35,25 @@ func (c Cautious) Deliver(ctx context.Context, m *Message, later []*Message) err
 	other.Sent = m.Refusal != "" && other == later[0]
 	return err
 }
+
+// Isolate sends items, in order, to a target that refuses a whole request for one bad item. It halves the
+// request after a refusal and doubles it after a success, so a few bad items cost a few requests each, and a run
+// of them one each. refuse is called for an item that was refused alone. Any other failure ends it.
+func Isolate[T any](items []T, send func([]T) error, isRefusal func(error) bool, refuse func(T, error)) error {
+	for size := len(items); len(items) > 0; {
+		size = min(size, len(items))
+		err := send(items[:size])
+		switch {
+		case err == nil:
+			items, size = items[size:], 2*size
+		case !isRefusal(err):
+			return err
+		case size == 1:
+			refuse(items[0], err)
+			items = items[1:]
+		default:
+			size /= 2
+		}
+	}
+	return nil
+}

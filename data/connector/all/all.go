@@ -12,6 +12,8 @@ import (
 	"github.com/edgectl/edgectl/data/connector/metrics"
 	"github.com/edgectl/edgectl/data/connector/mongodb"
 	"github.com/edgectl/edgectl/data/connector/mqtt"
+	"github.com/edgectl/edgectl/data/connector/otlp"
+	"github.com/edgectl/edgectl/data/connector/prometheus"
 	"github.com/edgectl/edgectl/data/connector/sql"
 	"github.com/edgectl/edgectl/data/connector/sql/mysql"
 	"github.com/edgectl/edgectl/data/connector/sql/postgres"
@@ -23,9 +25,10 @@ import (
 func Kinds() connector.Kinds {
 	return connector.Kinds{
 		file.Kind(), journald.Kind(), metrics.Kind(), http.Kind(), mqtt.Kind(), amqp.Kind(), kafka.Kind(),
+		prometheus.Kind(), otlp.Kind(),
 		sql.Kind(postgres.Dialect(), mysql.Dialect(), sqlserver.Dialect(), sqlite.Dialect()),
 
-		http.Sink(), kafka.Sink(), mqtt.Sink(), amqp.Sink(), mongodb.Sink(), elasticsearch.Sink(),
+		http.Sink(), kafka.Sink(), mqtt.Sink(), amqp.Sink(), mongodb.Sink(), elasticsearch.Sink(), prometheus.Sink(), otlp.Sink(),
 		sql.Sink(postgres.SinkDialect(), mysql.SinkDialect(), sqlserver.SinkDialect(), sqlite.SinkDialect()),
 	}
 }

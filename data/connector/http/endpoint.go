@@ -2,7 +2,6 @@ package http
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +52,19 @@ func (a *Answer) Error() string {
 	return said
 }
 
+// Answered reports whether err is an *Answer with one of the statuses.
+func Answered(err error, statuses ...int) bool {
+	answer, ok := errors.AsType[*Answer](err)
+	return ok && slices.Contains(statuses, answer.Status)
+}
+
+// BlamesContent reports whether a refusal was for what the request held, given the outcome of an empty request. A server that
+// answers the same to both has no quarrel with any record: a TLS port answers 400 to all plain HTTP.
+func BlamesContent(refusal, ofEmpty error) bool {
+	_, answered := errors.AsType[*Answer](ofEmpty)
+	return ofEmpty == nil || answered && ofEmpty.Error() != refusal.Error()
+}
+
 // NewEndpoint returns the endpoint at target, which is on the destination's server.
 func NewEndpoint(to connector.Destination, target url.URL) *Endpoint {
 	target.User = nil
@@ -77,13 +89,7 @@ func (e *Endpoint) Post(ctx context.Context, header http.Header, body []byte, li
 	}
 	request.Header = header
 	header.Set("User-Agent", "edgectl")
-	for name, value := range e.to.Headers {
-		header.Set(name, value)
-	}
-	request.Host = cmp.Or(header.Get("Host"), request.Host)
-	if user, password := e.to.Login(); user+password != "" {
-		request.SetBasicAuth(user, password)
-	}
+	Authorize(request, e.to.Connection)
 	response, err := e.transport.RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("post to %s: %w", e.to.Connection, err)

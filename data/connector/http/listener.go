@@ -1,12 +1,8 @@
-// Package http owns the listener that local programs post records to, and the action http.request.
 package http
 
 import (
 	"compress/gzip"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net"
@@ -19,7 +15,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/data/connector"
-	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -31,38 +26,35 @@ const (
 	maxWait    = 30 * time.Second
 )
 
-// Kind returns the source "http", with the action http.request.
-func Kind() connector.Kind {
-	return connector.Kind{
-		Name:    "http",
-		New:     func() connector.Spec { return &spec{Payload: connector.JSONPayload()} },
-		Actions: func(env connector.Env) []connector.Action { return []connector.Action{requestAction(env)} },
+// CheckListen checks the key listen of a spec. example is in quotes.
+func CheckListen(address, example string) error {
+	if address == "" {
+		return connector.Missing("listen", example)
 	}
-}
-
-type spec struct {
-	connector.Payload
-	Listen string `json:"listen"`
-}
-
-func (s *spec) Check() ([]string, error) {
-	if s.Listen == "" {
-		return nil, connector.Missing("listen", `"127.0.0.1:8125"`)
-	}
-	_, port, _ := net.SplitHostPort(s.Listen)
+	_, port, _ := net.SplitHostPort(address)
 	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return nil, connector.BadKey("listen", fleet.Invalid("%q is not an address and port", fleet.Clip(s.Listen, 80)).WithHint(`write it like "127.0.0.1:8125"`))
+		return connector.BadKey("listen", fleet.Invalid("%q is not an address and port", fleet.Clip(address, 80)).WithHint("write it like %s", example))
 	}
-	return nil, s.CheckFormat()
+	return nil
 }
 
-func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Source, error) {
-	socket, err := env.Listen(ctx, s.Listen)
+// Listener is a source that programs post to. It holds the limits, and its user the protocol.
+type Listener struct {
+	server          *http.Server
+	inbox           *connector.Inbox[*post]
+	room            *semaphore.Weighted
+	closed, stopped chan struct{}
+}
+
+// Listen opens a Listener, which calls serve for each request.
+func Listen(ctx context.Context, env connector.Env, address string, serve func(*Listener, http.ResponseWriter, *http.Request)) (pipe.Source, error) {
+	socket, err := env.Listen(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	l := &listener{spec: s, inbox: connector.NewInbox[*post](0), room: semaphore.NewWeighted(maxWaiting), closed: make(chan struct{}), stopped: make(chan struct{})}
-	l.server = &http.Server{Handler: l, ReadTimeout: 2 * maxWait, IdleTimeout: 2 * maxWait, MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0)}
+	l := &Listener{inbox: connector.NewInbox[*post](0), room: semaphore.NewWeighted(maxWaiting), closed: make(chan struct{}), stopped: make(chan struct{})}
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { serve(l, w, r) })
+	l.server = &http.Server{Handler: handler, ReadTimeout: 2 * maxWait, IdleTimeout: 2 * maxWait, MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0)}
 	go func() {
 		defer close(l.stopped)
 		l.inbox.Fail(l.server.Serve(netutil.LimitListener(socket, maxConnections)))
@@ -70,26 +62,23 @@ func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Sour
 	return l, nil
 }
 
-type listener struct {
-	*spec
-	server          *http.Server
-	inbox           *connector.Inbox[*post]
-	room            *semaphore.Weighted
-	closed, stopped chan struct{}
-}
-
-// post is one request's records. stored is closed once the sink has them.
+// post is what a request brought. stored is closed once the sink has it.
 type post struct {
-	records [][]byte
-	stored  chan struct{}
+	*pipe.Batch
+	stored chan struct{}
 }
 
-func (l *listener) Read(ctx context.Context) (*pipe.Batch, error) {
+// Read implements pipe.Source.
+func (l *Listener) Read(ctx context.Context) (*pipe.Batch, error) {
 	var posts []*post
 	b, err := l.inbox.Gather(ctx, func(b *pipe.Batch, p *post) {
 		posts = append(posts, p)
-		for _, record := range p.records {
+		for _, record := range p.Records {
 			b.Add(record)
+		}
+		b.Times = append(b.Times, p.Times...)
+		for _, dead := range p.Dead {
+			b.Bury(dead.Reason, dead.Text)
 		}
 	})
 	if err != nil {
@@ -104,7 +93,8 @@ func (l *listener) Read(ctx context.Context) (*pipe.Batch, error) {
 	return b, nil
 }
 
-func (l *listener) Close() error {
+// Close implements pipe.Source.
+func (l *Listener) Close() error {
 	close(l.closed)
 	l.inbox.Close()
 	// Those whose records were stored must hear so, or they would send them again.
@@ -116,32 +106,34 @@ func (l *listener) Close() error {
 	return err
 }
 
-func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	n, err := l.accept(w, r)
-	if err == nil {
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(w, "{\"records\":%d}\n", n)
-		return
-	}
-	problem := fleet.AsProblem(err)
-	if problem.Status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "5")
-	}
-	w.Header().Set("Content-Type", problem.ContentType(""))
-	w.WriteHeader(problem.Status)
-	_ = json.NewEncoder(w).Encode(problem)
+// Busy is the refusal that tells a sender to try again.
+func Busy() error {
+	return fleet.Problemf(http.StatusServiceUnavailable, "the collector cannot store records now").WithHint("send them again shortly")
 }
 
-func (l *listener) accept(w http.ResponseWriter, r *http.Request) (int, error) {
-	busy := fleet.Problemf(http.StatusServiceUnavailable, "the collector cannot store records now").WithHint("send them again shortly")
+func tooLarge() error {
+	return fleet.Problemf(http.StatusRequestEntityTooLarge, "%v", connector.ErrLargeMessage).WithHint("send it in parts")
+}
+
+// Receive calls use with the unpacked body of a request, or refuses it. It sets the
+// headers that go with a refusal, and leaves the status and the body to the caller.
+func (l *Listener) Receive(w http.ResponseWriter, r *http.Request, use func(ctx context.Context, body []byte) error) error {
 	switch {
 	case r.Method != http.MethodPost:
 		w.Header().Set("Allow", http.MethodPost)
-		return 0, fleet.Problemf(http.StatusMethodNotAllowed, "this collector only takes records").WithHint("send them with POST")
+		return fleet.Problemf(http.StatusMethodNotAllowed, "this collector only takes records").WithHint("send them with POST")
 	case r.Header.Get("Origin") != "":
 		// Otherwise any page that someone opens on this machine could write to the stream.
-		return 0, fleet.Denied("this collector takes no requests from web pages").WithHint("send them from a program")
+		return fleet.Denied("this collector takes no requests from web pages").WithHint("send them from a program")
 	}
+	err := l.receive(r, use)
+	if err != nil && fleet.AsProblem(err).Status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "5")
+	}
+	return err
+}
+
+func (l *Listener) receive(r *http.Request, use func(context.Context, []byte) error) error {
 	size := int64(connector.MaxMessage)
 	if r.ContentLength >= 0 && r.Header.Get("Content-Encoding") == "" {
 		size = min(size, r.ContentLength)
@@ -149,16 +141,24 @@ func (l *listener) accept(w http.ResponseWriter, r *http.Request) (int, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), maxWait)
 	defer cancel()
 	if l.room.Acquire(ctx, size) != nil {
-		return 0, busy
+		return Busy()
 	}
 	defer l.room.Release(size)
-	records, err := l.records(r)
-	if err != nil || len(records) == 0 {
-		return 0, err
+	body, err := readBody(r)
+	if err != nil {
+		return err
 	}
-	p := &post{records, make(chan struct{})}
+	return use(ctx, body)
+}
+
+// Store returns nil once the sink has the batch, which is no larger than a message may be.
+func (l *Listener) Store(ctx context.Context, b *pipe.Batch) error {
+	if b.Empty() {
+		return nil
+	}
+	p := &post{b, make(chan struct{})}
 	if !l.inbox.Offer(ctx, p) {
-		return 0, busy
+		return Busy()
 	}
 	select {
 	case <-p.stored:
@@ -166,21 +166,22 @@ func (l *listener) accept(w http.ResponseWriter, r *http.Request) (int, error) {
 	}
 	select {
 	case <-p.stored:
-		return len(records), nil
+		return nil
 	default:
-		return 0, busy
+		return Busy()
 	}
 }
 
-// records returns all the records in a request, or why it is refused whole.
-func (l *listener) records(r *http.Request) (records [][]byte, err error) {
+func readBody(r *http.Request) ([]byte, error) {
 	var body io.Reader = r.Body
 	switch strings.ToLower(r.Header.Get("Content-Encoding")) {
 	case "", "identity":
 	case "gzip":
-		if body, err = gzip.NewReader(body); err != nil {
+		unpacked, err := gzip.NewReader(body)
+		if err != nil {
 			return nil, fleet.Invalid("the body is not gzip").WithHint("remove Content-Encoding")
 		}
+		body = unpacked
 	default:
 		return nil, fleet.Problemf(http.StatusUnsupportedMediaType, "the body's encoding is not known").WithHint("use gzip, or none")
 	}
@@ -188,21 +189,8 @@ func (l *listener) records(r *http.Request) (records [][]byte, err error) {
 	if err != nil {
 		return nil, fleet.Invalid("the body could not be read: %v", err).WithHint("send it again")
 	}
-	large := fleet.Problemf(http.StatusRequestEntityTooLarge, "%v", connector.ErrLargeMessage).WithHint("send it in parts")
 	if len(data) > connector.MaxMessage {
-		return nil, large
+		return nil, tooLarge()
 	}
-	size := 0
-	for record, err := range format.Split(data, l.Options) {
-		if bad, ok := errors.AsType[*format.RecordError](err); ok {
-			return nil, fleet.Invalid("%v", bad).WithHint("nothing was stored")
-		} else if err != nil {
-			return nil, err
-		}
-		records, size = append(records, record), size+len(record)
-		if size > connector.MaxMessage || len(records) > connector.MaxMessageRecords {
-			return nil, large
-		}
-	}
-	return records, nil
+	return data, nil
 }

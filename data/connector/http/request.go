@@ -107,6 +107,12 @@ func prepare(ctx context.Context, env connector.Env, given fleet.Args) (*connect
 		}
 		request.Header.Set(name, value)
 	}
+	Authorize(request, c)
+	return c, request, nil
+}
+
+// Authorize gives a request the headers and the login of its connection.
+func Authorize(request *http.Request, c *connector.Connection) {
 	for name, value := range c.Headers {
 		request.Header.Set(name, value)
 	}
@@ -114,7 +120,6 @@ func prepare(ctx context.Context, env connector.Env, given fleet.Args) (*connect
 	if user, password := c.Login(); user+password != "" {
 		request.SetBasicAuth(user, password)
 	}
-	return c, request, nil
 }
 
 // resolve puts path under base. The query of base is kept, and cannot be overridden.
@@ -177,7 +182,9 @@ func within(base, u *url.URL) bool {
 	return true
 }
 
-func send(env connector.Env, c *connector.Connection, request *http.Request) (json.RawMessage, error) {
+// Do sends one request on a connection of its own, so that env is asked each time. It follows redirects
+// only under the connection's URL. Its errors leave out the URL, whose path may be a secret.
+func Do(env connector.Env, c *connector.Connection, request *http.Request) (*http.Response, error) {
 	client := http.Client{
 		Transport: &http.Transport{
 			DialContext:     func(ctx context.Context, _, _ string) (net.Conn, error) { return env.Dial(ctx, c, "tcp", c.Address()) },
@@ -195,8 +202,13 @@ func send(env connector.Env, c *connector.Connection, request *http.Request) (js
 	}
 	answer, err := client.Do(request)
 	if e, ok := errors.AsType[*url.Error](err); ok {
-		err = e.Err // without the URL, whose path may be a secret
+		err = e.Err
 	}
+	return answer, err
+}
+
+func send(env connector.Env, c *connector.Connection, request *http.Request) (json.RawMessage, error) {
+	answer, err := Do(env, c, request)
 	if err != nil {
 		return nil, err
 	}

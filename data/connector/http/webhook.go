@@ -3,10 +3,8 @@ package http
 import (
 	"cmp"
 	"context"
-	"errors"
 	"hash/crc32"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -66,7 +64,7 @@ func (w *webhook) Write(ctx context.Context, messages []*connector.Message) erro
 
 func (w *webhook) drain(ctx context.Context, lane []*connector.Message) error {
 	cautious := connector.Cautious{Send: w.send, Tries: suspect, Ambiguous: func(err error) bool {
-		return answered(err, http.StatusInternalServerError, http.StatusConflict)
+		return Answered(err, http.StatusInternalServerError, http.StatusConflict)
 	}}
 	end := time.Now().Add(turn)
 	for i, m := range lane {
@@ -83,15 +81,10 @@ func (w *webhook) drain(ctx context.Context, lane []*connector.Message) error {
 
 func (w *webhook) send(ctx context.Context, m *connector.Message) error {
 	_, err := w.Post(ctx, http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {m.ID}}, m.Body, 64<<10)
-	if answered(err, http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity) {
+	if Answered(err, http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity) {
 		m.Refusal = err.Error()
 		return nil
 	}
 	m.Sent = err == nil
 	return err
-}
-
-func answered(err error, statuses ...int) bool {
-	answer, ok := errors.AsType[*Answer](err)
-	return ok && slices.Contains(statuses, answer.Status)
 }

@@ -20,7 +20,6 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/pipe"
-	"github.com/edgectl/edgectl/internal/await"
 )
 
 const shortest = 100 * time.Millisecond
@@ -37,28 +36,23 @@ type spec struct {
 func (s *spec) Check() ([]string, error) { return nil, s.Every.AtLeast("every", shortest) }
 
 func (s *spec) Open(ctx context.Context, _ connector.Env, _ []byte) (pipe.Source, error) {
-	src := &source{every: time.Duration(s.Every)}
+	every := time.Duration(s.Every)
 	// The first sample comes soon, but late enough to measure the processor over.
-	src.due = time.Now().Add(min(src.every, time.Second))
+	src := &source{pace: connector.Pace{Every: every, Due: time.Now().Add(min(every, time.Second))}}
 	src.processor(ctx)
 	return src, nil
 }
 
 type source struct {
-	every       time.Duration
-	due         time.Time
+	pace        connector.Pace
 	busy, total float64
 }
 
 func (*source) Close() error { return nil }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
-	if err := await.Sleep(ctx, time.Until(s.due)); err != nil {
+	if err := s.pace.Wait(ctx); err != nil {
 		return nil, err
-	}
-	s.due = s.due.Add(s.every)
-	if time.Until(s.due) < 0 {
-		s.due = time.Now().Add(s.every) // samples that were missed cannot be taken now
 	}
 	record, err := json.Marshal(s.sample(ctx))
 	b := new(pipe.Batch)

@@ -254,25 +254,17 @@ func (d *delivery) Write(ctx context.Context, _ *pipe.Batch) error {
 	}
 	burial := d.bury(offered)
 	left := slices.DeleteFunc(slices.Clone(offered), func(p *parcel) bool { return p.Sent || p.Refusal != "" && burial == nil })
-	sent := 0
-	for _, p := range offered {
-		if p.Sent {
-			sent++
-		}
-	}
+	progressed := d.countSent(offered)
 	gone := len(offered) - len(left)
 	clear(d.queue[:gone])
 	d.queue = d.queue[gone:]
 	copy(d.queue, left)
 	d.moved()
-	if sent > 0 {
-		d.sent(sent)
-	}
 	if _, paused := errors.AsType[*pipe.PauseError](failure); paused {
 		// The pause may be long, and a crash during it should repeat nothing.
 		return errors.Join(failure, burial, d.commit())
 	}
-	if failure != nil && burial == nil && sent > 0 {
+	if failure != nil && burial == nil && progressed {
 		_ = d.Close() // it has failed already
 		return await.Sleep(ctx, breather)
 	}

@@ -82,7 +82,7 @@ func (r records) next(ctx context.Context) (*chunk, error) {
 		record := &b.Records[i]
 		// The epoch keeps apart two fleets, or a relay and its restored self, that write to one target.
 		row := r.reader.Stream + ":" + strconv.FormatUint(record.Seq, 10) + ":" + r.reader.Epochs().Of(record.Seq).Name
-		c.parcels[i] = parcel{Message: connector.Message{Key: record.Bot, Row: row}, record: record, before: record.Seq - 1, original: b.Original}
+		c.parcels[i] = parcel{Message: connector.Message{Key: record.Bot, Row: row, Bot: record.Bot, Time: record.Time}, record: record, before: record.Seq - 1, original: b.Original}
 	}
 	return c, nil
 }
@@ -128,7 +128,7 @@ func (g entityGraves) bury(refused []*parcel) error {
 }
 
 func entityParcel(c *entities.Change, before uint64) parcel {
-	return parcel{Message: connector.Message{Key: c.URI, Row: c.ID}, record: &fleet.Record{Time: c.Time, Data: c.Data}, uri: c.URI, before: before}
+	return parcel{Message: connector.Message{Key: c.URI, Row: c.ID, Time: c.Time}, record: &fleet.Record{Time: c.Time, Data: c.Data}, uri: c.URI, before: before}
 }
 
 // changes are what happens to entities.

@@ -96,6 +96,9 @@ func (k *sink) target(plan *config.Plan) (kind connector.Kind, connect func(cont
 	}
 	outside, found := k.Kinds.Sink(c.Scheme())
 	to := connector.Destination{Connection: c, Env: k.Env(plan), KeyFields: keyFields(&k.spec)}
+	if !k.spec.FromEntities() {
+		to.Stream = k.spec.From
+	}
 	for _, field := range k.spec.Select {
 		to.Selected = append(to.Selected, field.Name)
 	}
@@ -140,11 +143,30 @@ func (k *sink) works() {
 	k.status.State, k.status.Error, k.failures = fleet.SinkRunning, "", 0
 }
 
-func (k *sink) sent(count int) {
-	k.update(func() {
-		k.status.Sent, k.status.Last = k.status.Sent+uint64(count), new(time.Now().UTC())
+// countSent counts the parcels that the writer is done with and did not refuse, and reports whether there were any.
+func (k *sink) countSent(parcels []*parcel) (some bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	before := k.status.Sent
+	for _, p := range parcels {
+		switch {
+		case !p.Sent:
+			continue
+		case p.LeftOut:
+			k.status.Dropped++
+		case p.Loss != "":
+			k.status.Missed++
+			k.status.LastRefusal = p.Loss
+		default:
+			k.status.Sent++
+		}
+		some = true
+	}
+	if k.status.Sent > before {
+		k.status.Last = new(time.Now().UTC())
 		k.works()
-	})
+	}
+	return some
 }
 
 func (k *sink) report() fleet.Sink {

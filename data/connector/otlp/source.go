@@ -1,0 +1,95 @@
+// Package otlp takes and sends OpenTelemetry's logs and metrics, on OTLP/HTTP.
+//
+// It uses the messages LogsData and MetricsData, which on the wire are the same as the requests, whose package would bring in gRPC.
+package otlp
+
+import (
+	"context"
+	"mime"
+	"net/http"
+
+	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
+	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/edgectl/edgectl/data/connector"
+	web "github.com/edgectl/edgectl/data/connector/http"
+	"github.com/edgectl/edgectl/data/connector/sample"
+	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+)
+
+const (
+	logsPath    = "/v1/logs"
+	metricsPath = "/v1/metrics"
+	// maxDecoded is how many requests are held as records at once. A small body can make many large ones.
+	maxDecoded = 4
+)
+
+// Kind returns the source "otlp".
+func Kind() connector.Kind {
+	return connector.Kind{Name: "otlp", New: func() connector.Spec { return new(spec) }}
+}
+
+type spec struct {
+	Listen string `json:"listen"`
+}
+
+func (s *spec) Check() ([]string, error) { return nil, web.CheckListen(s.Listen, `"127.0.0.1:4318"`) }
+
+func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Source, error) {
+	return web.Listen(ctx, env, s.Listen, receiver{semaphore.NewWeighted(maxDecoded)}.serve)
+}
+
+type receiver struct{ decoded *semaphore.Weighted }
+
+func (rc receiver) serve(l *web.Listener, w http.ResponseWriter, r *http.Request) {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	coding := encoding(mediaType)
+	err := l.Receive(w, r, func(ctx context.Context, body []byte) error {
+		if rc.decoded.Acquire(ctx, 1) != nil {
+			return web.Busy()
+		}
+		defer rc.decoded.Release(1)
+		batches, err := decode(r.URL.Path, coding, body)
+		if err != nil {
+			return err
+		}
+		for _, b := range batches {
+			if err := l.Store(ctx, b); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	coding.answer(w, err)
+}
+
+// decode returns all the records of a request, or why it is refused whole.
+func decode(path string, coding encoding, body []byte) ([]*pipe.Batch, error) {
+	var out sample.Batches
+	switch path {
+	case logsPath:
+		var logs logspb.LogsData
+		if err := coding.unmarshal(body, &logs); err != nil {
+			return nil, err
+		}
+		addLogs(&out, &logs)
+	case metricsPath:
+		var metrics metricspb.MetricsData
+		if err := coding.unmarshal(body, &metrics); err != nil {
+			return nil, err
+		}
+		addMetrics(&out, &metrics)
+	default:
+		return nil, fleet.NotFound("this collector takes only logs and metrics").WithHint("send them to %s and %s", logsPath, metricsPath)
+	}
+	if out.Exceeded() {
+		return nil, tooLarge("%d records, or %d MiB as records", sample.MaxRecords, sample.MaxBytes>>20)
+	}
+	return out.All, nil
+}
+
+func tooLarge(limit string, args ...any) error {
+	return fleet.Problemf(http.StatusRequestEntityTooLarge, "the request is past the limit of "+limit, args...).WithHint("send it in parts")
+}
