@@ -2,6 +2,7 @@ package connector
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -38,25 +39,25 @@ func (p Payload) CheckFormat() error {
 	return nil
 }
 
-// AddMessage adds a broker's message to b, as records and dead letters. Text is one record,
+// AddMessage adds a broker's message to b, as records and dead letters. Text or a value is one record,
 // whatever its lines. An empty message, which often means a deletion, is its tags alone.
 func (p Payload) AddMessage(b *pipe.Batch, message []byte, at time.Time, tags ...format.Tag) {
-	var records [][]byte
+	var records []format.Timed
 	var dead []pipe.Dead
 	size := len(message)
 	if size <= MaxMessage {
 		size = 0
-		p.split(message, func(record []byte, err error) bool {
-			text := record
+		p.split(message, func(read format.Timed, err error) bool {
+			record := read.Record
 			if err == nil {
 				record, err = format.Tagged(record, tags...)
 			}
 			if bad, ok := errors.AsType[*format.RecordError](err); ok {
 				dead, size = append(dead, pipe.Dead{Reason: bad.Reason, Text: bad.Text}), size+len(bad.Reason)+len(bad.Text)
 			} else if err != nil {
-				dead, size = append(dead, pipe.Dead{Reason: err.Error(), Text: string(text)}), size+len(text)
+				dead, size = append(dead, pipe.Dead{Reason: err.Error(), Text: string(read.Record)}), size+len(read.Record)
 			} else {
-				records, size = append(records, record), size+len(record)+1
+				records, size = append(records, format.Timed{Record: record, Time: read.Time}), size+len(record)+1
 			}
 			return size <= MaxMessage
 		})
@@ -65,8 +66,8 @@ func (p Payload) AddMessage(b *pipe.Batch, message []byte, at time.Time, tags ..
 		b.BuryFrom(origin(tags), ErrLargeMessage.Error(), string(message[:min(len(message), pipe.MaxDeadText+1)]))
 		return
 	}
-	for _, record := range records {
-		b.AddAt(record, at)
+	for _, read := range records {
+		b.AddAt(read.Record, cmp.Or(read.Time, at))
 	}
 	for _, d := range dead {
 		b.BuryFrom(origin(tags), d.Reason, d.Text)
@@ -82,13 +83,10 @@ func origin(tags []format.Tag) string {
 	return strings.Join(parts, ", ")
 }
 
-func (p Payload) split(message []byte, yield func([]byte, error) bool) {
-	switch {
-	case len(bytes.TrimSpace(message)) == 0:
-		yield([]byte("{}"), nil)
-	case p.Format == format.Text && p.Multiline == "":
-		yield(format.Message(p.Encoding.Text(message)))
-	default:
-		format.Split(message, p.Options)(yield)
+func (p Payload) split(message []byte, yield func(format.Timed, error) bool) {
+	if len(bytes.TrimSpace(message)) == 0 {
+		yield(format.Timed{Record: []byte("{}")}, nil)
+		return
 	}
+	format.SplitMessage(message, p.Options)(yield)
 }

@@ -19,13 +19,14 @@ import (
 	"github.com/edgectl/edgectl/data/connector/sql/postgres"
 	"github.com/edgectl/edgectl/data/connector/sql/sqlite"
 	"github.com/edgectl/edgectl/data/connector/sql/sqlserver"
+	"github.com/edgectl/edgectl/data/connector/syslog"
 )
 
 // Kinds returns every kind of source and of sink.
 func Kinds() connector.Kinds {
 	return connector.Kinds{
 		file.Kind(), journald.Kind(), metrics.Kind(), http.Kind(), mqtt.Kind(), amqp.Kind(), kafka.Kind(),
-		prometheus.Kind(), otlp.Kind(),
+		syslog.Kind(), prometheus.Kind(), otlp.Kind(),
 		sql.Kind(postgres.Dialect(), mysql.Dialect(), sqlserver.Dialect(), sqlite.Dialect()),
 
 		http.Sink(), kafka.Sink(), mqtt.Sink(), amqp.Sink(), mongodb.Sink(), elasticsearch.Sink(), prometheus.Sink(), otlp.Sink(),

@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,6 +85,10 @@ func (l *Listener) Read(ctx context.Context) (*pipe.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Times that all mean now would only take room on the link.
+	if !slices.ContainsFunc(b.Times, func(at time.Time) bool { return !at.IsZero() }) {
+		b.Times = nil
+	}
 	b.Ack = func(context.Context) error {
 		for _, p := range posts {
 			close(p.stored)
@@ -151,7 +156,7 @@ func (l *Listener) receive(r *http.Request, use func(context.Context, []byte) er
 	return use(ctx, body)
 }
 
-// Store returns nil once the sink has the batch, which is no larger than a message may be.
+// Store returns nil once the sink has the batch, which is no larger than a message may be, and was filled with AddAt.
 func (l *Listener) Store(ctx context.Context, b *pipe.Batch) error {
 	if b.Empty() {
 		return nil

@@ -62,14 +62,14 @@ func (s *spec) serve(l *Listener, w http.ResponseWriter, r *http.Request) {
 // addRecords adds all the records in a body, or says why it is refused whole.
 func (s *spec) addRecords(b *pipe.Batch, body []byte) error {
 	size := 0
-	for record, err := range format.Split(body, s.Options) {
+	for read, err := range format.SplitTimed(body, s.Options) {
 		if bad, ok := errors.AsType[*format.RecordError](err); ok {
 			return fleet.Invalid("%v", bad).WithHint("nothing was stored")
 		} else if err != nil {
 			return err
 		}
-		b.Add(record)
-		size += len(record)
+		b.AddAt(read.Record, read.Time)
+		size += len(read.Record)
 		if size > connector.MaxMessage || len(b.Records) > connector.MaxMessageRecords {
 			return tooLarge()
 		}

@@ -36,6 +36,8 @@ const (
 	partialMessage  = 2
 )
 
+var byteOrderMark = []byte("\ufeff")
+
 func (e encoding) unmarshal(body []byte, into proto.Message) error {
 	var err error
 	switch e {
@@ -48,7 +50,7 @@ func (e encoding) unmarshal(body []byte, into proto.Message) error {
 		if bytes.Count(body, []byte("{")) > maxMessages {
 			return tooLarge("%d JSON objects", maxMessages)
 		}
-		err = protojson.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxDepth}.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), into)
+		err = protojson.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxDepth}.Unmarshal(bytes.TrimPrefix(body, byteOrderMark), into)
 	default:
 		return fleet.Problemf(http.StatusUnsupportedMediaType, "the body's type is not known").WithHint("set Content-Type to %s or %s", asProtobuf, asJSON)
 	}

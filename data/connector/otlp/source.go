@@ -4,7 +4,9 @@
 package otlp
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"mime"
 	"net/http"
 
@@ -39,6 +41,28 @@ func (s *spec) Check() ([]string, error) { return nil, web.CheckListen(s.Listen,
 
 func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Source, error) {
 	return web.Listen(ctx, env, s.Listen, receiver{semaphore.NewWeighted(maxDecoded)}.serve)
+}
+
+// Sample implements connector.Sampler: text is one or more requests as JSON.
+func (*spec) Sample(text []byte) (all []*pipe.Batch, err error) {
+	requests := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, byteOrderMark)))
+	for requests.More() {
+		var request json.RawMessage
+		if requests.Decode(&request) != nil {
+			return nil, fleet.Invalid("the sample is not JSON").WithHint("give requests in OTLP's JSON")
+		}
+		for _, path := range []string{logsPath, metricsPath} {
+			batches, err := decode(path, asJSON, request)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, batches...)
+		}
+	}
+	if len(all) == 0 {
+		return nil, fleet.Invalid("the sample holds no logs and no metrics").WithHint("give requests in OTLP's JSON, with resourceLogs or resourceMetrics")
+	}
+	return all, nil
 }
 
 type receiver struct{ decoded *semaphore.Weighted }

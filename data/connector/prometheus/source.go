@@ -75,6 +75,16 @@ func (s *spec) Open(_ context.Context, env connector.Env, _ []byte) (pipe.Source
 	return &source{spec: s, env: env, exporter: c, pace: connector.Pace{Every: time.Duration(s.Every), Due: time.Now()}}, nil
 }
 
+// Sample implements connector.Sampler: text is an exporter's page.
+func (s *spec) Sample(text []byte) ([]*pipe.Batch, error) {
+	exporter := connector.Connection{URL: cmp.Or(s.URL, "http://"+s.Connection)}
+	batches, _, err := target{job: s.Job, instance: exporter.Address(), time: time.Now()}.parse(text)
+	if err != nil {
+		return nil, fleet.Invalid("the scrape would fail: %v", err)
+	}
+	return batches, nil
+}
+
 type source struct {
 	*spec
 	env      connector.Env
