@@ -33,6 +33,7 @@ func (r *services) openLake(ctx context.Context) (err error) {
 	}
 	r.onClose(r.lake.Close)
 	r.lake.Mount(r.gateway)
+	r.lake.MountDownload(r.gateway)
 	return nil
 }
 

@@ -19,9 +19,8 @@ func (a *App) lakeCommands() []*cobra.Command {
 	return []*cobra.Command{a.searchCommand(), parent(
 		&cobra.Command{
 			Use: "lake", Short: "List what the lake holds of each stream, as Parquet",
-			Example: `  edgectl lake flush
-  edgectl lake schema app
-  duckdb -c "$(edgectl lake sql) SELECT level, count(*) FROM app GROUP BY 1"`,
+			Example: `  edgectl lake schema app
+  edgectl lake query 'SELECT level, count(*) FROM app GROUP BY 1'`,
 			RunE: a.remote(func(ctx context.Context, c *client.Client, _ []string) error { return a.showLake(c.Lake(ctx, "")) }),
 		},
 		&cobra.Command{
@@ -34,6 +33,7 @@ func (a *App) lakeCommands() []*cobra.Command {
 				return a.showLake(streams, err)
 			}),
 		},
+		a.lakeQueryCommand(),
 		a.lakeCheckCommand(),
 		&cobra.Command{
 			Use: "adopt", Short: "Go on in the relay's --lake, without the earlier files",

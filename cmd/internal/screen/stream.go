@@ -87,15 +87,15 @@ func (s *Stream) encode(v any, indent string) error {
 		return err
 	}
 	if s.terminal {
-		_, err := io.WriteString(s, escapeJSON(text.String()))
+		_, err := io.WriteString(s, EscapeJSON(text.String()))
 		return err
 	}
 	_, err := text.WriteTo(s)
 	return err
 }
 
-// escapeJSON escapes the characters that JSON allows in a string but a terminal would act on.
-func escapeJSON(text string) string {
+// EscapeJSON escapes the characters that JSON allows in a string but a terminal would act on.
+func EscapeJSON(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if r < utf8.RuneSelf-1 || fleet.Printable(string(r)) == string(r) {
