@@ -12,7 +12,10 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/relay/internal/gateway"
+	"github.com/edgectl/edgectl/relay/internal/metrics"
 	"github.com/edgectl/edgectl/relay/internal/pulse"
+	"github.com/edgectl/edgectl/relay/internal/streams"
+	"github.com/edgectl/edgectl/relay/lake"
 )
 
 const metricsPath = "/metrics"
@@ -31,11 +34,17 @@ func (r *services) mountMonitoring() {
 	gateway.Handle(r.gateway, gateway.Route{Pattern: "GET /v1/relays", Need: gateway.Monitor, ID: "relays", Summary: "List the fleet's relays"},
 		func(context.Context, *gateway.Caller, *struct{}) ([]fleet.Relay, error) { return r.relays(), nil })
 
-	metrics := r.metrics(prometheus.CollectorFunc(r.collect))
+	measured := metrics.New(metrics.Config{
+		Gateway: r.gateway, Registry: r.registry, Runs: r.runs,
+		MeasureStream: func(stream string) streams.Measures { return r.streams.Measure(stream) },
+		MeasureLake:   func(stream string) (lake.Measures, bool) { return r.lake.Measure(stream) },
+	})
+	r.onClose(measured.Close)
+	measured.Mount()
 	r.gateway.Raw(gateway.Route{Pattern: "GET " + metricsPath, Need: gateway.Monitor, ID: "metrics", Summary: "Give metrics for Prometheus", Media: text},
 		func(w http.ResponseWriter, request *http.Request) error {
 			if request.Method != http.MethodHead { // which is how another relay asks whether its caller may
-				metrics.ServeHTTP(w, request)
+				r.metrics(metrics.Collector(r.collect), measured.For(request)).ServeHTTP(w, request)
 			}
 			return nil
 		})
@@ -75,31 +84,17 @@ func (r *Relay) metrics(more ...prometheus.Collector) http.Handler {
 	all := prometheus.NewRegistry()
 	all.MustRegister(more...)
 	all.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-			emit, self := emitter(out), r.describe()
-			emit("build_info", "The relay's version.", prometheus.GaugeValue, 1, prometheus.Labels{"version": self.Version})
-			emit("lead", "1 if this relay runs the fleet's services.", prometheus.GaugeValue, float64(oneIf(self.Lead)), nil)
-			emit("relay_links", "Links whose connection ends at this relay.", prometheus.GaugeValue, float64(self.Links), nil)
+		metrics.Collector(func(out *metrics.Emitter) {
+			self := r.describe()
+			out.Gauge("build_info", "The relay's version.", 1, "version", self.Version)
+			out.Gauge("lead", "1 if this relay runs the fleet's services.", metrics.OneIf(self.Lead))
+			out.Gauge("relay_links", "Links whose connection ends at this relay.", float64(self.Links))
 		}))
 	return promhttp.HandlerFor(all, promhttp.HandlerOpts{})
 }
 
-func oneIf(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
-}
-
-func emitter(out chan<- prometheus.Metric) func(name, help string, kind prometheus.ValueType, value float64, labels prometheus.Labels) {
-	return func(name, help string, kind prometheus.ValueType, value float64, labels prometheus.Labels) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("edgectl_"+name, help, nil, labels), kind, value)
-	}
-}
-
 // collect counts when it is asked, so that metrics cost the hot path nothing.
-func (r *services) collect(out chan<- prometheus.Metric) {
-	emit := emitter(out)
+func (r *services) collect(out *metrics.Emitter) {
 	statuses, transports, clones := map[fleet.BotStatus]int{}, map[transport.Kind]int{}, 0
 	for _, bot := range r.registry.All() {
 		view := &bot.State().View
@@ -113,25 +108,25 @@ func (r *services) collect(out chan<- prometheus.Metric) {
 	}
 	pending, ended := r.runs.Stats()
 
-	alive := 0
+	var alive float64
 	for _, relay := range r.relays() {
-		alive += oneIf(relay.Alive)
+		alive += metrics.OneIf(relay.Alive)
 	}
-	emit("relays", "Relays that are alive.", prometheus.GaugeValue, float64(alive), nil)
+	out.Gauge("relays", "Relays that are alive.", alive)
 	if room := r.store.Room(); room.Total > 0 {
-		emit("store_free_bytes", "Room that the store has left.", prometheus.GaugeValue, float64(room.Free), nil)
+		out.Gauge("store_free_bytes", "Room that the store has left.", float64(room.Free))
 	}
 	for _, status := range []fleet.BotStatus{fleet.BotOnline, fleet.BotOffline, fleet.BotRevoked} {
-		emit("bots", "Bots, by status.", prometheus.GaugeValue, float64(statuses[status]), prometheus.Labels{"status": string(status)})
+		out.Gauge("bots", "Bots, by status.", float64(statuses[status]), "status", string(status))
 	}
-	emit("clones", "Bots whose key is live on two machines.", prometheus.GaugeValue, float64(clones), nil)
+	out.Gauge("clones", "Bots whose key is live on two machines.", float64(clones))
 	for _, kind := range []transport.Kind{transport.H3, transport.H2, transport.SSE, transport.Poll} {
-		emit("links", "Open links, by transport.", prometheus.GaugeValue, float64(transports[kind]), prometheus.Labels{"transport": string(kind)})
+		out.Gauge("links", "Open links, by transport.", float64(transports[kind]), "transport", string(kind))
 	}
-	emit("results_pending", "Bots that have yet to give a result, over all runs.", prometheus.GaugeValue, float64(pending), nil)
+	out.Gauge("results_pending", "Bots that have yet to give a result, over all runs.", float64(pending))
 	for _, status := range fleet.Statuses {
 		if status.Ended() {
-			emit("results_total", "Results, by status.", prometheus.CounterValue, float64(ended[status]), prometheus.Labels{"status": string(status)})
+			out.Counter("results_total", "Results, by status.", float64(ended[status]), "status", string(status))
 		}
 	}
 }

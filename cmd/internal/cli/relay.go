@@ -29,6 +29,7 @@ func (a *App) relayCommand() *cobra.Command {
 	return parent(cmd,
 		a.relayServeCommand(),
 		a.relayStatusCommand(),
+		a.relayProfileCommand(),
 		a.relayBackupCommand(),
 		a.relayRestoreCommand(),
 		a.relayRepairCommand(),

@@ -37,6 +37,9 @@ type Gateway struct {
 	gate      Gate
 	open      openRequests
 	arriving  *share.Pool
+	// handlers has that of each JSON route by its ID, for Call. timers has what Time was given.
+	handlers map[string]any
+	timers   map[string]func(seconds float64)
 }
 
 // New returns a gateway with no routes but its own description. Refusals go to record.
@@ -45,6 +48,7 @@ func New(directory Directory, version string, record func(fleet.Event)) *Gateway
 		directory: directory, record: record,
 		mux: http.NewServeMux(), routes: map[string]Route{}, origins: http.NewCrossOriginProtection(),
 		open: openRequests{counts: map[*Caller]int{}}, arriving: share.Memory(maxArriving, BusyPatience),
+		handlers: map[string]any{}, timers: map[string]func(float64){},
 	}
 	g.describe(version)
 	return g

@@ -61,7 +61,7 @@ func (m guardedMux) HandleFunc(pattern string, handler func(http.ResponseWriter,
 	if !route.isRaw {
 		handler = m.paced(route, handler)
 	}
-	m.mux.HandleFunc(pattern, m.guard(route, m.withinGrant(route, handler)))
+	m.mux.HandleFunc(pattern, m.guard(route, m.withinGrant(route, m.timed(route, handler))))
 }
 
 // useProblems makes huma's own refusals look like ours. It has no setting for that but this variable.
@@ -125,6 +125,7 @@ func (g *Gateway) operation(route Route) huma.Operation {
 func Handle[In, Out any](g *Gateway, route Route, handler func(context.Context, *Caller, *In) (Out, error)) {
 	type response struct{ Body Out }
 	route.isJSON = true
+	g.handlers[route.ID] = handler
 	huma.Register(g.api, g.operation(route), func(ctx context.Context, in *In) (*response, error) {
 		out, err := handler(ctx, CallerOf(ctx), in)
 		if err != nil {

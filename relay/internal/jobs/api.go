@@ -15,7 +15,8 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
-type jobInput struct {
+// NameParam is the job that a path names.
+type NameParam struct {
 	Job string `path:"job"`
 }
 
@@ -126,7 +127,7 @@ func (s *Service) serveList(_ context.Context, caller *gateway.Caller, _ *struct
 	return list, nil
 }
 
-func (s *Service) serveHistory(_ context.Context, caller *gateway.Caller, in *jobInput) ([]fleet.JobRun, error) {
+func (s *Service) serveHistory(_ context.Context, caller *gateway.Caller, in *NameParam) ([]fleet.JobRun, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	list := []fleet.JobRun{}

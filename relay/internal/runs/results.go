@@ -158,6 +158,7 @@ func (s *Service) publishLocked(t *task, result *wire.Result) {
 	}
 
 	s.ended[j.status]++
+	s.observeLocked(t)
 	s.addLoadLocked(r, load{tasks: -1})
 	r.openJobs--
 	for _, w := range r.watchers {

@@ -123,6 +123,7 @@ type Service struct {
 	// pickOffset rotates, so that bots which are equally good for Any take turns.
 	pickOffset int
 	ended      map[fleet.Status]int64
+	timer      Timer
 }
 
 // Open rebuilds the runs from the last checkpoint, and takes up the unfinished ones.
