@@ -144,6 +144,7 @@ type Stream struct {
 	Gaps    uint64     `json:"gaps" doc:"How often a collector found that data had vanished unread, or the relay that its disk had lost some."`
 	Lost    uint64     `json:"lost" doc:"How many records damage to the relay's disk has taken from it, as far as that can be told."`
 	Untimed uint64     `json:"untimed" doc:"How many of its records have a time field that is missing or could not be read."`
+	Erased  uint64     `json:"erased,omitempty" doc:"How many erased records it still has the bytes of. No reader is given them."`
 	// Warnings say that it is full, or held past its retention and by which reader, or give an example of Untimed.
 	Warnings []string `json:"warnings"`
 }

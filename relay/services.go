@@ -15,6 +15,7 @@ import (
 	"github.com/edgectl/edgectl/relay/internal/deployments"
 	"github.com/edgectl/edgectl/relay/internal/documents"
 	"github.com/edgectl/edgectl/relay/internal/entities"
+	"github.com/edgectl/edgectl/relay/internal/erasing"
 	"github.com/edgectl/edgectl/relay/internal/events"
 	"github.com/edgectl/edgectl/relay/internal/files"
 	"github.com/edgectl/edgectl/relay/internal/fleetfile"
@@ -60,6 +61,8 @@ type services struct {
 	lake        *lake.Service
 	foundLake   atomic.Bool
 	entities    *entities.Service
+	queues      *queues.Service
+	sinks       *sinks.Service
 }
 
 // openServices reads the store, which closing the services closes too.
@@ -68,7 +71,7 @@ func (r *Relay) openServices(ctx context.Context, s *store.Store) (*services, er
 	all.onClose(s.Close)
 	err := all.open(ctx,
 		all.openAuthority, all.openSafeguards, all.openCore, all.openContent, all.openUpgrades, all.openStreams, all.openConsoles, all.openCollectors, all.openDeployments,
-		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openBackup,
+		all.openLake, all.openEntities, all.openSinks, all.openKnowledge, all.openJobs, all.openErasing, all.openBackup,
 		all.resumeFleetFile, all.openPresence, all.openPolicies, all.openHold, all.startFreeingContent, all.keepTime, all.welcomeAdmin,
 	)
 	if err != nil {
@@ -180,12 +183,12 @@ func (r *services) openStreams(ctx context.Context) (err error) {
 	r.onClose(r.streams.Close)
 	r.streams.Mount(r.gateway)
 
-	work, err := queues.Open(r.streams)
+	r.queues, err = queues.Open(r.streams)
 	if err != nil {
 		return err
 	}
-	r.onClose(work.Close)
-	work.Mount(r.gateway)
+	r.onClose(r.queues.Close)
+	r.queues.Mount(r.gateway)
 	return nil
 }
 
@@ -253,13 +256,23 @@ func (r *services) openEntities(ctx context.Context) (err error) {
 }
 
 func (r *services) openSinks(context.Context) error {
-	service := sinks.New(sinks.Config{
+	r.sinks = sinks.New(sinks.Config{
 		Streams: r.streams, Entities: r.entities, Events: r.events, Log: r.config.Log, Kinds: r.config.Connectors, Env: r.fleetFile.Env,
 		Held: r.store.Held, Resumed: r.store.Resumed(), Passes: trial.OpenPasses(r.config.Data, "sinks", r.config.Log),
 	})
+	r.onClose(r.sinks.Close)
+	r.sinks.Mount(r.gateway)
+	r.fleetFile.Follow(r.sinks.Apply)
+	return nil
+}
+
+// openErasing comes after every service that keeps something of a stream, and so stops before them.
+func (r *services) openErasing(ctx context.Context) error {
+	service := erasing.Open(ctx, erasing.Config{
+		Store: r.store, Streams: r.streams, Queues: r.queues, Lake: r.lake, Entities: r.entities, Sinks: r.sinks, FleetFile: r.fleetFile, Log: r.config.Log,
+	})
 	r.onClose(service.Close)
 	service.Mount(r.gateway)
-	r.fleetFile.Follow(service.Apply)
 	return nil
 }
 

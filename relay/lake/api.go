@@ -55,7 +55,7 @@ func (s *Service) chosen(ctx context.Context, caller *gateway.Caller, stream str
 	names := []string{stream}
 	if stream == "" {
 		names, _ = s.Streams.Names()
-		names = slices.DeleteFunc(names, func(name string) bool { return !streams.MayUse(caller, name) })
+		names = slices.DeleteFunc(names, func(name string) bool { return !streams.MayUse(caller, name) || s.isDeleted(name) })
 	} else if _, err := s.Streams.View(caller, stream, ""); err != nil {
 		return nil, err
 	} else if stream == fleet.EventsStream {

@@ -136,7 +136,7 @@ func (c *catalog) put(f file) (err error) {
 	if old != nil {
 		f.revision = old.revision
 	}
-	if old == nil || old.entry != f.entry {
+	if f.revision == 0 || old.entry != f.entry {
 		if f.revision, err = c.table.Put(f.Name, &f.entry, f.revision); err != nil {
 			return err
 		}
@@ -150,12 +150,44 @@ func (c *catalog) putWhole(name string, sum summary) error {
 	return c.put(file{entry: entry{Name: name, summary: sum}})
 }
 
+// unstore removes a file's row from the store alone, so that a start takes whichever version it finds for whole.
+func (c *catalog) unstore(name string) error {
+	f := c.get(name)
+	if f == nil || f.revision == 0 {
+		return nil
+	}
+	if err := c.table.Delete(f.revision); err != nil {
+		return err
+	}
+	unstored := *f
+	unstored.revision = 0
+	c.set(&unstored)
+	return nil
+}
+
+// clear removes every row.
+func (c *catalog) clear() error {
+	for _, f := range c.during(everything) {
+		if err := c.drop(f.Name); err != nil {
+			return err
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	revision := c.folder.Revision
+	c.folder = store.Row[entry]{}
+	if revision == 0 {
+		return nil
+	}
+	return c.table.Delete(revision)
+}
+
 func (c *catalog) drop(name string) error {
 	f := c.get(name)
 	if f == nil {
 		return nil
 	}
-	if err := c.table.Delete(f.revision); err != nil {
+	if err := c.unstore(name); err != nil {
 		return err
 	}
 	c.mu.Lock()

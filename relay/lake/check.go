@@ -168,7 +168,7 @@ func (in *inspection) checkHarmed(ctx context.Context, sl *streamLake, name stri
 			return err
 		}
 	}
-	r, err := sl.planRefill(ctx, name)
+	r, err := sl.planRefill(ctx, name, false)
 	if err != nil || r == nil {
 		return err
 	}

@@ -74,6 +74,9 @@ func (sl *streamLake) changeFiles(ctx context.Context, change func() error) erro
 		return err
 	}
 	defer sl.changing.Release(1)
+	if err := sl.checkExists(); err != nil {
+		return err
+	}
 	return change()
 }
 

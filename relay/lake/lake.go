@@ -9,10 +9,12 @@
 package lake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"sync"
 	"time"
 
@@ -76,6 +78,8 @@ type Service struct {
 	markSurveyed func()
 
 	catalogTable *store.Table[entry]
+	// folders is held while a deleted stream's folder is emptied, and while folders are taken for lost streams.
+	folders sync.Mutex
 
 	mu    sync.Mutex
 	lakes map[string]*streamLake
@@ -157,16 +161,20 @@ func (s *Service) Close() {
 	s.running.Wait()
 }
 
-// streamLake returns a stream's part of the lake, and makes the stream if need be.
+// streamLake returns the part of the lake of a stream that exists.
 func (s *Service) streamLake(name string) (*streamLake, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sl := s.lakes[name]; sl != nil {
+	if sl := s.lakes[name]; sl != nil && !sl.reader.IsDeleted() {
 		return sl, nil
 	}
-	reader, err := s.Streams.Reader(name, ReaderName)
+	reader, err := s.Streams.ReaderOfExisting(name, ReaderName)
 	if err != nil {
 		return nil, err
+	}
+	if s.Streams.IsDeleting(name) {
+		return nil, fleet.Problemf(http.StatusServiceUnavailable, "the lake still has files of the deleted stream %s", name).
+			WithHint("the relay keeps trying to remove them, and its log says why it cannot; new records wait in the stream")
 	}
 	sl := &streamLake{Service: s, name: name, reader: reader, catalog: s.stored[name], writing: semaphore.NewWeighted(1), changing: semaphore.NewWeighted(1)}
 	if sl.catalog == nil {
@@ -190,9 +198,10 @@ func (s *Service) watch(ctx context.Context) {
 			if stream.Name == fleet.EventsStream || ctx.Err() != nil {
 				continue
 			}
-			if sl, err := s.streamLake(stream.Name); err != nil {
+			sl, err := s.streamLake(stream.Name)
+			if err != nil && !s.isDeleted(stream.Name) {
 				s.Log.Error("open a stream for the lake", "stream", stream.Name, "error", err)
-			} else if sl.claim(&stream) {
+			} else if err == nil && sl.claim(&stream) {
 				s.running.Go(func() { sl.work(ctx) })
 			}
 		}
@@ -255,6 +264,10 @@ func (sl *streamLake) beginWriting(ctx context.Context) (end func(), err error) 
 	if err := sl.writing.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
+	if err := sl.checkExists(); err != nil {
+		sl.writing.Release(1)
+		return nil, err
+	}
 	if err := sl.passes.Acquire(ctx, 1); err != nil {
 		sl.writing.Release(1)
 		return nil, err
@@ -286,8 +299,8 @@ func (sl *streamLake) flush(ctx context.Context) error {
 	if err == nil && expiring {
 		err = sl.expire(ctx)
 	}
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
+	if stopped := cmp.Or(ctx.Err(), sl.checkExists()); err != nil && stopped != nil {
+		return stopped
 	}
 
 	sl.state.Lock()

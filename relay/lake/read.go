@@ -27,6 +27,9 @@ func (sc *scan) fromLake(seqs span, others bool) error {
 	}
 	var known *columns
 	for _, f := range files {
+		if sc.only != nil && sc.lake.erasedIn(f.epoch, sc.only).count(f.Seqs) == 0 {
+			continue
+		}
 		own, foreign := sc.lake.divide(f.epoch)
 		if !others {
 			foreign = nothing
@@ -71,6 +74,8 @@ func (sc *scan) fromFile(name string, known *columns, seqs *span) error {
 		return nil
 	}
 	defer f.Close()
+	at, _ := parseName(name)
+	sc.epoch = at.epoch
 	l := sc.choose(f.Columns, known)
 	for n := range f.Groups {
 		group := n
@@ -198,8 +203,12 @@ func (sc *scan) fromBatch(b *table.Batch, l *layout, seqs span) error {
 	if !some {
 		return nil
 	}
+	erased := sc.lake.erasedIn(sc.epoch, cmp.Or(sc.only, sc.lake.reader.Erased()))
 	for _, row := range b.Picked(found) {
 		if !sc.times.holds(row[timeColumn].Number) || !seqs.holds(row[seqColumn].Number) {
+			continue
+		}
+		if erased != nil && erased.has(row[seqColumn].Number) != (sc.only != nil) {
 			continue
 		}
 		if bot := row[botColumn].Bytes; string(bot) != sc.lastBot {

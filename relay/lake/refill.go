@@ -17,17 +17,20 @@ type refill struct {
 	// rows is how many can be had. skipped is set if the file may have had a record that neither it nor the stream has now.
 	rows    int64
 	skipped bool
+	// erasing is set if the file may be sound, and is written again to be rid of erased rows.
+	erasing bool
 }
 
 // planRefill gathers the rows once without writing them, to count them and to settle their columns. It returns nil if the file is not harmed.
-func (sl *streamLake) planRefill(ctx context.Context, name string) (r *refill, err error) {
-	r = &refill{streamLake: sl}
+// With erasing it takes any file, and reads all of it first, so that no damage passes for erased rows.
+func (sl *streamLake) planRefill(ctx context.Context, name string, erasing bool) (r *refill, err error) {
+	r = &refill{streamLake: sl, erasing: erasing}
 	err = sl.changeFiles(ctx, func() (err error) {
-		r.version, err = sl.examineLocked(ctx, name, false)
+		r.version, err = sl.examineLocked(ctx, name, erasing)
 		r.file = sl.catalog.get(name)
 		return err
 	})
-	if err != nil || r.file == nil || r.file.Harm == "" {
+	if err != nil || r.file == nil || r.file.Harm == "" && !erasing {
 		return nil, err
 	}
 	if r.columns, err = sl.readSettledColumns(ctx); err != nil {
@@ -44,7 +47,8 @@ func (r *refill) isWhole() bool {
 	if r.file.Rows == 0 {
 		return !r.skipped
 	}
-	return r.rows >= r.file.Rows
+	// The catalog counts erased rows until the file has been written again.
+	return r.rows >= r.file.Rows || r.reader.Erasing() && (r.file.Harm == "" || !r.skipped)
 }
 
 // onlyAdds reports whether the new file would have more rows, and replace nothing that anyone could yet salvage.
@@ -82,28 +86,32 @@ func (r *refill) eachGroup(ctx context.Context, each func(*rows) error) error {
 func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error) error {
 	next := r.file.Seqs.least
 	own, _ := r.divide(r.file.epoch)
+	erased := r.erasedIn(r.file.epoch, r.reader.Erased())
 	// fromStream fills in the records from next through last.
 	fromStream := func(last int64) error {
+		if r.file.Harm == "" {
+			return nil
+		}
 		err := r.eachHeld(ctx, own.within(span{next, last}), func(record *fleet.Record) error {
-			r.skipped = r.skipped || int64(record.Seq) != next
+			r.skipped = r.skipped || !erased.hasAll(span{next, int64(record.Seq) - 1})
 			next = int64(record.Seq) + 1
 			if dayOf(record.Time) != r.file.day {
 				return nil
 			}
 			return each(record)
 		})
-		r.skipped = r.skipped || next <= last
+		r.skipped = r.skipped || !erased.hasAll(span{next, last})
 		return err
 	}
 
 	old, err := r.open(ctx, r.file.Name)
-	if errors.Is(err, errUnreadable) {
+	if errors.Is(err, errUnreadable) && r.file.Harm != "" {
 		return fromStream(r.file.Seqs.greatest)
 	} else if err != nil {
 		return err
 	}
 	defer old.Close()
-	sc := &scan{ctx: ctx, service: r.Service, stream: r.name, times: everything, visible: true, sees: func(string) bool { return true }}
+	sc := &scan{ctx: ctx, service: r.Service, stream: r.name, lake: r.streamLake, epoch: r.file.epoch, times: everything, visible: true, sees: func(string) bool { return true }}
 	sc.yield = func(record *fleet.Record) error {
 		next = int64(record.Seq) + 1
 		return each(record)
@@ -113,8 +121,13 @@ func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error)
 		if err := fromStream(bounds(old.File, group, fleet.FieldSeq).least - 1); err != nil {
 			return err
 		}
-		if _, err := sc.fromGroup(old, group, l, everything); err != nil {
+		whole, err := sc.fromGroup(old, group, l, everything)
+		if err != nil {
 			return err
+		} else if !whole && r.file.Harm == "" {
+			return errUnreadable
+		} else if whole {
+			next = bounds(old.File, group, fleet.FieldSeq).greatest + 1 // its last rows may be erased
 		}
 	}
 	return fromStream(r.file.Seqs.greatest)
@@ -146,6 +159,7 @@ func (r *refill) write(ctx context.Context, settled bool) error {
 	} else if d.contents.Rows != r.rows {
 		return errChanged
 	}
+	d.shrinks = r.erasing
 	return r.commitDraft(ctx, d, r.columns, func(sum summary) error {
 		if settled {
 			return r.catalog.putWhole(name, sum)

@@ -79,7 +79,7 @@ func (s *Service) Overdue(ctx context.Context) ([]fleet.Overdue, error) {
 	}
 	names, _ := s.Streams.Names()
 	for _, name := range names {
-		if s.Streams.Settings(name).LakeRetain == 0 {
+		if s.Streams.Settings(name).LakeRetain == 0 || s.isDeleted(name) {
 			continue
 		}
 		sl, err := s.streamLake(name)

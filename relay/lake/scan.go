@@ -67,6 +67,11 @@ type scan struct {
 	// unread has the files that may have had records for the scan, and could not be read in full.
 	unread map[string]fleet.LakeHarm
 
+	// only, if set, has the erased rows that are wanted, in place of all that are not erased.
+	only *streams.Erased
+	// epoch is that of the file being read.
+	epoch string
+
 	yield   func(*fleet.Record) error
 	lake    *streamLake
 	record  fleet.Record
@@ -121,6 +126,11 @@ func (sc *scan) run(yield func(*fleet.Record) error) (err error) {
 			return err
 		}
 	}
+	return sc.partial()
+}
+
+// partial returns the error of a scan that could not read some files, or nil.
+func (sc *scan) partial() error {
 	if len(sc.unread) > 0 {
 		return fleet.Problemf(fleet.StatusPartial, "the answer is partial, since %s", sc.service.describeHarms(sc.unread)).WithHint(mendHint)
 	}

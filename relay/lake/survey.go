@@ -67,7 +67,9 @@ func (s *Service) survey(ctx context.Context) error {
 		if err == nil {
 			err = sl.survey(ctx)
 		}
-		failure = cmp.Or(failure, err)
+		if !s.isDeleted(name) {
+			failure = cmp.Or(failure, err)
+		}
 	}
 	return failure
 }
@@ -75,15 +77,18 @@ func (s *Service) survey(ctx context.Context) error {
 // makeLostStreams makes each stream that has files and that the store does not know, as after a restore.
 // It begins an epoch of its own, so that its new records are never taken for those in the files.
 func (s *Service) makeLostStreams(ctx context.Context) error {
+	s.folders.Lock()
+	defer s.folders.Unlock()
 	folders, failure := s.Files.Folders(ctx)
 	known, _ := s.Streams.Names()
+	known = append(known, s.Streams.Deleting()...)
 	for _, name := range folders {
 		if slices.Contains(known, name) || fleet.CheckStreamName(name) != nil {
 			continue
 		}
 		listed, err := s.Files.List(ctx, name)
 		if hasParquet(listed) {
-			_, err = s.streamLake(name)
+			_, err = s.Streams.Reader(name, ReaderName)
 		}
 		failure = cmp.Or(failure, err)
 	}
@@ -134,6 +139,11 @@ func (sl *streamLake) account(ctx context.Context, files []*file, through int64)
 		if own, _ := sl.divide(f.epoch); own.meets(f.Seqs) {
 			written += f.Rows
 			ranges = append(ranges, own.within(f.Seqs))
+		}
+	}
+	if erased := sl.reader.Erased(); erased != nil {
+		for first, last := range erased.Records.Runs() {
+			ranges = append(ranges, span{int64(first), int64(last)})
 		}
 	}
 	var missing []entry

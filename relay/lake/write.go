@@ -56,6 +56,9 @@ type draft struct {
 	contents contents
 	// replaced is the size of all of the file's earlier versions.
 	replaced int64
+	// name is the file's. shrinks is set if it is meant to have fewer rows than the version that it replaces.
+	name    string
+	shrinks bool
 }
 
 // newDraft begins the file that follows a version, which is "" for a new one.
@@ -64,7 +67,7 @@ func (sl *streamLake) newDraft(ctx context.Context, name, version string, column
 	if err != nil {
 		return nil, err
 	}
-	return &draft{Draft: out, writer: parquet.NewWriter(out, columns), contents: noContents}, nil
+	return &draft{Draft: out, name: name, writer: parquet.NewWriter(out, columns), contents: noContents}, nil
 }
 
 // commitDraft puts a file in its place, after its columns and its schema. note is then called with what it holds, to change the catalog.
@@ -80,6 +83,12 @@ func (sl *streamLake) commitDraft(ctx context.Context, d *draft, c *columns, not
 		return err
 	}
 	return sl.changeFiles(ctx, func() error {
+		if d.shrinks {
+			// Or a crash before note would leave it to be called incomplete.
+			if err := sl.catalog.unstore(d.name); err != nil {
+				return err
+			}
+		}
 		if err := d.Commit(); err != nil {
 			return err
 		}

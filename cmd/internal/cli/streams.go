@@ -24,7 +24,7 @@ func (a *App) streamsCommand() *cobra.Command {
   edgectl streams work orders --group billing -- ./bill.sh`,
 			RunE: a.remote(a.listStreams),
 		},
-		a.publishCommand(), a.readCommand(), a.workCommand(), a.requestCommand(), a.groupsCommand(),
+		a.publishCommand(), a.readCommand(), a.workCommand(), a.requestCommand(), a.groupsCommand(), a.eraseCommand(), a.deleteStreamCommand(),
 		&cobra.Command{
 			Use: "replay-dead STREAM", Short: "Give a stream's dead letters another chance",
 			Example: "  edgectl streams replay-dead orders",
@@ -58,7 +58,8 @@ func (a *App) listStreams(ctx context.Context, c *client.Client, _ []string) err
 		columns: []screen.Column{
 			{Title: "STREAM"}, {Title: "RECORDS", Optional: true}, {Title: "SIZE", Optional: true}, {Title: "RATE", Optional: true},
 			{Title: "LAST", Optional: true}, {Title: "BACKLOG", Optional: true, Flexible: true}, {Title: "DEAD", Optional: true},
-			{Title: "GAPS", Optional: true}, {Title: "LOST", Optional: true}, {Title: "UNTIMED", Optional: true}, {Title: "RETAIN"},
+			{Title: "GAPS", Optional: true}, {Title: "LOST", Optional: true}, {Title: "UNTIMED", Optional: true},
+			{Title: "ERASED", Optional: true}, {Title: "RETAIN"},
 		},
 		row: streamRow, empty: "No streams. To make one: edgectl streams publish STREAM -f FILE",
 	}.show(a, streams)
@@ -82,7 +83,10 @@ func streamRow(s *fleet.Stream) []string {
 	if s.Backlog > 0 {
 		backlog = fmt.Sprintf("%d (%s)", s.Backlog, s.Slowest)
 	}
-	return []string{s.Name, records, size, rate, last, backlog, unlessZero(s.Dead), unlessZero(s.Gaps), unlessZero(s.Lost), unlessZero(s.Untimed), s.Retain}
+	return []string{
+		s.Name, records, size, rate, last, backlog, unlessZero(s.Dead), unlessZero(s.Gaps), unlessZero(s.Lost), unlessZero(s.Untimed),
+		unlessZero(s.Erased), s.Retain,
+	}
 }
 
 func (a *App) replayDead(ctx context.Context, c *client.Client, args []string) error {

@@ -177,13 +177,18 @@ func (g *Engine) reach(e *Entity, to int64) bool {
 	if expiry >= to {
 		return true
 	}
+	g.remove(e, expiry)
+	return false
+}
+
+// remove ends an entity, at a time on its clock.
+func (g *Engine) remove(e *Entity, at int64) {
 	g.forget(e)
 	for i := range e.patternStates {
-		g.clear(e, i, expiry)
+		g.clear(e, i, at)
 	}
 	for i := range e.ties {
-		g.leave(e, i, expiry, false)
+		g.leave(e, i, at, false)
 	}
-	g.tell(Removed, e, 0, expiry)
-	return false
+	g.tell(Removed, e, 0, at)
 }

@@ -40,6 +40,8 @@ type family struct {
 	horizon time.Time
 	letters []fleet.DeadLetter
 	scratch []byte
+	// deferred is set while an erasure is put into the engine. It gathers the events that sinks may be told afterwards.
+	deferred *[]flow.Event
 	saver
 }
 

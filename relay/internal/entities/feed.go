@@ -72,7 +72,7 @@ func (e *entry) fields(c *wire.Codec) {
 	c.Bytes(&e.changes)
 }
 
-// storedChange is one of an entry's changes.
+// storedChange is one of an entry's changes. One with no URI was erased, and keeps its place so that the others keep their IDs.
 type storedChange struct {
 	uri    string
 	micros int64
@@ -212,12 +212,14 @@ func (f *Feed) take(ctx context.Context, seq uint64) (*Batch, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the changes for the sink %s: %w", f.sink, err)
 	}
-	b := &Batch{Last: seq, Changes: make([]Change, e.count)}
+	b := &Batch{Last: seq, Changes: make([]Change, 0, e.count)}
 	d := wire.ReadState(e.changes)
-	for i := range b.Changes {
+	for i := range e.count {
 		var stored storedChange
 		stored.fields(d)
-		b.Changes[i] = Change{fmt.Sprintf("%s-%d", e.id, i), stored.uri, time.UnixMicro(stored.micros).UTC(), stored.data}
+		if stored.uri != "" {
+			b.Changes = append(b.Changes, Change{fmt.Sprintf("%s-%d", e.id, i), stored.uri, time.UnixMicro(stored.micros).UTC(), stored.data})
+		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

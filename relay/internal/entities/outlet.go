@@ -26,7 +26,9 @@ func (f *family) observe(v flow.Event) {
 	if v.Type <= flow.Removed {
 		f.service.changed(v.Entity, v.Type == flow.Removed)
 	}
-	if !f.rebuilding {
+	if f.deferred != nil {
+		*f.deferred = append(*f.deferred, v)
+	} else if !f.rebuilding {
 		f.letOut(v)
 	}
 }

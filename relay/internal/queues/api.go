@@ -34,7 +34,7 @@ func (s *Service) Mount(g *gateway.Gateway) {
 					return nil, err
 				}
 			}
-			return s.list(caller, in.Stream), nil
+			return s.List(caller, in.Stream), nil
 		})
 
 	type groupInput struct {

@@ -253,6 +253,10 @@ func (g *group) changed() {
 func (g *group) dispatch() {
 	for now := time.Now(); g.loaded; {
 		due := len(g.waiting) > 0 && !g.waiting[0].due.After(now)
+		if len(g.waiting) > 0 && g.reader.IsErased(g.waiting[0].record.Seq) {
+			g.dropLocked(g.waiting[0])
+			continue
+		}
 		if due && g.waiting[0].attempts >= g.MaxAttempts {
 			g.spent = append(g.spent, heap.Pop(&g.waiting).(*task))
 			g.wakePump()
@@ -288,6 +292,9 @@ func (g *group) idleWorker() *worker {
 
 // take opens the next record that has been read, if there is one and room for it.
 func (g *group) take() *task {
+	for g.fresh != nil && g.reader.IsErased(g.fresh.Records[0].Seq) {
+		g.passFresh()
+	}
 	if g.fresh == nil || len(g.open) >= maxOpen || g.openBytes >= maxOpenBytes {
 		return nil
 	}
@@ -296,12 +303,17 @@ func (g *group) take() *task {
 	if only, _, _ := strings.Cut(g.fresh.Reply, "/"); only == "" || only == g.group {
 		t.reply = g.fresh.Reply
 	}
-	g.open[t.record.Seq], g.Taken = t, t.record.Seq
+	g.open[t.record.Seq] = t
 	g.openBytes += len(t.record.Data)
-	g.fresh.Records = g.fresh.Records[1:]
+	g.passFresh()
+	return t
+}
+
+// passFresh counts the next record that has been read as taken.
+func (g *group) passFresh() {
+	g.Taken, g.fresh.Records = g.fresh.Records[0].Seq, g.fresh.Records[1:]
 	if len(g.fresh.Records) == 0 {
-		g.fresh = nil
+		g.Taken, g.fresh = g.fresh.Last, nil // the batch may end in erased records
 		g.wakePump()
 	}
-	return t
 }

@@ -2,6 +2,7 @@ package queues
 
 import (
 	"bytes"
+	"cmp"
 	"container/heap"
 	"context"
 	"errors"
@@ -29,7 +30,9 @@ func (g *group) pump(ctx context.Context) {
 	for ctx.Err() == nil {
 		_, grown := g.reader.End()
 		more, next, err := g.step(now)
-		if err != nil {
+		if g.reader.IsDeleted() {
+			return
+		} else if err != nil {
 			g.service.streams.Log.Error("serve a group of workers", "stream", g.stream, "group", g.group, "error", err)
 			next = time.After(troubleWait)
 		} else if more {
@@ -98,9 +101,9 @@ func (g *group) load(now context.Context) (err error) {
 				return err
 			}
 		}
-		at := len(batch.Records) - 1 - int(batch.Last-seq)
-		if at < 0 {
-			continue // it was lost to damage, which the stream has counted
+		at, held := slices.BinarySearchFunc(batch.Records, seq, func(r fleet.Record, seq uint64) int { return cmp.Compare(r.Seq, seq) })
+		if !held {
+			continue // it was erased or lost to damage, which the stream has counted
 		}
 		record := batch.Records[at]
 		record.Data = bytes.Clone(record.Data)
@@ -124,7 +127,7 @@ func (g *group) load(now context.Context) (err error) {
 	return nil
 }
 
-// dropLocked forgets a task whose record is lost. A worker that has taken it up again can finish it, and is not listened to.
+// dropLocked forgets a task whose record is lost or erased. A worker that has taken it up again can finish it, and is not listened to.
 func (g *group) dropLocked(t *task) {
 	if t.worker != nil {
 		t.worker.running--
@@ -132,6 +135,7 @@ func (g *group) dropLocked(t *task) {
 		heap.Remove(&g.waiting, t.index)
 	}
 	delete(g.open, t.record.Seq)
+	g.openBytes -= len(t.record.Data)
 }
 
 // bury makes dead letters of the first of the spent tasks, and only then forgets them.

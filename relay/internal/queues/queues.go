@@ -77,7 +77,8 @@ func (s *Service) group(n name, fromEnd bool) (*group, error) {
 	return g, err
 }
 
-func (s *Service) list(caller *gateway.Caller, stream string) []fleet.Group {
+// List returns the groups of a stream, or with "" of all, that the caller may see.
+func (s *Service) List(caller *gateway.Caller, stream string) []fleet.Group {
 	s.mu.Lock()
 	groups := slices.Collect(maps.Values(s.groups))
 	s.mu.Unlock()

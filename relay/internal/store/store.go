@@ -72,6 +72,9 @@ func newStore() *Store {
 // the store holds is then in doubt, and must be read afresh.
 func (s *Store) Failed() context.Context { return s.failed }
 
+// Fail is for an owner whose change is half made, and that only reading the store afresh can finish.
+func (s *Store) Fail(cause error) { s.fail(cause) }
+
 func (s *Store) wrote(what string, err error) error {
 	if err == nil {
 		return nil

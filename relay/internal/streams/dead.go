@@ -30,6 +30,9 @@ func deadSpec(of *stream.Settings) stream.Spec {
 
 // bury queues a write to a stream's dead letters.
 func (s *Service) bury(j *journal, w *write) *write {
+	if j.deleted.Load() {
+		return failedWrite(j.gone())
+	}
 	dead, err := s.create(j.name+deadSuffix, deadSpec(j.settings.Load()), true)
 	if err != nil {
 		return failedWrite(err)
@@ -78,6 +81,9 @@ func (in *intake) letters() []*batch {
 // Bury makes a dead letter of a record that the reader's group has given up on.
 // The function waits until it is on disk. Burying a record twice stores it once. The letter has the record's number, unless it is given one.
 func (r *Reader) Bury(record *fleet.Record, letter fleet.DeadLetter, incarnation uint64) (wait func() error) {
+	if r.IsErased(record.Seq) {
+		return func() error { return nil }
+	}
 	letter.Text, letter.Seq = string(record.Data), cmp.Or(letter.Seq, record.Seq)
 	in := intake{bot: record.Bot, time: record.Time, dead: []fleet.DeadLetter{letter}}
 	once := newKey(0, r.Name, fmt.Sprint(incarnation, record.Seq))
@@ -87,8 +93,8 @@ func (r *Reader) Bury(record *fleet.Record, letter fleet.DeadLetter, incarnation
 // replay gives each dead letter another chance. One that a group or a sink gave up on goes to
 // it alone. One whose text is now a record of the stream joins it. The rest stay.
 func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error) {
-	s.replaying.Lock()
-	defer s.replaying.Unlock()
+	j.replaying.Lock()
+	defer j.replaying.Unlock()
 	result, dead := fleet.Replayed{Stream: j.name}, s.journal(j.name+deadSuffix)
 	if dead == nil {
 		return result, nil
@@ -111,10 +117,11 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 		if err != nil || b == nil || b.For == nobody {
 			return result, errors.Join(settle(), err)
 		}
-		again, kept, err := j.revive(b)
+		letters, err := dead.visible(b, 0)
 		if err != nil {
 			return result, errors.Join(settle(), err)
 		}
+		again, kept := j.revive(b, letters)
 		// The high-water marks make it safe to begin again after a crash, or with the stream full.
 		once := &highWater{replayer, numbered{Number: b.First}}
 		first := j.submit(&write{batches: again, highWater: once})
@@ -125,7 +132,7 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 			writes = append(writes, dead.submit(&write{batches: kept.batches(nil), highWater: once}))
 		}
 		c.after = b.last()
-		result.Replayed, result.Kept = result.Replayed+b.Count-len(kept.records), result.Kept+len(kept.records)
+		result.Replayed, result.Kept = result.Replayed+len(letters)-len(kept.records), result.Kept+len(kept.records)
 		// Letting go as it goes keeps the copies from pushing out letters that have yet to be looked at.
 		if len(kept.records) > 0 && len(c.batches) == 1 {
 			if err := settle(); err != nil {
@@ -135,9 +142,8 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 	}
 }
 
-// revive sorts a batch of dead letters into what goes back to the stream and what stays.
-func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
-	letters, err := b.records(0)
+// revive sorts a batch's dead letters into what goes back to the stream and what stays.
+func (j *journal) revive(b *batch, letters []fleet.Record) (again []*batch, kept *intake) {
 	revived, kept := &intake{bot: b.Bot, time: b.Time}, &intake{bot: b.Bot, time: b.Time}
 	revived.holdTo(j.settings.Load(), nil)
 	var only string
@@ -168,7 +174,7 @@ func (j *journal) revive(b *batch) (again []*batch, kept *intake, err error) {
 	for _, b := range again {
 		b.For, b.Original = only, original
 	}
-	return again, kept, err
+	return again, kept
 }
 
 // addAgain is add for a dead letter's record. own is the time that it was found to have, which stands if none can be read now.

@@ -64,7 +64,13 @@ func Restored(ctx context.Context, s *store.Store, rewind string) (err error) {
 		return err
 	}
 	oldest := map[string]uint64{}
-	for _, row := range rows {
+	live, _, left := sortRows(rows)
+	for _, ofDeleted := range left {
+		for _, row := range ofDeleted {
+			oldest[row.Value.Name] = 0 // the start removes it
+		}
+	}
+	for _, row := range live {
 		j, err := service.readJournal(ctx, row)
 		if err != nil {
 			return err

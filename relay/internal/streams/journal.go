@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -40,6 +41,9 @@ type journal struct {
 	stored atomic.Pointer[streamRow]
 	// counted has each store.LostError that countLosses has dealt with.
 	counted sync.Map
+	// replaying is held across a replay of the stream's dead letters, or a search for what to erase.
+	replaying sync.Mutex
+	deleted   atomic.Bool
 
 	mu      sync.Mutex
 	span    span
@@ -72,14 +76,14 @@ func (s *span) beginAt(e *entry) {
 
 func (j *journal) isDead() bool { return strings.HasSuffix(j.name, deadSuffix) }
 
-func (j *journal) logName() string {
-	if of, dead := strings.CutSuffix(j.name, deadSuffix); dead {
+func logOfStream(name string) string {
+	if of, dead := strings.CutSuffix(name, deadSuffix); dead {
 		return "dead_" + of
 	}
-	return "stream_" + j.name
+	return "stream_" + name
 }
 
-// streamOfLog undoes logName. It returns "" for a log that is no stream's.
+// streamOfLog undoes logOfStream. It returns "" for a log that is no stream's.
 func streamOfLog(log string) string {
 	if name, ok := strings.CutPrefix(log, "dead_"); ok {
 		return name + deadSuffix
@@ -101,7 +105,7 @@ func (s *Service) openJournal(ctx context.Context, row store.Row[streamRow]) (*j
 
 // readJournal returns one that has no writer yet.
 func (s *Service) readJournal(ctx context.Context, row store.Row[streamRow]) (*journal, error) {
-	if err := disk.CheckFormat("the stream "+row.Value.Name, row.Value.Format, storeFormat); err != nil {
+	if err := disk.CheckFormat("the stream "+row.Value.Name, row.Value.Format, removalFormat); err != nil {
 		return nil, err
 	}
 	j := &journal{
@@ -112,7 +116,7 @@ func (s *Service) readJournal(ctx context.Context, row store.Row[streamRow]) (*j
 	settings, err := row.Value.Spec.Settings()
 	if err == nil {
 		j.settings.Store(settings)
-		j.log, err = s.Store.Log(ctx, j.logName(), store.Retention{})
+		j.log, err = s.Store.Log(ctx, logOfStream(j.name), store.Retention{})
 	}
 	if err == nil {
 		err = j.recover(ctx)
@@ -232,6 +236,9 @@ func (j *journal) search(ctx context.Context, s span, meets func(*entry) bool) (
 func (j *journal) changeRow(edit func(*streamRow) bool) error {
 	j.rowMu.Lock()
 	defer j.rowMu.Unlock()
+	if j.deleted.Load() {
+		return j.gone()
+	}
 	row := *j.row.Value
 	if !edit(&row) {
 		return nil
@@ -242,6 +249,11 @@ func (j *journal) changeRow(edit func(*streamRow) bool) error {
 		j.stored.Store(&row)
 	}
 	return err
+}
+
+// gone is the failure of what was under way when the stream was deleted. A writer that tries again makes a new one.
+func (j *journal) gone() error {
+	return fleet.Problemf(http.StatusServiceUnavailable, "the stream %s has been deleted", strings.TrimSuffix(j.name, deadSuffix))
 }
 
 func (j *journal) close() {

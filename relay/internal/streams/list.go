@@ -14,13 +14,14 @@ func (s *Service) List(caller *gateway.Caller) []fleet.Stream {
 	names, _ := s.Names()
 	list := []fleet.Stream{}
 	for _, name := range append(names, fleet.EventsStream) {
-		if !MayUse(caller, name) {
+		j := s.journal(name)
+		if j == nil || !MayUse(caller, name) {
 			continue
 		}
-		settings := s.Settings(name)
+		settings := j.settings.Load()
 		view := fleet.Stream{Name: name, Quota: settings.Quota, Retain: fleet.FormatDuration(settings.Retain), Warnings: []string{}}
 		if AllowWhole(caller, name) == nil {
-			s.journal(name).describe(&view)
+			j.describe(&view)
 			if dead := s.journal(name + deadSuffix); dead != nil {
 				dead.describeDead(&view)
 			}
@@ -39,13 +40,13 @@ func (j *journal) describe(view *fleet.Stream) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	held, now := j.span, time.Now()
-	view.Records, view.LastSeq = row.Gaps.records(held.before.Records, held.after.Records), row.Gaps.lastGiven(held.after.Records)
+	view.Records, view.LastSeq = row.countRecords(held.before.Records, held.after.Records), row.Gaps.lastGiven(held.after.Records)
 	view.Bytes, view.Gaps, view.Lost = held.bytes(), held.after.Gaps+row.Damage.Times, row.Damage.Records
 	view.Rate = j.meter.rate(now)
 	if !held.after.Arrived.IsZero() {
 		view.Last = new(held.after.Arrived.UTC())
 	}
-	view.Backlog = row.Gaps.records(max(through, held.before.Records), held.after.Records)
+	view.Backlog = row.countRecords(max(through, held.before.Records), held.after.Records)
 	if view.Backlog > 0 {
 		view.Slowest = reader
 	}
@@ -53,6 +54,10 @@ func (j *journal) describe(view *fleet.Stream) {
 	view.Untimed = held.after.Untimed - min(held.before.Untimed, held.after.Untimed)
 	if view.Untimed > 0 && row.Untimed.Keys == row.Spec.TimeKeys() {
 		view.Warnings = append(view.Warnings, untimedWarning(view.Untimed, row.Untimed.Text))
+	}
+	view.Erased = row.Erased.records().Count(held.before.Records, held.after.Records)
+	if row.Erasure != nil {
+		view.Warnings = append(view.Warnings, "an erasure has not finished: its records are hidden, but may still be in entities or the lake's files")
 	}
 	if j.full != nil {
 		view.Warnings = append(view.Warnings, j.full.Error())
@@ -64,10 +69,11 @@ func (j *journal) describe(view *fleet.Stream) {
 
 func (j *journal) describeDead(view *fleet.Stream) {
 	_ = j.countLosses(j.service.Store.Failed()) // a reader of them meets the same
-	row := j.stored.Load()
+	row, erased := j.stored.Load(), j.erased().deadLetters()
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	view.Dead = row.Gaps.records(j.span.before.Records, j.span.after.Records)
+	view.Dead -= min(view.Dead, erased.Count(j.span.before.Records, j.span.after.Records))
 	view.Warnings = append(view.Warnings, row.Damage.warnings(j.span, "dead letters")...)
 	if j.evicted > 0 && view.Dead > 0 {
 		view.Warnings = append(view.Warnings, fmt.Sprintf("%d older dead letters were dropped for room", j.evicted))

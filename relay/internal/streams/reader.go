@@ -48,7 +48,7 @@ func (r *readerRow) key() string { return r.Stream + "/" + r.Name }
 
 // Batch is records from one writer, in order. It is the caller's to keep.
 type Batch struct {
-	// Records is empty if they are another reader's alone, or if the batch is only the end of a gap.
+	// Records lacks those that were erased. It is empty if they are another reader's alone, or if the batch is only the end of a gap.
 	Records []fleet.Record
 	// Collected is when they were read from their source, or published.
 	Collected time.Time
@@ -64,12 +64,19 @@ type Batch struct {
 	Pressing bool
 }
 
-func (s *Service) loadReaders(ctx context.Context) (err error) {
+// loadReaders removes those that a crash has left of deleted streams.
+func (s *Service) loadReaders(ctx context.Context, deleted map[string][]store.Row[streamRow]) (err error) {
 	if s.readerTable, err = store.OpenTable[readerRow](ctx, s.Store, readersTable); err != nil {
 		return err
 	}
 	rows, err := s.readerTable.Rows(ctx)
 	for _, row := range rows {
+		if deleted[row.Value.Stream] != nil {
+			if err := s.readerTable.Delete(row.Revision); err != nil {
+				return err
+			}
+			continue
+		}
 		j := s.journal(row.Value.Stream)
 		if j == nil {
 			return fmt.Errorf("the store has a reader of the stream %s, but not the stream", row.Value.Stream)
@@ -94,7 +101,9 @@ func (j *journal) reader(name string) (*Reader, error) {
 	j.mu.Lock()
 	r, count, through := j.readers[name], len(j.readers), j.span.before.Records
 	j.mu.Unlock()
-	if r != nil {
+	if j.deleted.Load() {
+		return nil, j.gone()
+	} else if r != nil {
 		return r, nil
 	} else if count >= maxReaders {
 		return nil, fleet.Conflict("the stream %s has %d readers, which is the limit", j.name, count).
@@ -119,6 +128,17 @@ func (s *Service) Reader(stream, name string) (r *Reader, err error) {
 	}
 	s.creating.Lock()
 	defer s.creating.Unlock()
+	return j.reader(name)
+}
+
+// ReaderOfExisting is Reader that makes no stream.
+func (s *Service) ReaderOfExisting(stream, name string) (*Reader, error) {
+	s.creating.Lock()
+	defer s.creating.Unlock()
+	j := s.journal(stream)
+	if j == nil {
+		return nil, noStream(stream)
+	}
 	return j.reader(name)
 }
 
@@ -163,7 +183,7 @@ func (r *Reader) End() (last uint64, grown <-chan struct{}) {
 // CountAfter returns how many records the stream has after this one. Its numbers can have gaps, so they do not tell.
 func (r *Reader) CountAfter(seq uint64) uint64 {
 	held, _ := r.journal.now()
-	return r.journal.gaps().records(seq, held.after.Records)
+	return r.journal.stored.Load().countRecords(seq, held.after.Records)
 }
 
 // Seek makes Next go on with the record after this one. A reader starts after what it has committed.
@@ -206,7 +226,7 @@ func (r *Reader) take(b *batch, held span) (taken *Batch, err error) {
 	unread := float64(gaps.records(r.committed.Load(), held.after.Records)) / float64(max(gaps.records(held.before.Records, held.after.Records), 1))
 	taken = &Batch{Collected: b.Time, Last: b.last(), Reply: b.Reply, Original: b.Original, Pressing: unread*float64(held.bytes()) > float64(r.journal.settings.Load().Quota/2)}
 	if b.For == "" || b.For == r.Name {
-		if taken.Records, err = b.records(r.cursor.after); err != nil {
+		if taken.Records, err = r.journal.visible(b, r.cursor.after); err != nil {
 			return nil, fmt.Errorf("read the stream %s: %w", r.Stream, err)
 		}
 	}

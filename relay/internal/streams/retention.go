@@ -128,7 +128,7 @@ func (j *journal) trim(keep func(*entry) bool) error {
 	ctx := context.Background()
 	held, _ := j.now()
 	_, read := j.hold()
-	if held.bytes() == 0 || held.firstEnd > read || j.service.Store.OnHold() {
+	if held.bytes() == 0 || held.firstEnd > read || j.service.Store.OnHold() || j.awaitsReaders() {
 		return nil
 	}
 	from, err := j.search(ctx, held, func(e *entry) bool { return e.After.Records > read || keep(e) })
@@ -180,7 +180,7 @@ func (s *Service) sweep(ctx context.Context) {
 		}
 		lowDisk := s.lowDisk() != nil
 		for _, j := range s.all() {
-			if err := j.sweep(lowDisk); err != nil {
+			if err := j.sweep(lowDisk); err != nil && !j.deleted.Load() {
 				s.Log.Error("apply a stream's retention", "stream", j.name, "error", err)
 			}
 		}

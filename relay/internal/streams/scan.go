@@ -50,7 +50,7 @@ func (s *Service) find(caller *gateway.Caller, name string) (*journal, error) {
 	}
 	names, _ := s.Names()
 	names = slices.DeleteFunc(append(names, fleet.EventsStream), func(name string) bool { return !MayUse(caller, name) })
-	return nil, fleet.NotFound("there is no stream %q", fleet.Clip(name, 80)).WithHint("`edgectl streams` lists them").Suggest(name, names)
+	return nil, noStream(name).Suggest(name, names)
 }
 
 // View returns the test of whether a record's _bot is within the caller's grant, and
@@ -142,6 +142,9 @@ func (sc *scan) rest(ctx context.Context, yield func(*fleet.Record) bool) (more 
 		c.after = c.journal.resume(c.after)
 	}
 	held, grown := c.journal.now()
+	if c.journal.deleted.Load() {
+		return nil, c.journal.gone()
+	}
 	if since := sc.filter.Since; c.entry == 0 && !since.IsZero() {
 		c.entry, err = c.journal.search(ctx, held, func(e *entry) bool { return e.After.Records > c.after && !e.After.Newest.Before(since) })
 	}
@@ -153,7 +156,7 @@ func (sc *scan) rest(ctx context.Context, yield func(*fleet.Record) bool) (more 
 		}
 		var records []fleet.Record
 		if b.For == "" && !b.Newest.Before(sc.filter.Since) && (sc.filter.Until.IsZero() || b.Oldest.Before(sc.filter.Until)) && sc.sees(b.Bot) {
-			records, err = b.records(c.after)
+			records, err = c.journal.visible(b, c.after)
 		}
 		for i := range records {
 			record := &records[i]

@@ -28,6 +28,9 @@ import (
 // storeFormat is the version of a stream's row, its log and its readers.
 const storeFormat = 1
 
+// removalFormat is that of a row with erased records, or of a tombstone. An earlier version would show what they hide, so it must refuse them.
+const removalFormat = 2
+
 const streamsTable, readersTable = "streams", "readers"
 
 // Config is what the service needs.
@@ -50,7 +53,7 @@ type Service struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	copying, replaying sync.Mutex
+	copying sync.Mutex
 
 	creating sync.Mutex // held across making a stream or a reader, and guards holders
 	holders  []string
@@ -58,7 +61,9 @@ type Service struct {
 	mu       sync.Mutex
 	journals map[string]*journal
 	added    await.Signal
-	closed   bool
+	// tombstones are by the name of the deleted stream.
+	tombstones map[string]store.Row[streamRow]
+	closed     bool
 }
 
 // streamRow holds the spec too, so that retention is right before the fleet file has been read.
@@ -73,7 +78,11 @@ type streamRow struct {
 	Gaps     gaps           `json:"gaps,omitempty"`
 	Damage   damage         `json:"damage,omitzero"`
 	Untimed  untimedExample `json:"untimed,omitzero"`
-	Erasure  *erasure       `json:"erasure,omitempty"`
+	// Erased is all that is hidden, with that of an unfinished Erasure.
+	Erased  *Erased  `json:"erased,omitempty"`
+	Erasure *Erasure `json:"erasure,omitempty"`
+	// Audit is the event of an erasure or a deletion, until the audit log has it.
+	Audit *fleet.Event `json:"audit,omitempty"`
 }
 
 // Open reads the streams from the store.
@@ -98,18 +107,28 @@ func (s *Service) load(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, row := range rows {
+	live, tombstones, left := sortRows(rows)
+	s.tombstones = tombstones
+	for _, row := range live {
 		j, err := s.openJournal(ctx, row)
 		if err != nil {
 			return err
 		}
 		s.journals[j.name] = j
 	}
-	if err := s.loadReaders(ctx); err != nil {
+	if err := s.loadReaders(ctx, left); err != nil {
 		return err
+	}
+	for _, name := range s.Deleting() {
+		if err := s.discard(ctx, name, left[name]); err != nil {
+			return err
+		}
 	}
 	for _, j := range s.journals {
 		if err := j.passReaders(); err != nil {
+			return err
+		}
+		if err := j.audit(); err != nil {
 			return err
 		}
 	}
@@ -158,6 +177,16 @@ func (s *Service) Used(name string) bool {
 	return j.gaps().lastGiven(held.after.Records) > 0
 }
 
+// Removed returns the number through which a stream has let go of its records.
+func (s *Service) Removed(name string) uint64 {
+	j := s.journal(name)
+	if j == nil {
+		return 0
+	}
+	held, _ := j.now()
+	return held.before.Records
+}
+
 func isReserved(name string) bool {
 	return name == fleet.EventsStream || strings.HasSuffix(name, deadSuffix)
 }
@@ -191,9 +220,12 @@ func (s *Service) create(name string, spec stream.Spec, needed bool) (*journal, 
 	} else if s.closed {
 		return nil, gateway.Stopping()
 	}
+	if of, isDead := strings.CutSuffix(name, deadSuffix); isDead && s.journal(of) == nil {
+		return nil, noStream(of)
+	}
 	if names, _ := s.Names(); !needed && len(names) >= fleet.MaxStreams {
 		return nil, fleet.Conflict("there are %d streams, which is the limit", len(names)).
-			WithHint("write to one of them, and tell records apart by a field")
+			WithHint("write to one of them, and tell records apart by a field; or free one with `edgectl streams delete`")
 	} else if low := s.lowDisk(); !needed && low != nil {
 		return nil, low
 	}

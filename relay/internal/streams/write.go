@@ -56,7 +56,9 @@ func failedWrite(err error) *write {
 func (j *journal) submit(w *write) *write {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.closed {
+	if j.deleted.Load() {
+		return failedWrite(j.gone())
+	} else if j.closed {
 		return failedWrite(gateway.Stopping())
 	}
 	w.done = make(chan struct{})

@@ -1,0 +1,202 @@
+package erasing
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/data/expr"
+)
+
+const (
+	// leastDigits is the length from which a number in a line is taken for an id, and not for part of a date or a count.
+	leastDigits = 5
+	// maxKnownFields bounds the names that a misspelt one is compared with.
+	maxKnownFields = 2000
+)
+
+// condition picks what is erased. It keeps what is needed to tell a slip from a condition that matches nothing.
+type condition struct {
+	ctx    context.Context
+	row    *expr.Row
+	where  *expr.Expr
+	sought []expr.Sought
+	// spellings has each of those as it would stand in a line of text.
+	spellings []string
+
+	// unseen are the fields that it names and no record has had. While there are any, known gathers those that records do have.
+	unseen [][]string
+	known  map[string]bool
+	// mistyped has the fields in which a record that does not match has a sought value, in another type.
+	mistyped map[string]bool
+	failure  error
+}
+
+func newCondition(ctx context.Context, text string) (c *condition, err error) {
+	if strings.TrimSpace(text) == "" {
+		return nil, fleet.Invalid("an erasure needs a condition").WithHint(`write it like email == "ann@example.com"`)
+	}
+	c = &condition{ctx: ctx, row: expr.NewRow(ctx), known: map[string]bool{}, mistyped: map[string]bool{}}
+	if c.where, err = c.row.Condition(text); err != nil {
+		return nil, err
+	}
+	c.sought = expr.SoughtIn(text)
+	for _, sought := range c.sought {
+		spelling := sought.Value.Bytes()
+		if sought.Value.Kind() != expr.Text {
+			spelling = sought.Value.AppendJSON(nil)
+		}
+		c.spellings = append(c.spellings, string(spelling))
+	}
+	c.unseen = slices.DeleteFunc(c.row.Paths(), func(path []string) bool { return fleet.IsAddedField(path[0]) })
+	return c, nil
+}
+
+// holds fails if the search must end. A record on which the condition fails for a value's type does not match.
+func (c *condition) holds(record *fleet.Record) (bool, error) {
+	c.see(record.Data)
+	holds, err := c.evaluate(record)
+	c.failure = cmp.Or(c.failure, c.row.Err())
+	if !holds && len(c.mistyped) == 0 {
+		c.noteMistyped(record.Data)
+	}
+	return holds, err
+}
+
+func (c *condition) evaluate(record *fleet.Record) (bool, error) {
+	c.row.Read(record)
+	holds := c.row.Holds(c.where)
+	if errors.Is(c.row.Err(), expr.ErrLimit) {
+		return false, fleet.Invalid("nothing was erased, since the condition failed at record %d: %v", record.Seq, c.row.Err()).WithHint("simplify it")
+	}
+	return holds, c.ctx.Err()
+}
+
+func (c *condition) see(record []byte) {
+	c.unseen = slices.DeleteFunc(c.unseen, func(path []string) bool { return expr.Lookup(record, path) != nil })
+	if len(c.unseen) == 0 || len(c.known) >= maxKnownFields {
+		return
+	}
+	for key := range format.Fields(record) {
+		if name := format.Unquote(key); !c.known[string(name)] {
+			c.known[string(name)] = true
+		}
+	}
+}
+
+// checkFields refuses a field that no record has. With != or not, a misspelt one would match everything.
+func (c *condition) checkFields(stream string) error {
+	if len(c.unseen) == 0 || len(c.known) == 0 {
+		return nil
+	}
+	path := c.unseen[0]
+	problem := fleet.Invalid("no record of %s has the field %s, so nothing was erased", stream, fleet.Clip(strings.Join(path, "."), 200))
+	if near := fleet.Nearest(path[0], slices.Sorted(maps.Keys(c.known))); near != "" && len(path) == 1 {
+		return problem.WithHint("did you mean %s?", fleet.PrintableLine(near))
+	}
+	return problem.WithHint("`edgectl lake schema %s` lists the fields", stream)
+}
+
+// noteMistyped looks for a value that is sought as a number and stored as text, or the other way round, as 17 and "17" are.
+func (c *condition) noteMistyped(record []byte) {
+	for i, sought := range c.sought {
+		stored := expr.Lookup(record, sought.Path)
+		isText := len(stored) > 0 && stored[0] == '"'
+		if stored != nil && isText != (sought.Value.Kind() == expr.Text) && string(bytes.Trim(stored, `"`)) == c.spellings[i] {
+			c.mistyped[strings.Join(sought.Path, ".")] = true
+		}
+	}
+}
+
+// warnings say which records stay though they may have been meant.
+func (c *condition) warnings() (warnings []string) {
+	if c.failure != nil {
+		warnings = append(warnings, fmt.Sprintf("the condition failed on some records, which do not count as matches: %v", c.failure))
+	}
+	for _, field := range slices.Sorted(maps.Keys(c.mistyped)) {
+		warnings = append(warnings, fmt.Sprintf("some records have that value of %s in another type, and do not match: text needs quotes, and a number has none", field))
+	}
+	return warnings
+}
+
+// holdsForLetter reports whether a dead letter matches. judged is false if its text is no record, and so it may yet be one that was meant.
+func (c *condition) holdsForLetter(stored *fleet.Record, letter *fleet.DeadLetter) (holds, judged bool, err error) {
+	if letter.Seq == 0 && slices.Contains(c.row.Names(), fleet.FieldSeq) {
+		return false, true, nil // it never had a place in the stream
+	}
+	record := &fleet.Record{Bot: stored.Bot, Time: cmp.Or(letter.Time, stored.Time), Seq: letter.Seq}
+	if record.Data, err = format.Check([]byte(letter.Text)); err == nil {
+		holds, err = c.holds(record)
+		return holds, true, err
+	}
+	record.Data = c.recordIn(letter.Text)
+	if record.Data == nil && c.usesOwnFields() {
+		return false, letter.Text == "", nil
+	} else if record.Data == nil {
+		record.Data = []byte("{}")
+	}
+	c.see(record.Data)
+	holds, err = c.evaluate(record)
+	return holds, true, err
+}
+
+func (c *condition) usesOwnFields() bool {
+	fields := c.row.Fields()
+	return fields == nil || slices.ContainsFunc(fields, func(name string) bool { return !fleet.IsAddedField(name) })
+}
+
+// recordIn makes a record of those values that the condition seeks and that stand in a text, or returns nil if none does.
+func (c *condition) recordIn(text string) []byte {
+	record := map[string]any{}
+	for i, sought := range c.sought {
+		spelling := c.spellings[i]
+		isShortNumber := sought.Value.Kind() != expr.Text && len(spelling) < leastDigits
+		if fleet.IsAddedField(sought.Path[0]) || isShortNumber || !hasWord(text, spelling) {
+			continue
+		}
+		object := record
+		for _, name := range sought.Path[:len(sought.Path)-1] {
+			inner, isObject := object[name].(map[string]any)
+			if !isObject {
+				inner = map[string]any{}
+				object[name] = inner
+			}
+			object = inner
+		}
+		object[sought.Path[len(sought.Path)-1]] = json.RawMessage(sought.Value.AppendJSON(nil))
+	}
+	if len(record) == 0 {
+		return nil
+	}
+	data, _ := json.Marshal(record) // it is plain data
+	return data
+}
+
+// hasWord reports whether word is in text with no letter or digit next to it, so that ann@x.org is not found in joann@x.org.
+func hasWord(text, word string) bool {
+	isWordy := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+	for from := 0; word != ""; {
+		at := strings.Index(text[from:], word)
+		if at < 0 {
+			break
+		}
+		from += at
+		before, _ := utf8.DecodeLastRuneInString(text[:from])
+		after, _ := utf8.DecodeRuneInString(text[from+len(word):])
+		if !isWordy(before) && !isWordy(after) {
+			return true
+		}
+		from++
+	}
+	return false
+}
