@@ -83,7 +83,7 @@ func (a *App) showErased(e *fleet.Erased) {
 	}
 	showUntil := func(whose string, until *time.Time) {
 		if until != nil {
-			out.Linef("%s bytes stay on the relay's disk, hidden, until retention drops them at %s, or once all readers have passed them if that is later.", whose, phrase.Time(*until))
+			out.Linef("%s bytes stay hidden on the relay's disk until retention drops them, from %s.", whose, phrase.Time(*until))
 		}
 	}
 	showUntil("The records'", e.BytesUntil)
