@@ -21,11 +21,8 @@ func (k Kind) CheckRewind() error {
 	if _, ok := k.New().(Rewinder); ok {
 		return nil
 	}
-	why := "has no past: it gives only what arrives or is measured while the collector runs"
-	if len(k.Schemes) > 0 {
-		why = "has no past to ask for: a broker's queue lets go of what it has delivered"
-	}
-	return fleet.Conflict("the source %s %s", k.Name, why).WithHint("only files, the journal, Kafka and SQL tables can be read again")
+	return fleet.Conflict("the source %s has no past to read again: it gives only what is delivered to it, or what it measures", k.Name).
+		WithHint("files, the journal, Kafka and SQL tables can be rewound")
 }
 
 // OpenRewound is Open at the oldest that the source still has, whatever its start. last is the last position stored, or nil.

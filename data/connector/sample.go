@@ -12,8 +12,8 @@ import (
 
 // Sampler is a Spec that reads a sample by itself, since its source has no format that package format knows.
 type Sampler interface {
-	// Sample returns the batch that the source would make of the text.
-	Sample(text []byte) (*pipe.Batch, error)
+	// Sample returns the batches that the source would make of the text.
+	Sample(text []byte) ([]*pipe.Batch, error)
 }
 
 // SampleTagger is a Spec whose source adds fields to each record, such as the topic.
@@ -36,11 +36,11 @@ func (k Kind) Sample(spec json.RawMessage, text []byte) (items []Sampled, err er
 		return nil, err
 	}
 	if sampler, ok := s.(Sampler); ok {
-		b, err := sampler.Sample(text)
-		if err != nil {
-			return nil, err
+		batches, err := sampler.Sample(text)
+		for _, b := range batches {
+			items = append(items, itemsOf(b)...)
 		}
-		return itemsOf(b), nil
+		return items, err
 	}
 	var tags []format.Tag
 	if tagger, ok := s.(SampleTagger); ok {

@@ -11,7 +11,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/data/config"
-	"github.com/edgectl/edgectl/internal/data/sample"
+	"github.com/edgectl/edgectl/internal/data/trying"
 	"github.com/edgectl/edgectl/internal/yamlfile"
 )
 
@@ -72,14 +72,14 @@ func (a *App) tryCollector(ctx context.Context, name, file, botName string) erro
 	if err != nil {
 		return err
 	}
-	collector, err := sample.Load(file, string(text), name, a.Connectors, bot)
+	collector, err := trying.Load(file, string(text), name, a.Connectors, bot)
 	if err != nil {
 		return err
 	}
 	if _, keyboard := a.Screen.In(); keyboard {
 		return fleet.Invalid("try reads the sample from standard input, which is a terminal").WithHint("give it a file, as in `< access.log`, or a pipe")
 	}
-	input, err := a.Screen.ReadAll(ctx, sample.MaxSize+1)
+	input, err := a.Screen.ReadAll(ctx, trying.MaxSample+1)
 	if err != nil {
 		return err
 	}
@@ -93,7 +93,7 @@ func (a *App) tryCollector(ctx context.Context, name, file, botName string) erro
 	if result.Stops != "" {
 		return exitError(ExitFailed)
 	}
-	return partly(len(result.Records)+result.Count(sample.Dropped), result.Count(sample.Dead)+result.Count(sample.Untimed))
+	return partly(len(result.Records)+result.Count(trying.Dropped), result.Count(trying.Dead)+result.Count(trying.Untimed))
 }
 
 // botToTry asks the relay only if a bot is named.
@@ -109,14 +109,14 @@ func (a *App) botToTry(ctx context.Context, name string) (*fleet.Bot, error) {
 	return c.Bot(ctx, name)
 }
 
-func (a *App) showTried(result *sample.Result) {
+func (a *App) showTried(result *trying.Result) {
 	for _, record := range result.Records {
 		if a.Screen.Out.JSONLine(json.RawMessage(record.AppendJSON(nil))) != nil {
 			return // exit reports a failure of standard output
 		}
 	}
-	verdicts := map[sample.Fate]string{sample.Dropped: "dropped", sample.Dead: "dead letter", sample.Untimed: "not under its own time"}
-	shown := map[sample.Fate]int{}
+	verdicts := map[trying.Fate]string{trying.Dropped: "dropped", trying.Dead: "dead letter", trying.Untimed: "not under its own time"}
+	shown := map[trying.Fate]int{}
 	unshown := 0
 	for _, note := range result.Notes {
 		if shown[note.Fate] == maxNotesShown {
@@ -140,5 +140,5 @@ func (a *App) showTried(result *sample.Result) {
 		a.Screen.Notef("The collector would stop, and store nothing: %s", fleet.PrintableLine(result.Stops))
 		return
 	}
-	a.Screen.Notef("%s would be stored, %d dropped, %d dead.", phrase.Count(len(result.Records), "record"), result.Count(sample.Dropped), result.Count(sample.Dead))
+	a.Screen.Notef("%s would be stored, %d dropped, %d dead.", phrase.Count(len(result.Records), "record"), result.Count(trying.Dropped), result.Count(trying.Dead))
 }

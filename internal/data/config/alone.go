@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
+	"strings"
 
 	"go.yaml.in/yaml/v4"
 
@@ -23,8 +25,9 @@ func ParseCollector(fileName, text, name string, kinds connector.Kinds, vars Var
 		return nil, p.Err()
 	}
 	if !has {
+		names := sorted(collectors)
 		return nil, fleet.Invalid("%s has no collector %q", fileName, fleet.Clip(name, 80)).
-			WithHint("name one of those under `collectors:`").Suggest(name, sorted(collectors))
+			WithHint("it has %s", cmp.Or(fleet.Clip(strings.Join(names, ", "), 200), "none")).Suggest(name, names)
 	}
 	p.Fail(found.key, fleet.CheckCollectorName(name))
 	for connection := range p.entriesUnder(root, "connections") {

@@ -1,6 +1,6 @@
-// Package sample owns the trying of a collector: it takes a sample through the source's format, the
+// Package trying owns the trying of a collector: it takes a sample through the source's format, the
 // collector's transform and the stream's checks, and says what became of each line. It opens and stores nothing.
-package sample
+package trying
 
 import (
 	"cmp"
@@ -16,8 +16,8 @@ import (
 	"github.com/edgectl/edgectl/internal/data/stream"
 )
 
-// MaxSize is the size of the largest sample.
-const MaxSize = 8 << 20
+// MaxSample is the size of the largest sample.
+const MaxSample = 8 << 20
 
 // Fate is what became of a part of a sample that is not stored as it was meant to be.
 type Fate string
@@ -76,8 +76,8 @@ type Collector struct {
 
 // Try takes a sample through the collector.
 func (c *Collector) Try(ctx context.Context, text []byte) (*Result, error) {
-	if len(text) > MaxSize {
-		return nil, fleet.Invalid("the sample is larger than the limit of %d MiB", MaxSize>>20).WithHint("give it fewer lines, as with `head -n 1000`")
+	if len(text) > MaxSample {
+		return nil, fleet.Invalid("the sample is larger than the limit of %d MiB", MaxSample>>20).WithHint("give it fewer lines, as with `head -n 1000`")
 	}
 	items, err := c.kind.Sample(c.spec.Source, text)
 	if err != nil {

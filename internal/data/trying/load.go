@@ -1,4 +1,4 @@
-package sample
+package trying
 
 import (
 	"fmt"
