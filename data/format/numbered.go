@@ -17,7 +17,7 @@ func SplitNumbered(data []byte, o Options) iter.Seq2[Numbered, error] {
 			return
 		}
 		c.yield = func(record []byte, err error) bool {
-			return yield(Numbered{Timed{record, c.decoder.Time()}, c.lines + 1}, err)
+			return yield(Numbered{Timed{record, c.decoder.Time()}, c.line}, err)
 		}
 		c.cut(o.Encoding.Text(data), true)
 	}
