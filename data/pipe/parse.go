@@ -59,7 +59,7 @@ type parser struct {
 }
 
 func newParser(spec *Parse) (p *parser, err error) {
-	p = &parser{path: []string{spec.Source()}, keeps: spec.Keeps(), isWhole: spec.Format == "syslog"}
+	p = &parser{path: []string{spec.Source()}, keeps: spec.Keeps(), isWhole: spec.Format == format.Syslog}
 	switch {
 	case spec.Otherwise != "" && spec.Otherwise != Keep && spec.Otherwise != Bury:
 		return nil, fleet.Invalid("otherwise is keep or dead").WithHint("with keep, a record that cannot be parsed goes on as it is")

@@ -44,16 +44,24 @@ type span struct {
 
 // Text returns any text, which need not be UTF-8, less what is hidden.
 func (m *Masker) Text(text string) string {
-	data := []byte(text)
-	m.spans = m.spans[:0]
-	m.find(data, countsOf(data))
-	if len(m.spans) == 0 {
-		return text
+	if masked := m.AppendField(nil, nil, []byte(text)); masked != nil {
+		return string(masked)
 	}
-	return string(m.appendMasked(nil, data))
+	return text
 }
 
-// AppendRecord appends a checked record less what is hidden. If it has nothing to hide, dst is returned as it is.
+// AppendField appends the text of a field, whose name may be nil, less what is hidden. If it has nothing to hide, dst is returned as it is.
+func (m *Masker) AppendField(dst, name, text []byte) []byte {
+	m.spans = m.spans[:0]
+	m.find(text, countsOf(text))
+	m.findNamed(name, text)
+	if len(m.spans) == 0 {
+		return dst
+	}
+	return m.appendMasked(dst, text)
+}
+
+// AppendRecord appends a checked record, or an array in one, less what is hidden. If it has nothing to hide, dst is returned as it is.
 func (m *Masker) AppendRecord(dst, record []byte) []byte {
 	copied, maskedKeys := 0, 0
 	// key is the name of the value that comes next, if that is a field's.

@@ -29,7 +29,7 @@ func kindOf(t table.Type) expr.Kind {
 
 // decimalsOf picks the columns that expressions work with exactly: decimals, and fractions that were written as text.
 func decimalsOf(from *job.Dataset, columns []table.Column) func(name string) bool {
-	isText := from.Stream != "" || from.Format == format.CSV || from.Format == format.JSON
+	isText := from.Stream != "" || from.Format == format.CSV || from.Format == format.JSON || from.IsLog()
 	return func(name string) bool {
 		return slices.ContainsFunc(columns, func(c table.Column) bool {
 			return c.Name == name && (c.Type == table.Decimal || c.Type == table.Float && isText)

@@ -56,7 +56,7 @@ func (f *files) list(ctx context.Context) (names []string, err error) {
 	}
 	all, err := f.store.List(ctx, ".")
 	for _, file := range all {
-		if job.FormatOf(file.Name) == f.Format && !strings.Contains("/"+file.Name, "/_") && !strings.Contains("/"+file.Name, "/.") {
+		if f.Holds(file.Name) && !strings.Contains("/"+file.Name, "/_") && !strings.Contains("/"+file.Name, "/.") {
 			names = append(names, file.Name)
 		}
 	}

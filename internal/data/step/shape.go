@@ -57,9 +57,10 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column, empty 
 	if step.From.Format == format.CSV {
 		s.hint = "; CSV is text unless its dataset has types, as in `types: {total: number}`"
 	}
-	// JSON need not have every field, and the relay has checked a stream's against its history.
+	// JSON and logs need not have every field, and the relay has checked a stream's against its history.
 	// Elsewhere a name that is no column is a mistake, which would silently match nothing.
-	strict := step.From.Stream == "" && step.From.Format != format.JSON && len(source) > 0
+	isLoose := step.From.Format == format.JSON || step.From.IsLog()
+	strict := step.From.Stream == "" && !isLoose && len(source) > 0
 	checkNames := func(user string) error {
 		for _, name := range s.row.Names() {
 			if strict && !slices.Contains(has, name) {
@@ -93,7 +94,7 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column, empty 
 		} else {
 			column = columnOf(field.Value, source)
 		}
-		if at < 0 && step.From.Format == format.JSON {
+		if at < 0 && isLoose {
 			if err := trial.CheckSpelling("select", expr.NamesIn(field.Value), has); err != nil {
 				return nil, err
 			}
