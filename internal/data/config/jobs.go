@@ -120,6 +120,7 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 	var shape Sink
 	keys, shared := p.patienceKeys(&s), p.sinkKeys(&shape)
 	keys["where"], keys["select"] = p.conditionInto(&s.Where), shared["select"]
+	keys["mask"] = p.masksInto(&s.Mask)
 	keys["from"], keys["to"], keys["mode"] = dataset("from", &s.From), dataset("to", &s.To), p.textInto((*string)(&s.Mode), "mode")
 	keys["key"] = func(n *yaml.Node) { p.Items(n, func(n *yaml.Node) { s.Key = append(s.Key, p.filled(n, "key")) }) }
 	keys["bot"] = func(n *yaml.Node) {

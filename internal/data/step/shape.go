@@ -13,7 +13,7 @@ import (
 	"github.com/edgectl/edgectl/internal/data/trial"
 )
 
-// shape applies a step's where and select.
+// shape applies a step's where, select and mask.
 type shape struct {
 	columns []table.Column
 	row     *expr.Row
@@ -25,6 +25,8 @@ type shape struct {
 	needed        []neededColumn
 	record, value []byte
 	out           *table.Batch
+	// masking is nil if there is no mask.
+	masking *masking
 	// hint follows the failure of an expression.
 	hint string
 	// unseen are the fields that the where of a replace names, and that no row has had so far.
@@ -120,7 +122,8 @@ func newShape(ctx context.Context, step *job.Step, source []table.Column, empty 
 	if step.Where != "" || len(step.Select) > 0 {
 		s.out = table.NewBatch(s.columns)
 	}
-	return s, nil
+	s.masking, err = newMasking(step, s.columns)
+	return s, err
 }
 
 // checkTypes refuses a test that no row could meet, such as status == 500 where status is text.
@@ -147,6 +150,15 @@ func (s *shape) checkKept(read int64, source []table.Column) error {
 
 // apply returns the rows to write of a batch that comes after so many others.
 func (s *shape) apply(b *table.Batch, before int64) (*table.Batch, error) {
+	b, err := s.pick(b, before)
+	if err != nil || s.masking == nil {
+		return b, err
+	}
+	return s.masking.apply(b)
+}
+
+// pick applies where and select.
+func (s *shape) pick(b *table.Batch, before int64) (*table.Batch, error) {
 	if s.out == nil {
 		return b, nil
 	}

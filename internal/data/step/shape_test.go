@@ -3,9 +3,11 @@ package step
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/edgectl/edgectl/data/format"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet/job"
 )
@@ -35,6 +37,37 @@ func TestASelectFromJSONRefusesAMisspeltNameButNotAMissingOne(t *testing.T) {
 		_, err := newShape(t.Context(), step, columns)
 		if (err != nil) != refused {
 			t.Errorf("%s gave %v", value, err)
+		}
+	}
+}
+
+func TestAStepMasksWhatItWritesOrFails(t *testing.T) {
+	columns := []table.Column{{Name: "note", Type: table.String}, {Name: "more", Type: table.JSON}, {Name: "n", Type: table.Int}}
+	run := func(step job.Step, n int64) string {
+		step.Mask = []pipe.Mask{{Kind: "card"}, {Kind: "email"}}
+		s, err := newShape(t.Context(), &step, columns)
+		if err != nil {
+			t.Fatal(err)
+		}
+		b := table.NewBatch(columns)
+		b.Vectors[0].AddBytes([]byte("to anna@example.com"))
+		b.Vectors[1].AddBytes([]byte(`{"a":[4111111111111111]}`))
+		b.Vectors[2].AddNumber(n)
+		b.Rows++
+		b, err = s.apply(b, 0)
+		if err != nil {
+			return err.Error()
+		}
+		return string(b.Vectors[0].Data) + " " + string(b.Vectors[1].Data)
+	}
+	for want, got := range map[string]string{
+		`to [email] {"a":["[card]"]}`: run(job.Step{}, 7),
+		"the column n holds a number": run(job.Step{}, 4111111111111111),
+		"the key note holds":          run(job.Step{Key: []string{"note"}}, 7),
+		"[card] ":                     run(job.Step{Select: []job.Field{{Name: "n", Value: "string(n)"}, {Name: "none", Value: "nil"}}}, 4111111111111111),
+	} {
+		if !strings.HasPrefix(got, want) {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/objects"
+	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/job"
@@ -69,6 +70,11 @@ func (r *Runner) Run(ctx context.Context) (result fleet.StepResult, err error) {
 	if err := cmp.Or(fleet.CheckJobName("job", r.Job), fleet.CheckJobName("step", r.Name), r.Check()); err != nil {
 		return result, err
 	}
+	masking, err := pipe.NewTransform(ctx, pipe.Shape{Mask: r.Mask}, nil)
+	if err != nil {
+		return result, err
+	}
+	defer func() { err = masking.MaskError(err) }()
 	var ends [2]*connector.Connection
 	for i, d := range []*job.Dataset{&r.From, &r.To} {
 		if d.Connection == "" {
