@@ -48,10 +48,10 @@ func (t *Transform) hideRest(b *Batch) {
 	b.Warning = t.MaskText(b.Warning)
 }
 
-// withholds reports whether where, set or drop may be there to keep something on the machine.
+// withholds reports whether where, set, drop or a mask for whole values may be there to keep something on the machine.
 // They cannot do their work on what they could not read, so its text must not leave either.
 func (t *Transform) withholds() bool {
-	return t.where != nil || len(t.drop) > 0 || t.set != nil && t.set.mayHide
+	return t.where != nil || len(t.drop) > 0 || t.set != nil && t.set.mayHide || t.masker != nil && t.masker.NeedsFields()
 }
 
 // onlyWithholds reports whether the transform reads no text, so that a line's outline would help nobody.

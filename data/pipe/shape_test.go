@@ -66,6 +66,7 @@ func TestEachKeyOfAShapeDoesItsPartInOrder(t *testing.T) {
 		},
 		{pipe.Shape{Parse: inner, Mask: maskAll}, `{"message":"{to a@example.com"}`, `dead: parse failed for message: this is not valid JSON {"message":"{to [email]"}`},
 		{pipe.Shape{Parse: inner, Drop: []string{"pin"}}, `{"message":"{pin: 1234, pw: x$1"}`, `dead: parse failed for message: this is not valid JSON {"message":"{a: 9, a: a"}`},
+		{pipe.Shape{Parse: inner, Mask: []pipe.Mask{{Pattern: `^\d{4}$`}}}, `{"message":"pin 1234"}`, `dead: parse failed for message: this is not valid JSON {"message":"a 9"}`},
 		{pipe.Shape{Parse: inner, Set: set("to", "hash(to)")}, `{"message":"to anna"}`, `dead: parse failed for message: this is not valid JSON {"message":"a a"}`},
 	} {
 		var b pipe.Batch

@@ -81,7 +81,7 @@ func at(err error, n, fallback *yaml.Node) *yaml.Node {
 // text reads a single value outside `connections`.
 func (p *parser) text(n *yaml.Node, what string) string {
 	v, err := yamlfile.Expand(p.Literal(n, what), func(name string) (string, error) {
-		return "", fleet.Invalid("${%s} is filled in only under `connections:`", name).WithHint("write the value out, or $${ for a plain ${")
+		return "", fleet.Invalid("${%s} is filled in only under `connections:` and in hash_key", name).WithHint("write the value out, or $${ for a plain ${")
 	})
 	p.Fail(n, err)
 	return v.Text()

@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/table"
@@ -54,7 +53,7 @@ func (m *Masker) Text(text string) string {
 func (m *Masker) AppendField(dst, name, text []byte) []byte {
 	m.spans = m.spans[:0]
 	m.find(text, countsOf(text))
-	m.findNamed(name, text)
+	m.findNamed(name, text, 0)
 	if len(m.spans) == 0 {
 		return dst
 	}
@@ -86,7 +85,7 @@ func (m *Masker) AppendRecord(dst, record []byte) []byte {
 		m.spans = m.spans[:0]
 		if len(m.Patterns) > 0 || n.mayHide() {
 			m.find(text, n)
-			m.findNamed(key, text)
+			m.findNamed(key, text, 0)
 		}
 		if isKey {
 			key = text
@@ -180,30 +179,7 @@ func (m *Masker) scan(text []byte, n counts) {
 	if m.IP && n.colons() >= 2 && (n.colons() >= 6 || bytes.Contains(text, []byte("::"))) {
 		m.spans = appendIPv6s(m.spans, text)
 	}
-	for _, pattern := range m.Patterns {
-		for _, at := range pattern.FindAllIndex(text, -1) {
-			if at[0] < at[1] {
-				m.spans = append(m.spans, span{at[0], at[1], patternLabel})
-			}
-		}
-	}
-}
-
-// findNamed tries a field as name=value. A format takes token=abc apart, and a pattern for that must still hide it.
-func (m *Masker) findNamed(name, value []byte) {
-	if name == nil {
-		return
-	}
-	for _, pattern := range m.Patterns {
-		if !strings.Contains(pattern.String(), "=") {
-			continue
-		}
-		m.pair = append(append(append(m.pair[:0], name...), '='), value...)
-		at := pattern.FindIndex(m.pair)
-		if valueStart := len(name) + 1; at != nil && at[0] < valueStart && at[1] > valueStart {
-			m.spans = append(m.spans, span{0, at[1] - valueStart, patternLabel})
-		}
-	}
+	m.scanPatterns(text)
 }
 
 // appendMasked appends text with a label in the place of each span. Spans that overlap share one.

@@ -51,6 +51,7 @@ var hidden = map[string]string{
 	"[2001:db8::1]:443 ::1 fe80::1%eth0":                 "[[ip]]:443 [ip] [ip]%eth0",
 	"source:2001:db8:0:0:0:0:0:1: refused":               "source:[ip]: refused",
 	"::ffff:10.0.0.1 2001:DB8:: x2001:db8::7":            "[ip] [ip] x[ip]",
+	`{"token": "abc","a":{"token":12`:                    `{"token": "[masked]","a":{"token":[masked]`,
 	"2001%3Adb8%3A%3A1":                                  "[ip]",
 	"a token=abc1 b token%3Dabc1":                        "a [masked] b [masked]",
 	strings.Repeat("x ", 5000) + "anna@example.com":      strings.Repeat("x ", 5000) + "[email]",
