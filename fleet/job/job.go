@@ -150,6 +150,8 @@ type Step struct {
 	Mask []pipe.Mask `json:"mask,omitempty"`
 	Mode Mode        `json:"mode"`
 	Key  []string    `json:"key,omitempty"`
+	// NeedsFunctions is set if an expression calls a function that version 0.1.0 lacks. Such a bot would run it, but refuses this key.
+	NeedsFunctions bool `json:"needs_functions,omitempty"`
 
 	Retries int           `json:"retries,omitempty"`
 	Backoff time.Duration `json:"backoff"`

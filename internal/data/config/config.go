@@ -61,6 +61,8 @@ type Collector struct {
 	pipe.Shape
 	// NeedsLabels is set if an expression reads _labels. A bot that would take that for a missing field refuses the key.
 	NeedsLabels bool `json:"needs_labels,omitempty"`
+	// NeedsFunctions is set if an expression calls a function that version 0.1.0 lacks. Such a bot would run it, but refuses this key.
+	NeedsFunctions bool `json:"needs_functions,omitempty"`
 }
 
 // Connection is a connection as it is written.

@@ -145,6 +145,7 @@ func (p *parser) step(key, n *yaml.Node, s job.Step) job.Step {
 			p.Fail(at(connector.BadKey("key", nil), n, key), fleet.Invalid("the key %q is not in select", fleet.Clip(name, 80)).WithHint("add it there"))
 		}
 	}
+	s.NeedsFunctions = callsNewFunction(shape.Select) || callsNewFunction(s.Where)
 	err := s.Check()
 	p.Fail(at(err, n, key), err)
 	p.Fail(key, checkStepTypes(&s))

@@ -163,6 +163,7 @@ func (p *parser) rule(key, n *yaml.Node) (e Entry[rule.Spec]) {
 		_, err = s.Arguments(functions)
 		p.Fail(descend(n, []string{"args"}), err)
 		p.Fail(key, p.file.checkRuleFields(s, p.kinds))
+		s.NeedsFunctions = callsNewFunction(s)
 		s.Uses = slices.Compact(slices.Sorted(slices.Values(s.Uses)))
 	}
 	return e

@@ -177,6 +177,7 @@ func (p *parser) collector(key, n *yaml.Node) (e Entry[Collector]) {
 		}
 	}
 	p.Fields(n, what, keys)
+	c.NeedsFunctions = callsNewFunction(c.Shape)
 	c.NeedsLabels = p.checkShape(n, c.Shape, func(ctx context.Context, s pipe.Shape) (*pipe.Transform, error) {
 		return pipe.NewTransform(ctx, s, nil)
 	})

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -21,6 +22,12 @@ func (c *Collector) Transform(ctx context.Context, options format.Options, label
 	}
 	return pipe.NewTransform(ctx, c.Shape, labels)
 }
+
+// newFunction matches, in JSON, a call of a function that version 0.1.0 lacks. hash needs hash_key, which that version refuses.
+var newFunction = regexp.MustCompile(`(regexFind|regexReplace|urlDecode)( |\\[nt])*\(`)
+
+// callsNewFunction looks through all of a spec, wherever its expressions are.
+func callsNewFunction[T any](spec T) bool { return newFunction.Match(encode(spec)) }
 
 // fillShape returns the shape with the variables of its hash_key filled in. After an error it has no key, and so hashes nothing.
 func fillShape(s pipe.Shape, vars Variables) (pipe.Shape, error) {

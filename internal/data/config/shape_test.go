@@ -89,3 +89,18 @@ func TestAHashKeyIsGivenOnlyToThoseThatRunTheEntry(t *testing.T) {
 		t.Errorf("it shows %s", shown)
 	}
 }
+
+func TestOnlyAnEntryThatCallsANewFunctionIsKeptFromReleasedBots(t *testing.T) {
+	const file = `
+connections: {d: {url: 'file:///d'}}
+datasets: {in: {connection: d, path: in.json}, out: {stream: out}}
+jobs: {j: {steps: {x: {from: in, to: out, select: {a: "%[1]s(a)"}}}}}
+collectors: {a: {bots: all, stream: s, file: {path: /a, format: json}, where: "%[1]s(a) != nil"}}
+rules: {r: {bots: all, from: s, emit: alerts, when: "%[1]s (a) != nil"}}`
+	for function, want := range map[string]int{"urlDecode": 3, "lower": 0} {
+		stored, _ := json.Marshal(must(t, fmt.Sprintf(file, function)))
+		if got := strings.Count(string(stored), "needs_functions"); got != want {
+			t.Errorf("with %s, %d entries are marked", function, got)
+		}
+	}
+}

@@ -83,6 +83,8 @@ type Spec struct {
 	Emit    string         `json:"emit,omitempty"`
 	// Uses are the models and values that its expressions name.
 	Uses []string `json:"uses,omitempty"`
+	// NeedsFunctions is set if an expression calls a function that version 0.1.0 lacks. Such a bot would run it, but refuses this key.
+	NeedsFunctions bool `json:"needs_functions,omitempty"`
 }
 
 // Arg is an argument of a rule's action. A word in braces is an expression, and any other is meant as it is.

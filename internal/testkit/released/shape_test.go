@@ -21,7 +21,7 @@ func TestAReleasedBotRefusesEachCollectorThatItCouldNotShape(t *testing.T) {
 		"old": "where: 'a != 1', drop: b", "parse": "parse: {format: json}", "set": "set: {a: '1'}", "mask": "mask: card",
 		"labels": "where: '_labels.a == nil'", "function": `where: 'regexFind(a, "b") == nil'`,
 	}
-	says := map[string]string{"parse": `"parse"`, "set": `"set"`, "mask": `"mask"`, "labels": "needs_labels", "function": "regexFind"}
+	says := map[string]string{"parse": `"parse"`, "set": `"set"`, "mask": `"mask"`, "labels": "needs_labels", "function": "needs_functions"}
 	text := "collectors:\n"
 	for name, keys := range collectors {
 		text += fmt.Sprintf("  %s: {bots: all, stream: host, metrics: {every: 1m}, %s}\n", name, keys)
