@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"slices"
 
 	"golang.org/x/sync/semaphore"
 
@@ -182,7 +183,8 @@ func (s *Service) RemoveDeleted(ctx context.Context, stream string) error {
 	if err != nil {
 		return err
 	}
-	for _, info := range listed {
+	// The list of columns goes last, and the empty folder with it.
+	for _, info := range slices.Backward(listed) {
 		if !fileName.MatchString(info.Name) && info.Name != stream+"/"+columnsFile && info.Name != stream+"/"+schemaFile {
 			continue
 		}

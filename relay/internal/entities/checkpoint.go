@@ -30,6 +30,8 @@ const (
 	itemState
 	itemFeed
 	itemSummary
+	// itemFiller is written only to be trimmed, and is passed over.
+	itemFiller
 )
 
 // item is one piece of a checkpoint.

@@ -71,7 +71,11 @@ func (f *family) erase(ctx context.Context, stream string, history History) (rem
 	for _, o := range f.outlets {
 		err = errors.Join(err, o.feed.blank(ctx, outdated))
 	}
-	f.saved = time.Time{} // a whole checkpoint drops the earlier ones
+	// A whole checkpoint drops the earlier ones, and after the filler their file goes too.
+	filler := wire.WriteState([]byte{storeFormat})
+	(&item{kind: itemFiller, content: f.service.Store.Filler()}).fields(filler)
+	_, _ = f.log.Append(filler.Data()) // a failure is the store's, which is returned below
+	f.saved = time.Time{}
 	f.checkpoint()
 	f.writing.Wait()
 	return removed, rebuilt, errors.Join(err, context.Cause(f.service.Store.Failed()))

@@ -169,18 +169,31 @@ func TestASlipInTheConditionErasesNothingAndSaysSo(t *testing.T) {
 	w.refuses(err, "held")
 }
 
-func TestTheConditionIsInNoFileOfTheRelayAndAnOlderOneRefusesTheStore(t *testing.T) {
+func TestTheValuesLeaveEveryFileOfTheRelayAndAnOlderOneRefusesTheStore(t *testing.T) {
 	w := start(t)
+	w.MustApply(fmt.Sprintf(people, ""))
 	w.publish(sale("ann", 1, 1), sale("bob", 1, 2))
+	w.flush()
+	w.totals()
+	filesWith := func(text string) []string {
+		return slices.DeleteFunc(filesIn(w.Config.Data), func(path string) bool { return !strings.Contains(tf.Read(path), text) })
+	}
+	if len(filesWith("ann@")) == 0 {
+		t.Fatal("no file shows the address, so the test would prove nothing")
+	}
 	w.erase(ann + " || who == 'only-in-the-condition'")
 	if got := w.audited(fleet.EventStreamErased); !slices.Equal(got, []string{"app: 1 of 2 records and 0 dead letters, through _seq 2"}) {
 		t.Errorf("the audit log has %q", got)
 	}
+	if paths := filesWith("only-in-the-condition"); len(paths) > 0 {
+		t.Errorf("the condition is in %v", paths)
+	}
+	w.emptyStream()
+	w.RestartRelay()
+	w.holds(sale("bob", 1, 2))
 	w.StopRelay()
-	for _, path := range filesIn(w.Config.Data) {
-		if strings.Contains(tf.Read(path), "only-in-the-condition") {
-			t.Errorf("%s has the condition", path)
-		}
+	if paths := filesWith("ann@"); len(paths) > 0 {
+		t.Errorf("the address is still in %v", paths)
 	}
 	old := tf.Spawn(t, []string{"EDGECTL_CONFIG=" + t.TempDir()}, released.Binary(t), "relay", "serve", "--data", w.Config.Data, "--listen", tf.FreeAddress(t))
 	tf.Await(t, "the released version to refuse", func() bool { return strings.Contains(old.Printed(), "the stream app has format 2") })

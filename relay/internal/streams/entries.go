@@ -17,6 +17,7 @@ const (
 	kindHighWater
 	kindKey
 	kindPosition
+	kindFiller
 )
 
 var entryKinds = wire.Expect(wire.Of[header], wire.Of[batch], wire.Of[highWater], wire.Of[key], wire.Of[position])
@@ -162,6 +163,13 @@ func (p *position) Fields(c *wire.Codec) {
 	c.String(&p.Collector)
 	c.Bytes(&p.At)
 }
+
+// filler is written only to be trimmed, and is never read.
+type filler struct{ Bytes []byte }
+
+func (*filler) Kind() wire.Kind { return kindFiller }
+
+func (f *filler) Fields(c *wire.Codec) { c.Bytes(&f.Bytes) }
 
 // entry is one write to a stream's log.
 type entry struct {

@@ -103,6 +103,15 @@ func (j *journal) erased() *Erased {
 	return j.stored.Load().Erased
 }
 
+// holdsErased reports whether a span of the journal has the bytes of something that was erased.
+func (j *journal) holdsErased(held span) bool {
+	seqs := j.erased().records()
+	if j.isDead() {
+		seqs = j.erased().deadLetters()
+	}
+	return seqs.Count(held.before.Records, held.after.Records) > 0
+}
+
 // visible returns those of a batch's records that are numbered above after, and have not been erased.
 func (j *journal) visible(b *batch, after uint64) ([]fleet.Record, error) {
 	records, err := b.records(after)

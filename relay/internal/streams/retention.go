@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/wire"
 )
 
 const (
@@ -134,6 +135,14 @@ func (j *journal) trim(keep func(*entry) bool) error {
 	from, err := j.search(ctx, held, func(e *entry) bool { return e.After.Records > read || keep(e) })
 	if err != nil || from == held.first {
 		return err
+	}
+	if from > held.last && j.holdsErased(held) {
+		// Nothing else may come to push the erased records' file off the disk.
+		j.draft.frames = wire.Append(nil, &filler{j.service.Store.Filler()})
+		if err := j.append(); err != nil {
+			return err
+		}
+		from++
 	}
 	if from > j.draft.Checkpoint {
 		if err := j.checkpoint(); err != nil {
