@@ -102,6 +102,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The sink {{ $labels.sink }} is slower than what it reads."
+      - alert: EdgectlSinkMissedRecords
+        expr: increase(edgectl_sink_missed_records_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some records will never reach the target of {{ $labels.sink }}. See edgectl sinks."
       - alert: EdgectlLakeNotWritten
         expr: edgectl_lake_failing == 1 or edgectl_lake_pending_age_seconds > 900
         for: 10m

@@ -176,8 +176,8 @@ func (d *download) send(ctx context.Context, name string) error {
 		return nil
 	}
 	expected := &f.summary
-	if f.Harm == fleet.LakeIncomplete {
-		expected = f.found
+	if o.is(f.found) {
+		expected = f.found // an older copy, which lacks some rows
 	}
 	if !o.is(expected) {
 		return objects.ErrReplaced

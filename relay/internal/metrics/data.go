@@ -52,9 +52,9 @@ func (sc *scrape) sinks() error {
 		sc.Gauge("sink_failing", "1 while the sink cannot deliver.", OneIf(s.State == fleet.SinkFailing), labels...)
 		sc.Gauge("sink_lag_records", "Records or changes that the sink has yet to deal with.", float64(s.Lag), labels...)
 		sc.Counter("sink_sent_records_total", "Records that the sink has delivered.", float64(s.Sent), labels...)
-		sc.Counter("sink_dropped_records_total", "Records that the sink's where has left out.", float64(s.Dropped), labels...)
+		sc.Counter("sink_dropped_records_total", "Records that the sink's where has left out, or that its target has no use for.", float64(s.Dropped), labels...)
 		sc.Counter("sink_dead_letters_total", "Dead letters that the sink has made.", float64(s.Dead), labels...)
-		sc.Counter("sink_missed_changes_total", "Changes of entities that were dropped unread, since too many waited.", float64(s.Missed), labels...)
+		sc.Counter("sink_missed_records_total", "Changes of entities that were dropped unread, and records that a target rejected without naming them.", float64(s.Missed), labels...)
 		if s.Last != nil {
 			sc.Gauge("sink_last_sent_timestamp_seconds", "When the sink last delivered.", unixSeconds(*s.Last), labels...)
 		}

@@ -268,3 +268,14 @@ tests:
         exp_alerts:
           - exp_labels: {job: edgectl, severity: warning, deployment: a, state: drifted}
             exp_annotations: {summary: "The deployment a is drifted on 1 of its bots. See edgectl deployments."}
+  - interval: 1m
+    input_series:
+      - {series: 'edgectl_sink_missed_records_total{job="edgectl",sink="a"}', values: 0x4 1x70}
+      - {series: 'edgectl_sink_missed_records_total{job="edgectl",sink="b"}', values: 3x70}
+    alert_rule_test:
+      - {alertname: EdgectlSinkMissedRecords, eval_time: 4m}
+      - alertname: EdgectlSinkMissedRecords
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: edgectl, severity: warning, sink: a}
+            exp_annotations: {summary: "Some records will never reach the target of a. See edgectl sinks."}
