@@ -136,3 +136,16 @@ func TestABadSpecOfTelemetryIsRefusedWithItsKey(t *testing.T) {
 		wantKeyError(t, err, try[2], try[3])
 	}
 }
+
+func TestAPageOrARequestCanBeTriedAsASample(t *testing.T) {
+	for _, try := range [][4]string{
+		{"prometheus", `{"url":"http://localhost:9100"}`, "a 1", `{"name":"a","value":1.0,"type":"untyped","labels":{"instance":"localhost:9100"}}`},
+		{"otlp", `{"listen":"127.0.0.1:4318"}`, string(logsAsJSON("", `{"body":{"stringValue":"hi"}}`)), `{"message":"hi"}`},
+	} {
+		kind, _ := all.Kinds().Find(try[0])
+		items, err := kind.Sample([]byte(try[1]), []byte(try[2]))
+		if err != nil || len(items) != 1 || string(items[0].Record) != try[3] {
+			t.Errorf("%s gave %+v, %v", try[0], items, err)
+		}
+	}
+}
