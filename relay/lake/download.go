@@ -83,7 +83,7 @@ func (s *Service) serveDownload(w http.ResponseWriter, r *http.Request, in *down
 // choose writes the records that wait, and returns the files that may have rows of the times asked for.
 func (d *download) choose(ctx context.Context, in *downloadInput) ([]*file, error) {
 	sl := d.lake
-	if err := d.checkErasure(); err != nil {
+	if err := d.checkServable(); err != nil {
 		return nil, err
 	}
 	if sl.pending() > 0 {
@@ -141,11 +141,15 @@ func (d *download) sendAll(ctx context.Context, files []*file) error {
 	if err := parquet.NewWriter(part, known.plain()).Close(); err != nil {
 		return err
 	}
-	return d.checkErasure()
+	return d.checkServable()
 }
 
-// checkErasure refuses while the files may have erased rows, since a file is sent as it is.
-func (d *download) checkErasure() error {
+// checkServable refuses while the files may have erased rows, since a file is sent as it is.
+// It also keeps what is left of a stream that is deleted meanwhile from passing for all of it.
+func (d *download) checkServable() error {
+	if err := d.lake.checkExists(); err != nil {
+		return err
+	}
 	if !d.lake.reader.Erasing() {
 		return nil
 	}
@@ -168,7 +172,7 @@ func (d *download) send(ctx context.Context, name string) error {
 	}
 	defer o.Close()
 	// In this order, a version from before an erasure is either refused here or found to have been replaced.
-	if err := d.checkErasure(); err != nil {
+	if err := d.checkServable(); err != nil {
 		return err
 	}
 	f := sl.catalog.get(name)

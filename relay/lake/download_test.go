@@ -105,3 +105,26 @@ func TestADownloadCountsTheRecordsThatCannotBeWritten(t *testing.T) {
 		t.Errorf("got %s, with %+v", got, downloaded)
 	}
 }
+
+func TestADownloadNeverHasAnErasedRow(t *testing.T) {
+	w := start(t, "")
+	w.flush(`{"at":"2026-03-01","n":1}`, `{"at":"2026-03-01","n":2}`)
+	// While the lake cannot be written, the erasure cannot finish, and the file keeps its row.
+	obstacle := tf.Write(t, filepath.Join(w.dir, "app", "date=2026-03-02"), "in the way of a folder")
+	w.publish(`{"at":"2026-03-02","n":3}`)
+	_, _ = w.Erase(t.Context(), "app", fleet.EraseRequest{Where: "n == 1"})
+	folder := t.TempDir()
+	_, err := w.DownloadLake(t.Context(), "app", folder, client.DownloadOptions{})
+	if saved, _ := os.ReadDir(folder); err == nil || fleet.AsProblem(err).Status != http.StatusConflict || len(saved) > 0 {
+		t.Fatalf("during the erasure: %v, and %d folders", err, len(saved))
+	}
+
+	tf.Check(t, os.Remove(obstacle))
+	tf.Await(t, "the end of the erasure", func() bool {
+		_, err := w.DownloadLake(t.Context(), "app", t.TempDir(), client.DownloadOptions{})
+		return err == nil
+	})
+	if got, downloaded := w.queryDownload("SELECT list(n ORDER BY n) FROM app"); got != "[2, 3]" || downloaded.Partial() {
+		t.Errorf("after the erasure: %s, %+v", got, downloaded)
+	}
+}

@@ -23,7 +23,7 @@ func (s *Service) Measure(stream string) (m Measures, found bool) {
 	s.mu.Lock()
 	sl := s.lakes[stream]
 	s.mu.Unlock()
-	if sl == nil || s.Files == nil {
+	if sl == nil || s.Files == nil || sl.reader.IsDeleted() {
 		return m, false
 	}
 	m.Pending, m.Faults = sl.pending(), len(sl.folderFaults())
