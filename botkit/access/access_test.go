@@ -49,7 +49,8 @@ func TestTheFleetsConnectionsReachOnlyWhatTheOwnerLists(t *testing.T) {
 	must(t, err)
 	must(t, conn.Close())
 	if !refused(env.Dial(t.Context(), c, "tcp", other)) || !refused(env.Dial(t.Context(), c, "unix", filepath.Join(t.TempDir(), "socket"))) ||
-		!refused(env.Connection("posing")) || !refused(env.Connection("undefined")) || !refused(env.Listen(t.Context(), listed)) {
+		!refused(env.Connection("posing")) || !refused(env.Connection("undefined")) ||
+		!refused(env.Listen(t.Context(), listed)) || !refused(env.ListenUDP(t.Context(), listed)) {
 		t.Error("something that is not listed was allowed")
 	}
 	own, err := env.Connection("own")

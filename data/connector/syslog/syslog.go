@@ -7,13 +7,13 @@ import (
 	"context"
 	"errors"
 	"net"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/connector/http"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/fleet"
@@ -58,12 +58,8 @@ type spec struct {
 }
 
 func (s *spec) Check() ([]string, error) {
-	if s.Listen == "" {
-		return nil, connector.Missing("listen", `"0.0.0.0:5514"`)
-	}
-	_, port, _ := net.SplitHostPort(s.Listen)
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-		return nil, connector.BadKey("listen", fleet.Invalid("%q is not an address and port", fleet.Clip(s.Listen, 80)).WithHint(`write it like "0.0.0.0:5514"`))
+	if err := http.CheckListen(s.Listen, `"0.0.0.0:5514"`); err != nil {
+		return nil, err
 	}
 	if s.Format != format.Syslog {
 		return nil, connector.BadKey("format", fleet.Invalid("the source syslog reads only the format syslog").
