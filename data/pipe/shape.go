@@ -37,8 +37,8 @@ type Shape struct {
 	HashKey string `json:"hash_key,omitempty"`
 }
 
-// IsZero reports whether the shape changes nothing.
-func (s *Shape) IsZero() bool {
+// ChangesNothing reports whether no key that acts on records is set.
+func (s *Shape) ChangesNothing() bool {
 	return s.Where == "" && len(s.Parse)+len(s.Set)+len(s.Drop)+len(s.Mask) == 0
 }
 

@@ -133,7 +133,7 @@ func TestAMistakeInParseOrSetStopsANewCollectorBeforeItsRecords(t *testing.T) {
 		"parse failed for message: this is not valid JSON": {Parse: []pipe.Parse{{Format: format.JSON}}},
 		"the pattern does not match":                       {Parse: []pipe.Parse{{Pattern: `^(?P<n>\d+)`}}},
 		"parse names ptah, and the records have path":      {Parse: []pipe.Parse{{Field: "ptah", Pattern: `(?P<n>.)`}}},
-		"set names levle, and the records have level":      {Set: set("l", "upper(levle)")},
+		"set names lveel, and the records have level":      {Set: set("l", "upper(lveel)")},
 		"set failed for n":                                 {Where: `level == "warn"`, Set: set("n", "level * 2")},
 	} {
 		s := &script{lines: lines, size: func() int { return 7 }}

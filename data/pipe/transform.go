@@ -105,7 +105,7 @@ func refuseAddedFields(key string, row *expr.Row, hint string) error {
 // NewStreamTransform is NewTransform for the records of a stream, which have _bot, _time and _seq, and no labels.
 // A caller with steps of its own in between uses Parse, Edit and Mask.
 func NewStreamTransform(ctx context.Context, shape Shape) (_ *Transform, err error) {
-	if shape.IsZero() {
+	if shape.ChangesNothing() {
 		return nil, nil
 	}
 	t := &Transform{ctx: ctx, drop: shape.Drop}

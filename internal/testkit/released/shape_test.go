@@ -26,8 +26,9 @@ func TestAReleasedBotRefusesEachCollectorThatItCouldNotShape(t *testing.T) {
 	for name, keys := range collectors {
 		text += fmt.Sprintf("  %s: {bots: all, stream: host, metrics: {every: 1m}, %s}\n", name, keys)
 	}
-	s.apply(text)
 	admin := tf.AwaitAdmin(t, s.operator)
+	_, err := admin.Apply(t.Context(), fleet.ApplyRequest{Text: text})
+	tf.Check(t, err)
 	var all []fleet.Collector
 	tf.Await(t, "the bot to report on each collector", func() bool {
 		all, _ = admin.Collectors(t.Context(), "shop")

@@ -20,7 +20,7 @@ type sinkTrial struct {
 // beginTrial does nothing for a sink that has no expressions, or has passed.
 func (d *delivery) beginTrial() {
 	entry, _ := json.Marshal(d.spec) // it is plain data
-	hasExpressions := !d.spec.Shape.IsZero() || len(d.spec.Select)+len(d.spec.Key) > 0
+	hasExpressions := !d.spec.ChangesNothing() || len(d.spec.Select)+len(d.spec.Key) > 0
 	if !hasExpressions || d.Passes.Has(d.name, entry) {
 		d.shaper.trial = nil
 		return
