@@ -103,14 +103,16 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 	c := cursor{journal: dead}
 	var writes []*write
 	var done uint64
+	var sent revivals
 	settle := func() error {
+		failure := sent.confirm(&result)
 		for _, w := range writes {
 			if err := w.wait(); err != nil {
 				return err
 			}
 		}
-		writes, done = nil, c.after
-		return dead.do(func() error { return dead.trim(func(e *entry) bool { return e.After.Records > done }) })
+		writes, done = nil, sent.confirmed
+		return errors.Join(failure, dead.do(func() error { return dead.trim(func(e *entry) bool { return e.After.Records > done }) }))
 	}
 	for {
 		b, err := c.next(ctx, held)
@@ -124,15 +126,17 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 		again, kept := j.revive(b, letters)
 		// The high-water marks make it safe to begin again after a crash, or with the stream full.
 		once := &highWater{replayer, numbered{Number: b.First}}
-		first := j.submit(&write{batches: again, highWater: once})
-		if err := first.wait(); err != nil {
-			return result, errors.Join(err, settle())
+		sent.submit(j, &write{batches: again, highWater: once}, b, len(letters)-len(kept.records))
+		if len(kept.records) > 0 || sent.full() {
+			if err := sent.confirm(&result); err != nil {
+				return result, errors.Join(err, settle())
+			}
 		}
 		if len(kept.records) > 0 {
 			writes = append(writes, dead.submit(&write{batches: kept.batches(nil), highWater: once}))
 		}
 		c.after = b.last()
-		result.Replayed, result.Kept = result.Replayed+len(letters)-len(kept.records), result.Kept+len(kept.records)
+		result.Kept += len(kept.records)
 		// Letting go as it goes keeps the copies from pushing out letters that have yet to be looked at.
 		if len(kept.records) > 0 && len(c.batches) == 1 {
 			if err := settle(); err != nil {
@@ -140,6 +144,45 @@ func (s *Service) replay(ctx context.Context, j *journal) (fleet.Replayed, error
 			}
 		}
 	}
+}
+
+// revivals are a replay's writes to the stream. They share syncs, since each of a sink's letters is a batch of its own.
+type revivals struct {
+	waiting []revival
+	bytes   int
+	// confirmed is the last dead letter whose write is known to be stored.
+	confirmed uint64
+}
+
+type revival struct {
+	*write
+	records int
+	through uint64
+}
+
+// submit queues the write behind the last, so that no high-water mark can pass one that failed.
+func (r *revivals) submit(j *journal, w *write, from *batch, records int) {
+	if len(r.waiting) > 0 {
+		w.behind = r.waiting[len(r.waiting)-1].write
+	}
+	r.bytes += len(from.Records)
+	r.waiting = append(r.waiting, revival{j.submit(w), records, from.last()})
+}
+
+func (r *revivals) full() bool { return len(r.waiting) >= 1000 || r.bytes >= entrySize }
+
+// confirm waits for the writes, and counts those that were stored.
+func (r *revivals) confirm(result *fleet.Replayed) error {
+	waiting := r.waiting
+	r.waiting, r.bytes = nil, 0
+	for _, w := range waiting {
+		if err := w.wait(); err != nil {
+			return err
+		}
+		result.Replayed += w.records
+		r.confirmed = w.through
+	}
+	return nil
 }
 
 // revive sorts a batch's dead letters into what goes back to the stream and what stays.
