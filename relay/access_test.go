@@ -41,6 +41,14 @@ var admitted = map[string]string{
 	"GET /v1/openapi.json": members,
 	"GET /v1/whoami":       members,
 
+	"GET /metrics/bots":       viewers,
+	"GET /v1/profiles/{kind}": owners,
+
+	"POST /v1/collectors/{name}/rewind": owners,
+	"GET /v1/streams/{stream}/parquet":  wholeViewers,
+	"POST /v1/streams/{stream}/erase":   owners,
+	"DELETE /v1/streams/{stream}":       owners,
+
 	"POST /v1/link":            bots,
 	"POST /v1/link/calls":      bots,
 	"POST /v1/link/results":    bots,

@@ -43,7 +43,7 @@ func (in *Inbox[T]) Close() { in.end(net.ErrClosed) }
 
 // Gather waits for one item, and calls add for it and for those that are ready, until the batch is full.
 func (in *Inbox[T]) Gather(ctx context.Context, add func(*pipe.Batch, T)) (*pipe.Batch, error) {
-	b := new(pipe.Batch)
+	b := &pipe.Batch{SendersTimes: true}
 	select {
 	case item := <-in.items:
 		add(b, item)

@@ -42,6 +42,7 @@ func (p Payload) CheckFormat() error {
 // AddMessage adds a broker's message to b, as records and dead letters. Text or a value is one record,
 // whatever its lines. An empty message, which often means a deletion, is its tags alone.
 func (p Payload) AddMessage(b *pipe.Batch, message []byte, at time.Time, tags ...format.Tag) {
+	b.SendersTimes = true
 	var records []format.Timed
 	var dead []pipe.Dead
 	size := len(message)

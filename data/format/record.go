@@ -1,4 +1,4 @@
-// Package format owns what a record is, and how JSON, text, CSV and logfmt become records.
+// Package format owns what a record is, and how JSON, text, CSV and the formats of logs become records.
 // It never guesses a type, and keeps every number as it was written.
 package format
 

@@ -25,7 +25,9 @@ type Batch struct {
 	Records [][]byte
 	// Times is empty, or says when each record came about. A zero time means now.
 	Times []time.Time
-	Dead  []Dead
+	// SendersTimes is set if Times were written by whoever sent the records, and so are not on this machine's clock.
+	SendersTimes bool
+	Dead         []Dead
 	// Gaps describe data that vanished before it could be read.
 	Gaps []string
 	// Dropped counts the records that a transform left out.

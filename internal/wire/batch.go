@@ -72,11 +72,13 @@ type Batch struct {
 	// Count records are in Records, as Pack made it.
 	Count   int
 	Records []byte
-	// Times is empty, or PackTimes of each record's own time on the bot's clock.
+	// Times is empty, or PackTimes of each record's own time, which is on the bot's clock unless SendersTimes is set.
 	Times []byte
 	Dead  []Dead
 	// Gaps say what vanished from the source before it was read.
 	Gaps []string
+	// SendersTimes is set if others wrote the Times, such as a router or a broker.
+	SendersTimes bool
 }
 
 // Dead is what could not be made a record.
@@ -100,6 +102,7 @@ func (f *Batch) Fields(c *Codec) {
 		c.String(&dead.Text)
 	})
 	List(c, &f.Gaps, MaxGaps, (*Codec).String)
+	c.Bool(&f.SendersTimes)
 }
 
 // Outcome is what the relay did with a batch.

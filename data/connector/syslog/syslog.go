@@ -3,7 +3,6 @@
 package syslog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -112,9 +111,8 @@ type listener struct {
 
 // message is one that waits for the spool.
 type message struct {
-	text    []byte
-	sender  []byte
-	arrived time.Time
+	text   []byte
+	sender []byte
 	// fault is set if it did not come whole.
 	fault error
 	// room is where it has its cost reserved.
@@ -169,7 +167,7 @@ func (l *listener) add(b *pipe.Batch, m *message) {
 		b.BuryFrom("from "+string(m.sender), err.Error(), string(m.text))
 		return
 	}
-	b.AddAt(record, cmp.Or(l.decoder.Time(), m.arrived))
+	b.AddAt(record, l.decoder.Time())
 }
 
 func (l *listener) Close() error {

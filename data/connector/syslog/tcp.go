@@ -57,11 +57,10 @@ func (l *listener) serve(ctx context.Context, conn net.Conn) {
 		if isBlank(text) && frames.fault == nil {
 			continue
 		}
-		arrived := time.Now()
 		if l.tcpRoom.Acquire(ctx, cost(text)) != nil {
 			l.losses.add(closed, 1)
 			continue // to count those that have been read already
 		}
-		l.enqueue(&message{text: bytes.Clone(text), sender: sender, arrived: arrived, fault: frames.fault, room: l.tcpRoom})
+		l.enqueue(&message{text: bytes.Clone(text), sender: sender, fault: frames.fault, room: l.tcpRoom})
 	}
 }

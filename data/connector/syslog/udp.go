@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"time"
 )
 
 // socketBuffer is what the kernel is asked to hold of a burst.
@@ -23,7 +22,7 @@ func (l *listener) receive() error {
 		switch {
 		case isBlank(text):
 		case l.udpRoom.TryAcquire(cost(text)):
-			l.enqueue(&message{text: bytes.Clone(text), sender: senderOf(from), arrived: time.Now(), room: l.udpRoom})
+			l.enqueue(&message{text: bytes.Clone(text), sender: senderOf(from), room: l.udpRoom})
 		default:
 			l.losses.add(queueFull, 1)
 		}

@@ -41,6 +41,7 @@ func Pack(b *pipe.Batch) *wire.Batch {
 		return nil
 	}
 	packed := &wire.Batch{Time: time.Now(), Count: len(b.Records), Records: wire.Pack(b.Records), Times: wire.PackTimes(b.Times), Gaps: b.Gaps}
+	packed.SendersTimes = b.SendersTimes
 	if len(b.Gaps) > wire.MaxGaps {
 		packed.Gaps = append(slices.Clone(b.Gaps[:wire.MaxGaps-1]), "there were more gaps than these")
 	}

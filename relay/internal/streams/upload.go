@@ -169,6 +169,9 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 	if in.time.After(now.Add(tolerance)) || in.time.Before(u.bot.State().Enrolled.Add(-tolerance)) {
 		in.time, shift = now, now.Sub(b.Time)
 	}
+	if b.SendersTimes {
+		shift = 0 // the bot's clock had no part in them
+	}
 	lines, err := wire.Unpack(b.Records, buf)
 	count := bytes.Count(lines, []byte("\n"))
 	var times []time.Time

@@ -132,3 +132,16 @@ func TestTheTimeOfARecordIsCorrectedForItsBotsClock(t *testing.T) {
 		}
 	}
 }
+
+func TestATimeThatASenderWroteIsNotCorrectedForTheBotsClock(t *testing.T) {
+	const skew = 24 * time.Hour
+	u, written := startUploader(t), time.Date(2026, 3, 1, 10, 0, 0, 0, time.UTC)
+	for i, bySender := range []bool{true, false} {
+		b := numbered(uint64(i+1), `{"patient":"a"}`)
+		b.Time, b.Times, b.SendersTimes = b.Time.Add(skew), wire.PackTimes([]time.Time{written}), bySender
+		u.send(skew, b)
+		if at := read(t, u.Client, "vitals", client.ReadOptions{})[i].Time; at.Equal(written) != bySender {
+			t.Errorf("with SendersTimes %t, it has the time %s", bySender, at)
+		}
+	}
+}
