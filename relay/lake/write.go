@@ -89,7 +89,10 @@ func (sl *streamLake) commitDraft(ctx context.Context, d *draft, c *columns, not
 				return err
 			}
 		}
-		if err := d.Commit(); err != nil {
+		if err := d.Commit(); err != nil && d.shrinks {
+			// It may have been stored all the same. The next listing takes whichever version is there.
+			return errors.Join(err, sl.catalog.drop(d.name))
+		} else if err != nil {
 			return err
 		}
 		sums := d.writer.Checksums()
