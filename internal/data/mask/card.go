@@ -12,6 +12,8 @@ const (
 	minGroup = 4
 	// maxSeparator allows for " - ".
 	maxSeparator = 3
+	// maxJoinedGroup is the most digits beside a dot or an underscore. With more, 4111.111111111111 would be a card.
+	maxJoinedGroup = 6
 )
 
 // appendCards finds the numbers that pass Luhn's check. One starts and ends with a group of digits, so it is
@@ -36,9 +38,13 @@ func appendCards(spans []span, text []byte) []span {
 func cardEnd(text []byte, start int) (end int) {
 	var room [maxCard]byte
 	digits := room[:0]
+	// A dot or an underscore counts only if it stands between all the groups, so that two fractions are no card.
+	first := digitsEnd(text, start) - start
+	joiner := byteAt(text, start+first)
+	isJoined := joiner == '.' || joiner == '_'
 	for i := start; ; {
 		group := text[i:digitsEnd(text, i)]
-		if len(group) == 0 || len(digits)+len(group) > maxCard {
+		if len(group) == 0 || len(digits)+len(group) > maxCard || isJoined && len(digits) > 0 && max(len(group), first) > maxJoinedGroup {
 			return end
 		}
 		digits = append(digits, group...)
@@ -46,19 +52,23 @@ func cardEnd(text []byte, start int) (end int) {
 		if isCard(digits) {
 			end = i
 		}
-		if len(group) < minGroup {
+		switch {
+		case len(group) < minGroup || isJoined && byteAt(text, i) != joiner:
 			return end
+		case isJoined:
+			i++
+		default:
+			i = separatorEnd(text, i)
 		}
-		i = separatorEnd(text, i)
 	}
 }
 
-// separatorEnd passes over what may stand between two groups. In a URL's query, + is a space.
+// separatorEnd passes over what may stand between two groups. In a URL's query, + is a space, and text that is wrapped has a line's end for one.
 func separatorEnd(text []byte, i int) int {
 	for range maxSeparator {
 		r, size := utf8.DecodeRune(text[i:])
 		isWide := r >= utf8.RuneSelf && unicode.In(r, unicode.Zs, unicode.Pd)
-		if r != ' ' && r != '-' && r != '+' && r != '\t' && !isWide {
+		if r != ' ' && r != '-' && r != '+' && r != '\t' && r != '\n' && r != '\r' && !isWide {
 			break
 		}
 		i += size

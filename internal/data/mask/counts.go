@@ -20,7 +20,7 @@ const (
 var weights = [256]counts{
 	'0': oneDigit, '1': oneDigit, '2': oneDigit, '3': oneDigit, '4': oneDigit,
 	'5': oneDigit, '6': oneDigit, '7': oneDigit, '8': oneDigit, '9': oneDigit,
-	'.': oneDot, ':': oneColon, '@': oneAt, '%': oneEscape, '\\': oneEscape, '&': oneEscape, 0: oneEscape,
+	'.': oneDot, ':': oneColon, '@': oneAt, '%': oneEscape, '\\': oneEscape, '&': oneEscape, '#': oneEscape, 0: oneEscape,
 }
 
 func countsOf(text []byte) (n counts) {

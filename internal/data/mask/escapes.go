@@ -70,6 +70,9 @@ func appendUnescaped(dst, text []byte) (_ []byte, size int) {
 		return dst, 1
 	case first == '&':
 		return appendEntity(dst, text)
+	case first != '%' && isOctalControl(text[1:]):
+		return append(dst, ' '), 4
+	case first == '#':
 	case second == 'u':
 		if r, ok := hexAt(text, 2, 4); ok {
 			return utf8.AppendRune(dst, r), 6
@@ -88,6 +91,12 @@ func appendUnescaped(dst, text []byte) (_ []byte, size int) {
 		return append(dst, second), 2
 	}
 	return dst, 0
+}
+
+// isOctalControl reports whether text begins with a control character in octal. rsyslog writes a line's end
+// as #012 and a tab as #011, and those digits would pass for the start of the number that follows.
+func isOctalControl(text []byte) bool {
+	return byteAt(text, 0) == '0' && byteAt(text, 1)-'0' < 4 && byteAt(text, 2)-'0' < 8
 }
 
 func appendEntity(dst, text []byte) (_ []byte, size int) {

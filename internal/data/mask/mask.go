@@ -33,6 +33,7 @@ type Masker struct {
 	// unquoted take turns, since a name is still needed while its value is read.
 	unquoted   [2][]byte
 	text, pair []byte
+	listKey    []byte
 }
 
 // span is a part of a text, and what is to stand there.
@@ -63,8 +64,9 @@ func (m *Masker) AppendField(dst, name, text []byte) []byte {
 // AppendRecord appends a checked record, or an array in one, less what is hidden. If it has nothing to hide, dst is returned as it is.
 func (m *Masker) AppendRecord(dst, record []byte) []byte {
 	copied, maskedKeys := 0, 0
-	// key is the name of the value that comes next, if that is a field's.
+	// key is the name of the value that comes next, if that is a field's. It stays for each item of a list.
 	var key []byte
+	inList := false
 	for i := 0; i < len(record); {
 		start := i
 		var text []byte
@@ -74,9 +76,14 @@ func (m *Masker) AppendRecord(dst, record []byte) []byte {
 			text, n, i = m.readText(record, i)
 		case isDigit(c) || c == '-':
 			text, n, i = readNumber(record, i)
+		case c == '[' && key != nil:
+			m.listKey = append(m.listKey[:0], key...)
+			key, inList = m.listKey, true
+			i++
+			continue
 		default:
-			if c != ':' {
-				key = nil
+			if c == '{' || c == '}' || c == ']' || c == ',' && !inList {
+				key, inList = nil, false
 			}
 			i++
 			continue

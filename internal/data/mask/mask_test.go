@@ -52,6 +52,11 @@ var hidden = map[string]string{
 	"source:2001:db8:0:0:0:0:0:1: refused":               "source:[ip]: refused",
 	"::ffff:10.0.0.1 2001:DB8:: x2001:db8::7":            "[ip] [ip] x[ip]",
 	`{"token": "abc","a":{"token":12`:                    `{"token": "[masked]","a":{"token":[masked]`,
+	"a#0124111111111111111#011203.0.113.7":               "a#012[card]#011[ip]",
+	`4111#0111111#0111111#0111111 \0124111111111111111`:  `[card] \012[card]`,
+	"order #4111111111111111":                            "order #[card]",
+	"4111 1111\r\n 1111 1111":                            "[card]",
+	"4111.1111.1111.1111 3782_822463_10005.pdf":          "[card] [card].pdf",
 	"2001%3Adb8%3A%3A1":                                  "[ip]",
 	"a token=abc1 b token%3Dabc1":                        "a [masked] b [masked]",
 	strings.Repeat("x ", 5000) + "anna@example.com":      strings.Repeat("x ", 5000) + "[email]",
@@ -71,6 +76,7 @@ func TestWhatOnlyLooksLikeASecretStays(t *testing.T) {
 	for _, text := range []string{
 		"order 4111111111111112", "1799069490006", "20270104132108", "94111111111111111110", "0.4111111111111111", "200 512 4111 11 1111 111111",
 		"2027-01-04 13:21:30.123456", "04/Jan/2027:13:21:30 +0000", "a4111111111111111fabcdef01234567", "41111111-1111-1111-a111-111111111111",
+		"4111.111111111111", "411111111111.1111", "4111.1111 1111.1111", "#012 #u0040 #-",
 		"logo@2x.png", "react@18.2.0", "getty@tty1.service", "root@localhost", "@anna.b", "100% a&b; c\\d",
 		"1.2.3", "1.3.6.1.4.1.9", "300.1.2.3", "Chrome/120.0.0.0 Safari/537.36",
 		"std::vector Foo::bar Base64::encode a :: b", "00:1a:2b:3c:4d:5e", "16:27:ac:a5:76:28:2d:36:63:1b:56:4d:eb:df:a6:48",
@@ -88,6 +94,7 @@ func TestARecordIsMaskedAtAnyDepth(t *testing.T) {
 		`{"a@example.com":1,"b@example.com":{"10.0.0.1":true}}`:     `{"[email]":1,"[email]_2":{"[ip]_3":true}}`,
 		`{"a":4111111111111111,"b":[4.111111111111111e15,1e2]}`:     `{"a":"[card]","b":["[card]",1e2]}`,
 		`{"a":"{\"m\":\"\\nanna\\u0040example.com\"}"}`:             `{"a":"{\"m\":\"\\n[email]\"}"}`,
+		`{"t\u006fken":["a\u0062","c\u0064",null,"e"],"b":["f"]}`:   `{"t\u006fken":["[masked]","[masked]",null,"[masked]"],"b":["f"]}`,
 		`{"token":"abc","tokens":"abc","id":123456789}`:             `{"token":"[masked]","tokens":"abc","id":"[masked]"}`,
 	} {
 		if got := string(m.AppendRecord(nil, []byte(record))); got != want {
