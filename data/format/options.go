@@ -184,12 +184,20 @@ func (o Options) CheckAlone() (key string, err error) {
 	if key, err := o.Check(); err != nil {
 		return key, err
 	}
-	types := slices.Collect(maps.Values(o.Types))
-	if o.Decimal != "" && !slices.Contains(types, Number) && !slices.Contains(types, Integer) {
+	if o.IdleDecimal() != "" {
 		return "decimal", fleet.Invalid("decimal would change no value, since types makes no field a number").
 			WithHint("name the fields that hold numbers, as in `types: {price: number}`; the others stay text")
 	}
 	return "", nil
+}
+
+// IdleDecimal returns a warning if Decimal is set and no field is a number.
+func (o Options) IdleDecimal() string {
+	types := slices.Collect(maps.Values(o.Types))
+	if o.Decimal == "" || slices.Contains(types, Number) || slices.Contains(types, Integer) {
+		return ""
+	}
+	return "decimal changes no value, since every field is text; name those that hold numbers, as in `types: {price: number}`"
 }
 
 func (o Options) checkColumns() error {

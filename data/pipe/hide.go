@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"context"
 	"strings"
 	"unicode/utf8"
 
@@ -16,6 +17,15 @@ func (t *Transform) MaskText(text string) string {
 		return text
 	}
 	return t.masker.Text(text)
+}
+
+type transformKey struct{}
+
+// Hides reports whether the pipe that has opened a source with ctx masks a part of text. A position is stored
+// as it is, so a source asks before it puts its input there. It may ask only in Open and Read.
+func Hides(ctx context.Context, text string) bool {
+	t, _ := ctx.Value(transformKey{}).(*Transform)
+	return t.MaskText(text) != text
 }
 
 // MaskError returns an error whose text lacks what mask hides.

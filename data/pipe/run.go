@@ -93,7 +93,7 @@ func (r *runner) attempt(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("find where to resume: %w", err)
 	}
-	source, err := r.Open(ctx, position)
+	source, err := r.Open(context.WithValue(ctx, transformKey{}, r.Transform), position)
 	if err != nil {
 		return err
 	}

@@ -84,7 +84,17 @@ func (s *source) progressOf(f *file) progress {
 	if s.Format.JoinsLines() {
 		p.Log = f.log
 	}
+	if s.hasSecret(p.State) {
+		// A Reading that differs has the header read from the file again.
+		p.State, p.Reading = format.State{Skipping: p.Skipping}, ^s.headerKeys()
+	}
 	return p
+}
+
+// hasSecret reports whether a header of CSV holds what the collector masks, as it does if it is really a row.
+func (s *source) hasSecret(state format.State) bool {
+	hides := func(text string) bool { return pipe.Hides(s.life, text) }
+	return len(s.Columns) == 0 && (hides(state.Undivided) || slices.ContainsFunc(state.Header, hides))
 }
 
 // readHeader gives the decoder the header of a file whose next lines are b, unless they begin with it.

@@ -60,7 +60,11 @@ func (s *spec) Check() ([]string, error) {
 	if err := s.Quiet.AtLeast("quiet", 10*time.Millisecond); err != nil {
 		return nil, err
 	}
-	return nil, s.CheckFormat()
+	// Unlike other sources, this one can warn of a key that changes nothing, and so need not refuse it.
+	if key, err := s.Options.Check(); err != nil {
+		return nil, connector.BadKey(key, err)
+	}
+	return nil, nil
 }
 
 func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.Source, error) {

@@ -210,7 +210,8 @@ func (s *source) setLatest(f *file, log string) {
 
 func (s *source) position() []byte {
 	var held []follow.Cursor
-	at := position{Progress: map[uint64]progress{}, Headers: s.headers}
+	at := position{Progress: map[uint64]progress{}, Headers: maps.Clone(s.headers)}
+	maps.DeleteFunc(at.Headers, func(_ string, header format.State) bool { return s.hasSecret(header) })
 	for id, f := range s.files {
 		if f.hold != nil {
 			held = append(held, *f.hold)
@@ -249,10 +250,20 @@ func (s *source) review() string {
 	} else if len(s.follower.Paths()) == 0 {
 		s.warning = "no file matches " + strings.Join(s.Path, ", ")
 	} else {
-		s.warning = s.unusedType()
+		s.warning = cmp.Or(s.missingHeader(), s.unusedType(), s.IdleDecimal())
 	}
 	s.warning = fleet.PrintableLine(fleet.Clip(s.warning, 1000))
 	return s.warning
+}
+
+// missingHeader points out a file whose first row seems to have been taken for its header.
+func (s *source) missingHeader() string {
+	for _, id := range slices.Sorted(maps.Keys(s.files)) {
+		if f := s.files[id]; f.path != "" && s.hasSecret(f.decoder.State) {
+			return fmt.Sprintf("the header of %s holds what mask hides; if that is a row, name the columns with columns, and rewind", f.path)
+		}
+	}
+	return ""
 }
 
 // unusedType points out a name in types that no file has as a column, since the one that was meant stays text.

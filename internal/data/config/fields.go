@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -44,7 +45,11 @@ func (c *Collector) checkSet(options format.Options) error {
 		if _, err := compiler.Compile(field.Value); err != nil {
 			return err
 		}
-		if err := c.checkFields("set", compiler, c.Set[:i], options); err != nil {
+		err := c.checkFields("set", compiler, c.Set[:i], options)
+		if refused, ok := errors.AsType[*expr.RefusedError](err); ok && slices.Contains(compiler.Paths()[0], field.Value) {
+			refused.Problem = refused.Problem.WithHint(`%s (plain text needs quotes of its own, as in "'%s'")`, refused.Problem.Hint, fleet.Clip(field.Value, 80))
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -60,6 +65,9 @@ func checkingCompiler() *expr.Compiler {
 func (c *Collector) checkFields(user string, compiler *expr.Compiler, set []pipe.Field, options format.Options) error {
 	for _, path := range compiler.Paths() {
 		if problem := c.checkShaped(user, compiler, path, set, options); problem != nil {
+			if path[0] == "labels" {
+				problem = problem.WithHint("did you mean _labels?")
+			}
 			return &expr.RefusedError{Problem: problem}
 		}
 	}
