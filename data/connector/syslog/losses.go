@@ -109,13 +109,12 @@ func (l *losses) unreported() (left counts) {
 type leftovers struct{ byAddress sync.Map }
 
 func (l *leftovers) put(address string, left counts) {
-	if left != (counts{}) {
-		l.byAddress.Store(address, left)
-	}
+	l.byAddress.Store(address, left)
 }
 
-func (l *leftovers) take(address string) counts {
-	stored, _ := l.byAddress.LoadAndDelete(address)
-	left, _ := stored.(counts)
-	return left
+// take also reports whether this process has listened on the address before.
+func (l *leftovers) take(address string) (left counts, found bool) {
+	stored, found := l.byAddress.LoadAndDelete(address)
+	left, _ = stored.(counts)
+	return left, found
 }

@@ -5,6 +5,7 @@ package syslog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -67,7 +68,8 @@ func (s *spec) Check() ([]string, error) {
 	return nil, s.CheckFormat()
 }
 
-func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Source, error) {
+func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.Source, error) {
+	at, _ := connector.Resume[position](saved) // that of another source says nothing of this one
 	decoder, err := format.NewDecoder(s.Options)
 	if err != nil {
 		return nil, err
@@ -87,13 +89,24 @@ func (s *spec) Open(ctx context.Context, env connector.Env, _ []byte) (pipe.Sour
 		udpRoom: semaphore.NewWeighted(s.limits.queue),
 		tcpRoom: semaphore.NewWeighted(s.limits.queue),
 	}
-	for why, count := range s.leftovers.take(s.Listen) {
+	left, hasListened := s.leftovers.take(s.Listen)
+	for why, count := range left {
 		l.losses.add(cause(why), count)
+	}
+	if !hasListened && !at.Heard.IsZero() {
+		l.absence = fmt.Sprintf("the listener stopped after its last message, at %s, and began again at %s; what was sent meanwhile is lost, and cannot be counted",
+			at.Heard.Format(time.RFC3339), time.Now().UTC().Format(time.RFC3339))
 	}
 	ctx, l.stop = context.WithCancel(ctx)
 	l.running.Go(func() { l.inbox.Fail(l.receive()) })
 	l.running.Go(func() { l.accept(ctx) })
 	return l, nil
+}
+
+// position tells the listener of the next process that there was one before it.
+type position struct {
+	// Heard is when the last message was stored.
+	Heard time.Time `json:"heard,omitzero"`
 }
 
 type listener struct {
@@ -107,6 +120,8 @@ type listener struct {
 	warning          string
 	stop             context.CancelFunc
 	running          sync.WaitGroup
+	// absence is the gap, yet to be reported, for the time in which no process listened.
+	absence string
 }
 
 // message is one that waits for the spool.
@@ -132,6 +147,12 @@ func (l *listener) Read(ctx context.Context) (*pipe.Batch, error) {
 		b, err := l.gather(ctx)
 		if err != nil {
 			return nil, err
+		}
+		if !b.Empty() {
+			b.Position = connector.Position(&position{Heard: time.Now().UTC()})
+		}
+		if l.absence != "" {
+			b.Gaps, l.absence = append(b.Gaps, l.absence), ""
 		}
 		l.losses.noteKernel(kernelDrops(l.udp))
 		l.losses.report(b, time.Now())

@@ -42,18 +42,24 @@ type fields struct {
 // collector is a listener with all that it has given.
 type collector struct {
 	*listener
-	t       *testing.T
-	records []fields
-	times   []time.Time
-	dead    []pipe.Dead
-	gaps    []string
+	t        *testing.T
+	records  []fields
+	times    []time.Time
+	dead     []pipe.Dead
+	gaps     []string
+	position []byte
 }
 
 func listen(t *testing.T, k connector.Kind, address string) *collector {
 	t.Helper()
+	return resume(t, k, address, nil)
+}
+
+func resume(t *testing.T, k connector.Kind, address string, position []byte) *collector {
+	t.Helper()
 	s := k.New().(*spec)
 	s.Listen = address
-	source, err := s.Open(t.Context(), connector.Machine{}, nil)
+	source, err := s.Open(t.Context(), connector.Machine{}, position)
 	must(t, err)
 	t.Cleanup(func() { _ = source.Close() })
 	return &collector{listener: source.(*listener), t: t}
@@ -74,6 +80,9 @@ func (c *collector) readUntil(done func() bool) {
 			c.records = append(c.records, f)
 		}
 		c.times, c.dead, c.gaps = append(c.times, b.Times...), append(c.dead, b.Dead...), append(c.gaps, b.Gaps...)
+		if b.Position != nil {
+			c.position = b.Position
+		}
 		if b.Ack != nil {
 			must(c.t, b.Ack(ctx))
 		}
@@ -300,6 +309,25 @@ func TestWhatWaitedWhenAListenerStoppedIsAGapOfTheNext(t *testing.T) {
 	next.readUntil(func() bool { return len(next.gaps) > 0 })
 	if want := "messages not yet stored when the collector last stopped: 2"; next.gaps[0] != want {
 		t.Errorf("got the gaps %q", next.gaps)
+	}
+}
+
+func TestTheTimeInWhichNoProcessListenedIsAGap(t *testing.T) {
+	t.Parallel()
+	k, address := Kind(), testnet.FreeAddress(t)
+	var position []byte
+	// A Kind lasts as long as its process.
+	for i, run := range []struct {
+		kind connector.Kind
+		gaps int
+	}{{k, 0}, {k, 0}, {Kind(), 1}} {
+		c := resume(t, run.kind, address, position)
+		send(t, c.dial("tcp"), "<13>hello\n")
+		c.readRecords(1)
+		must(t, c.Close())
+		if position = c.position; len(c.gaps) != run.gaps {
+			t.Errorf("listener %d has the gaps %q", i, c.gaps)
+		}
 	}
 }
 
