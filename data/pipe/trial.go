@@ -82,6 +82,14 @@ func (t *Transform) unparsed() *parser {
 	return nil
 }
 
+// Unparsed returns the field of a step of parse that has yet to find anything, if there is one.
+func (t *Transform) Unparsed() (field string, found bool) {
+	if t == nil || t.unparsed() == nil {
+		return "", false
+	}
+	return t.unparsed().path[0], true
+}
+
 // doubt points out a key that has done nothing so far. Its records may be rare, so that stops nothing.
 func (t *Transform) doubt() string {
 	if p := t.unparsed(); p != nil && t.unparsedRecords >= trial.Records {

@@ -101,7 +101,11 @@ func (c *Collector) Try(ctx context.Context, text []byte) (*Result, error) {
 			return nil, err
 		}
 	}
-	return r.result, c.holdTrial(ctx, items, r.result)
+	if err := c.holdTrial(ctx, items, r.result); err != nil {
+		return nil, err
+	}
+	r.result.Warnings = append(r.result.Warnings, c.idleKeys(r.transform, items, r.result)...)
+	return r.result, nil
 }
 
 func (c *Collector) transform(ctx context.Context) (*pipe.Transform, error) {
