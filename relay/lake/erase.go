@@ -45,6 +45,31 @@ func (e *erasedRows) count(seqs span) uint64 {
 	return in(e.records, e.own.within(seqs)) + in(e.foreign, seqs)
 }
 
+// countRevived counts the rows in a file that a finished erasure has removed. They come back with a copy of the file from before it.
+func (sl *streamLake) countRevived(epoch string, o *opened) (count int64, err error) {
+	erased := sl.erasedIn(epoch, sl.reader.Erased())
+	if erased.count(o.summary.Seqs) == 0 {
+		return 0, nil
+	}
+	var unfinished *erasedRows
+	if erasure := sl.Streams.Erasure(sl.name); erasure != nil {
+		unfinished = sl.erasedIn(epoch, &erasure.Erased)
+	}
+	for group := range o.Groups {
+		for b, err := range o.Read(group, o.Columns[seqColumn:seqColumn+1]) {
+			if err != nil {
+				return 0, err
+			}
+			for _, row := range b.All() {
+				if seq := row[0].Number; erased.has(seq) && !unfinished.has(seq) {
+					count++
+				}
+			}
+		}
+	}
+	return count, nil
+}
+
 // beginScan returns a scan of a stream's files alone, or nil if the fleet has no lake.
 func (s *Service) beginScan(ctx context.Context, stream string) (*scan, error) {
 	sc, err := s.newScan(ctx, s.self, stream, Selection{})

@@ -178,11 +178,21 @@ func (sl *streamLake) judgeLocked(name string, object objects.Object, thorough b
 			err = o.verifyAll(0)
 		}
 	}
+	var revived int64
+	if err == nil {
+		revived, err = sl.countRevived(f.epoch, o)
+	}
 	switch {
 	case isDamage(err):
 		return sl.noteHarmLocked(f, fleet.LakeDamaged, object.Version(), found)
 	case err != nil:
 		return err
+	case revived > 0:
+		if f.Harm == "" {
+			sl.Log.Warn("a file of the lake has erased records again, as a copy from before the erasure would", "file", sl.Files.Locate(name), "rows", revived)
+		}
+		found.Rows -= revived // a mend is not to miss them
+		return sl.noteHarmLocked(f, fleet.LakeDamaged, object.Version(), found)
 	case found.Rows < f.Rows && !sl.willBeWritten(f, found.Seqs.greatest+1):
 		return sl.noteHarmLocked(f, fleet.LakeIncomplete, object.Version(), found)
 	}

@@ -44,7 +44,9 @@ func (sl *streamLake) planRefill(ctx context.Context, name string, erasing bool)
 
 // isWhole reports whether all of the file's rows can be had.
 func (r *refill) isWhole() bool {
-	if r.file.Rows == 0 {
+	if r.file.Rows == 0 && r.file.found != nil && r.file.found.Rows == 0 {
+		return true // all of its rows are erased
+	} else if r.file.Rows == 0 {
 		return !r.skipped
 	}
 	// The catalog counts erased rows until the file has been written again.

@@ -129,6 +129,31 @@ func TestAMendBringsNoErasedRowBackAndMissesNone(t *testing.T) {
 	w.holds(sale("bob", 1, 2), sale("bob", 1, 4))
 }
 
+func TestALakeThatIsCopiedBackFromBeforeAnErasureGivesNoErasedRow(t *testing.T) {
+	w := start(t)
+	w.MustApply("streams: {app: {time: at}}")
+	w.publish(sale("ann", 1, 1), sale("bob", 1, 2), sale("ann", 1, 3), sale("ann", 2, 4), sale("ann", 3, 5), sale("bob", 3, 6))
+	w.flush()
+	copies := map[string]string{}
+	for _, path := range must[[]string](t)(filepath.Glob(filepath.Join(w.Config.Data, "lake", "app", "date=*", "*"))) {
+		copies[path] = tf.Read(path)
+	}
+	w.erase(ann)
+	// The copy of the first day lacks this row, though it has no fewer than the file.
+	w.publish(sale("bob", 1, 7))
+	w.flush()
+	for path, content := range copies {
+		tf.Check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		tf.Write(t, path, content)
+	}
+	download := must[*fleet.LakeDownload](t)(w.DownloadLake(t.Context(), "app", t.TempDir(), client.DownloadOptions{}))
+	if download.Bytes != 0 || len(download.Faults) != 3 {
+		t.Fatalf("the download is %+v", download)
+	}
+	must[*fleet.LakeCheck](t)(w.MendLake(t.Context(), "app", false))
+	w.holds(sale("bob", 1, 2), sale("bob", 3, 6), sale("bob", 1, 7))
+}
+
 func TestRowsThatOnlyTheLakeOfAnotherFleetHasAreErasedToo(t *testing.T) {
 	first := start(t)
 	first.publish(sale("ann", 1, 1), sale("bob", 1, 2))
