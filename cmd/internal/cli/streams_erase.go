@@ -52,11 +52,15 @@ func (a *App) erase(ctx context.Context, c *client.Client, stream string, reques
 		if err := plan.CheckMatched(); err != nil {
 			return err
 		}
+		a.warnOfErasure(plan)
 		if err := a.confirmRemoval(ctx, "erase "+describeErased(plan)); err != nil {
 			return err
 		}
 	}
 	result, err := c.Erase(ctx, stream, request)
+	if err != nil && !request.DryRun && !fleet.AsProblem(err).Final() {
+		a.Screen.Notef("The relay may have begun the erasure, and then finishes it. `edgectl audit` says if it has; to run this again is safe.")
+	}
 	if err != nil {
 		return err
 	}
@@ -97,6 +101,10 @@ func (a *App) showErased(e *fleet.Erased) {
 			out.Linef("  %s", place)
 		}
 	}
+	a.warnOfErasure(e)
+}
+
+func (a *App) warnOfErasure(e *fleet.Erased) {
 	for _, warning := range e.Warnings {
 		a.Screen.Notef("Take care: %s", warning)
 	}

@@ -1,7 +1,6 @@
 package erasing
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -31,33 +30,24 @@ type condition struct {
 	row    *expr.Row
 	where  *expr.Expr
 	sought []expr.Sought
-	// spellings has each of those as it would stand in a line of text.
-	spellings []string
 
 	// unseen are the fields that it names and no record has had. While there are any, known gathers those that records do have.
-	unseen [][]string
-	known  map[string]bool
-	// mistyped has the fields in which a record that does not match has a sought value, in another type.
-	mistyped map[string]bool
-	failure  error
+	unseen  [][]string
+	known   map[string]bool
+	near    *nearMisses
+	failure error
 }
 
 func newCondition(ctx context.Context, text string) (c *condition, err error) {
 	if strings.TrimSpace(text) == "" {
 		return nil, fleet.Invalid("an erasure needs a condition").WithHint(`write it like email == "ann@example.com"`)
 	}
-	c = &condition{ctx: ctx, row: expr.NewRow(ctx), known: map[string]bool{}, mistyped: map[string]bool{}}
+	c = &condition{ctx: ctx, row: expr.NewRow(ctx), known: map[string]bool{}}
 	if c.where, err = c.row.Condition(text); err != nil {
 		return nil, err
 	}
 	c.sought = expr.SoughtIn(text)
-	for _, sought := range c.sought {
-		spelling := sought.Value.Bytes()
-		if sought.Value.Kind() != expr.Text {
-			spelling = sought.Value.AppendJSON(nil)
-		}
-		c.spellings = append(c.spellings, string(spelling))
-	}
+	c.near = newNearMisses(c.sought)
 	c.unseen = slices.DeleteFunc(c.row.Paths(), func(path []string) bool { return fleet.IsAddedField(path[0]) })
 	return c, nil
 }
@@ -67,9 +57,6 @@ func (c *condition) holds(record *fleet.Record) (bool, error) {
 	c.see(record.Data)
 	holds, err := c.evaluate(record)
 	c.failure = cmp.Or(c.failure, c.row.Err())
-	if !holds && len(c.mistyped) == 0 {
-		c.noteMistyped(record.Data)
-	}
 	return holds, err
 }
 
@@ -78,6 +65,9 @@ func (c *condition) evaluate(record *fleet.Record) (bool, error) {
 	holds := c.row.Holds(c.where)
 	if errors.Is(c.row.Err(), expr.ErrLimit) {
 		return false, fleet.Invalid("nothing was erased, since the condition failed at record %d: %v", record.Seq, c.row.Err()).WithHint("simplify it")
+	}
+	if !holds {
+		c.near.note(record.Data)
 	}
 	return holds, c.ctx.Err()
 }
@@ -107,26 +97,12 @@ func (c *condition) checkFields(stream string) error {
 	return problem.WithHint("`edgectl lake schema %s` lists the fields", stream)
 }
 
-// noteMistyped looks for a value that is sought as a number and stored as text, or the other way round, as 17 and "17" are.
-func (c *condition) noteMistyped(record []byte) {
-	for i, sought := range c.sought {
-		stored := expr.Lookup(record, sought.Path)
-		isText := len(stored) > 0 && stored[0] == '"'
-		if stored != nil && isText != (sought.Value.Kind() == expr.Text) && string(bytes.Trim(stored, `"`)) == c.spellings[i] {
-			c.mistyped[strings.Join(sought.Path, ".")] = true
-		}
-	}
-}
-
 // warnings say which records stay though they may have been meant.
-func (c *condition) warnings() (warnings []string) {
+func (c *condition) warnings(stream string) (warnings []string) {
 	if c.failure != nil {
 		warnings = append(warnings, fmt.Sprintf("the condition failed on some records, which do not count as matches: %v", c.failure))
 	}
-	for _, field := range slices.Sorted(maps.Keys(c.mistyped)) {
-		warnings = append(warnings, fmt.Sprintf("some records have that value of %s in another type, and do not match: text needs quotes, and a number has none", field))
-	}
-	return warnings
+	return append(warnings, c.near.warnings(stream)...)
 }
 
 // holdsForLetter reports whether a dead letter matches. judged is false if its text is no record, and so it may yet be one that was meant.
@@ -158,10 +134,10 @@ func (c *condition) usesOwnFields() bool {
 // recordIn makes a record of those values that the condition seeks and that stand in a text, or returns nil if none does.
 func (c *condition) recordIn(text string) []byte {
 	record := map[string]any{}
-	for i, sought := range c.sought {
-		spelling := c.spellings[i]
-		isShortNumber := sought.Value.Kind() != expr.Text && len(spelling) < leastDigits
-		if fleet.IsAddedField(sought.Path[0]) || isShortNumber || !hasWord(text, spelling) {
+	lower := strings.ToLower(text)
+	for _, sought := range c.sought {
+		value := valueIn(text, lower, sought.Value)
+		if fleet.IsAddedField(sought.Path[0]) || value == nil {
 			continue
 		}
 		object := record
@@ -173,7 +149,7 @@ func (c *condition) recordIn(text string) []byte {
 			}
 			object = inner
 		}
-		object[sought.Path[len(sought.Path)-1]] = json.RawMessage(sought.Value.AppendJSON(nil))
+		object[sought.Path[len(sought.Path)-1]] = value
 	}
 	if len(record) == 0 {
 		return nil
@@ -182,8 +158,27 @@ func (c *condition) recordIn(text string) []byte {
 	return data
 }
 
-// hasWord reports whether word is in text with no letter or digit next to it, so that ann@x.org is not found in joann@x.org.
-func hasWord(text, word string) bool {
+// valueIn returns a sought value as it stands in a text, or nil. Its letter case is the text's, so that the condition says whether that matters.
+func valueIn(text, lower string, value expr.Value) any {
+	spelling := spell(value)
+	isShortNumber := value.Kind() != expr.Text && len(spelling) < leastDigits
+	if isShortNumber {
+		return nil
+	}
+	if indexWord(text, spelling) >= 0 {
+		return json.RawMessage(value.AppendJSON(nil))
+	}
+	at := indexWord(lower, strings.ToLower(spelling))
+	if at < 0 {
+		return nil
+	}
+	// A letter's two cases can differ in bytes, so the place is counted in letters.
+	from := utf8.RuneCountInString(lower[:at])
+	return string([]rune(text)[from : from+utf8.RuneCountInString(spelling)])
+}
+
+// indexWord returns where word is in text with no letter or digit next to it, or -1. So ann@x.org is not found in joann@x.org.
+func indexWord(text, word string) int {
 	isWordy := func(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
 	for from := 0; word != ""; {
 		at := strings.Index(text[from:], word)
@@ -194,9 +189,9 @@ func hasWord(text, word string) bool {
 		before, _ := utf8.DecodeLastRuneInString(text[:from])
 		after, _ := utf8.DecodeRuneInString(text[from+len(word):])
 		if !isWordy(before) && !isWordy(after) {
-			return true
+			return from
 		}
 		from++
 	}
-	return false
+	return -1
 }

@@ -133,7 +133,7 @@ func (s *search) inDeadLetters(ctx context.Context) error {
 // check refuses what looks like a slip, and warns of what could not be judged.
 func (s *search) check(request fleet.EraseRequest) error {
 	result := s.result
-	result.Warnings = append(result.Warnings, s.where.warnings()...)
+	result.Warnings = append(result.Warnings, s.where.warnings(result.Stream)...)
 	if s.unreadable > 0 {
 		result.Warnings = append(result.Warnings, fmt.Sprintf(
 			"%d dead letters are not records and lack the values that the condition names, so they stay; `edgectl streams read %s --dead` prints them", s.unreadable, result.Stream))
