@@ -149,6 +149,10 @@ func TestOTLPThatIsBadOrPastALimitIsRefusedWhole(t *testing.T) {
 		said              string
 	}{
 		{"/v1/traces", asJSON, []byte("{}"), 404, "only logs and metrics"},
+		{"/v1/metrics", asJSON, logsAsJSON("", "{}"), 400, "send resourceLogs to /v1/logs"},
+		{"/v1/logs", asJSON, []byte(`{"message":"hi"}`), 400, "has no record"},
+		{"/v1/logs", asJSON, []byte(`{"resourceLogs":[{"scopeLogs":[{"logs":[{}]}]}]}`), 400, "has no record"},
+		{"/v1/logs", asJSON, []byte(`{"resourceLogs":[]}`), 200, "{}"},
 		{"/v1/logs", "text/plain", []byte("{}"), 415, "Content-Type"},
 		{"/v1/logs", asJSON, logsAsJSON("", `{},{"body":7}`), 400, "not valid OTLP"},
 		{"/v1/metrics", asProtobuf, []byte("\x0a\x7f"), 400, "not valid OTLP"},

@@ -84,6 +84,7 @@ func TestAScrapeGivesARecordForEachSample(t *testing.T) {
 func TestAFailedScrapeIsUpZeroWithAReasonThatQuotesNothing(t *testing.T) {
 	for reason, serve := range map[string]http.HandlerFunc{
 		"line 2 of its page": page("a 1\nb secret\n"),
+		"a web page":         page("<!DOCTYPE html>\n<p>secret"),
 		"answered 500":       func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "secret", http.StatusInternalServerError) },
 		"100000 samples":     page(strings.Repeat("a 1\n", 100_001)),
 		"outside":            func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/secret", http.StatusFound) },

@@ -113,6 +113,20 @@ func (e *Endpoint) Post(ctx context.Context, header http.Header, body []byte, li
 	return said, nil
 }
 
+// PostToAPI is Post for a protocol that never answers with a web page. Many servers give their front page, with 200, for any path.
+func (e *Endpoint) PostToAPI(ctx context.Context, header http.Header, body []byte, limit int64) ([]byte, error) {
+	said, err := e.Post(ctx, header, body, limit)
+	if err == nil && IsWebPage(said) {
+		return nil, fmt.Errorf("%s answered with a web page, so it has not taken the records: check the url's port and path", e.to.Connection)
+	}
+	return said, err
+}
+
+// IsWebPage reports whether a body is HTML.
+func IsWebPage(body []byte) bool {
+	return strings.HasPrefix(http.DetectContentType(bytes.TrimPrefix(body, []byte("\ufeff"))), "text/html")
+}
+
 // retryAfter returns the pause that an answer asks for, in seconds or until a date. It is not positive if there is none.
 func retryAfter(header http.Header) time.Duration {
 	value := header.Get("Retry-After")

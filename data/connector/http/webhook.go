@@ -3,8 +3,10 @@ package http
 import (
 	"cmp"
 	"context"
+	"errors"
 	"hash/crc32"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -81,6 +83,10 @@ func (w *webhook) drain(ctx context.Context, lane []*connector.Message) error {
 
 func (w *webhook) send(ctx context.Context, m *connector.Message) error {
 	_, err := w.Post(ctx, http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {m.ID}}, m.Body, 64<<10)
+	if Answered(err, http.StatusBadRequest) && strings.Contains(err.Error(), "snappy: corrupt input") {
+		// The fault is the connection's, so the records wait, and do not all become dead letters.
+		return errors.New("the server takes Prometheus's remote write, and not JSON: begin the connection's url with prometheus://, or prometheuss:// for TLS")
+	}
 	if Answered(err, http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity) {
 		m.Refusal = err.Error()
 		return nil

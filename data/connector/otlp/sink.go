@@ -166,7 +166,7 @@ func (e endpoint) post(ctx context.Context, request proto.Message) ([]byte, erro
 	packer, _ := gzip.NewWriterLevel(&body, gzip.BestSpeed) // the level is valid, and a buffer cannot fail
 	_, _ = packer.Write(data)
 	_ = packer.Close()
-	response, err := e.Post(ctx, http.Header{"Content-Type": {string(asProtobuf)}, "Content-Encoding": {"gzip"}}, body.Bytes(), 64<<10)
+	response, err := e.PostToAPI(ctx, http.Header{"Content-Type": {string(asProtobuf)}, "Content-Encoding": {"gzip"}}, body.Bytes(), 64<<10)
 	if answer, ok := errors.AsType[*web.Answer](err); ok {
 		if message := wireField(answer.Body, statusMessage, protowire.BytesType); message != nil {
 			answer.Body = message

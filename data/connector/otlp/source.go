@@ -13,6 +13,8 @@ import (
 	logspb "go.opentelemetry.io/proto/otlp/logs/v1"
 	metricspb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/edgectl/edgectl/data/connector"
 	web "github.com/edgectl/edgectl/data/connector/http"
@@ -79,6 +81,9 @@ func (rc receiver) serve(l *web.Listener, w http.ResponseWriter, r *http.Request
 		if err != nil {
 			return err
 		}
+		if len(batches) == 0 && coding == asJSON {
+			return checkEmpty(r.URL.Path, body)
+		}
 		for _, b := range batches {
 			if err := l.Store(ctx, b); err != nil {
 				return err
@@ -112,6 +117,21 @@ func decode(path string, coding encoding, body []byte) ([]*pipe.Batch, error) {
 		return nil, tooLarge("%d records, or %d MiB as records", sample.MaxRecords, sample.MaxBytes>>20)
 	}
 	return out.All, nil
+}
+
+// checkEmpty refuses JSON that gave no record and has a field that OTLP lacks. Beside records such a
+// field is passed over, as the protocol asks. With none, a 200 would have its sender think that it is stored.
+func checkEmpty(path string, body []byte) error {
+	var request proto.Message = new(logspb.LogsData)
+	if path == metricsPath {
+		request = new(metricspb.MetricsData)
+	}
+	err := protojson.UnmarshalOptions{RecursionLimit: maxDepth}.Unmarshal(bytes.TrimPrefix(body, byteOrderMark), request)
+	if err == nil {
+		return nil
+	}
+	return fleet.Invalid("the body has no record for %s: %s", path, fleet.Clip(err.Error(), 300)).
+		WithHint("send resourceLogs to %s, and resourceMetrics to %s", logsPath, metricsPath)
 }
 
 func tooLarge(limit string, args ...any) error {

@@ -1,6 +1,7 @@
 package prometheus
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -121,8 +122,12 @@ func settle(m *connector.Message, points []*point) {
 // send makes one request.
 func (w *writer) send(ctx context.Context, points []*point) error {
 	header := http.Header{"Content-Type": {"application/x-protobuf"}, "Content-Encoding": {"snappy"}, "X-Prometheus-Remote-Write-Version": {"0.1.0"}}
-	if _, err := w.Post(ctx, header, encode(points), 64<<10); err != nil {
+	said, err := w.PostToAPI(ctx, header, encode(points), 64<<10)
+	if err != nil {
 		return err
+	}
+	if bytes.HasPrefix(said, []byte("# HELP ")) || bytes.HasPrefix(said, []byte("# TYPE ")) {
+		return errors.New("the server answered with metrics of its own, so it has not taken the samples: give the url of remote write, and not of a page to scrape")
 	}
 	for _, p := range points {
 		p.sent = true

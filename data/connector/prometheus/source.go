@@ -183,5 +183,8 @@ func (s *source) fetch(ctx context.Context) ([]byte, error) {
 	if len(page) > maxPage {
 		return nil, fmt.Errorf("its page is larger than the limit of %d MiB", maxPage>>20)
 	}
+	if web.IsWebPage(page) {
+		return nil, errors.New("it answered with a web page: check the url's path, which is usually /metrics")
+	}
 	return page, nil
 }

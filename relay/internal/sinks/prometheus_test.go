@@ -176,3 +176,27 @@ sinks: {p: {from: s, connection: p}, o: {from: s, connection: o}}
 		}
 	}
 }
+
+func TestRecordsWaitWhileASinkHasTheWrongAddressOrScheme(t *testing.T) {
+	t.Parallel()
+	node, prometheus, r := testservers.NodeExporter(t), testservers.StartRemoteWrite(t, "0s"), start(t)
+	r.apply(`
+connections:
+  front: {url: "prometheus://%s"}
+  page: {url: "prometheus://%[1]s/metrics"}
+  otel: {url: "otlp://%[1]s"}
+  hook: {url: "http://%s/api/v1/write"}
+sinks:
+  front: {from: s, connection: front}
+  page: {from: s, connection: page}
+  otel: {from: s, connection: otel}
+  hook: {from: s, connection: hook}
+`, node.Address, prometheus.Address)
+	r.publish("s", sampleAt(time.Now(), "a", 1))
+	for name, reason := range map[string]string{"front": "a web page", "page": "a page to scrape", "otel": "a web page", "hook": "prometheus://"} {
+		s := r.await(name, "to try", func(s fleet.Sink) bool { return s.Error != "" || s.Sent+s.Dead > 0 })
+		if s.Sent+s.Dead > 0 || !strings.Contains(s.Error, reason) {
+			t.Errorf("it is %+v", s)
+		}
+	}
+}
