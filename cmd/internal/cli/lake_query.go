@@ -18,7 +18,7 @@ import (
 
 func (a *App) lakeQueryCommand() *cobra.Command {
 	o := lakequery.Options{MaxDownload: lakequery.DefaultMaxDownload}
-	format := choice{value: "text", among: []string{"text", "json", "jsonl", "csv", "parquet"}}
+	format := choice{value: "text", among: []string{"text", "json", "jsonl", "csv", "sheet", "parquet"}}
 	cmd := &cobra.Command{
 		Use: "query SQL", Short: "Answer SQL from the lake, with the duckdb program of this machine",
 		Long: `Each stream that you may read is a table. With - as SQL, the query is read from standard input.
@@ -36,7 +36,7 @@ If a file is damaged or missing, the rest is queried, the file is named, and the
 	}
 	timeFlags(cmd, &o.Since, &o.Until)
 	cmd.Flags().Var(value(&o.MaxDownload, quotaSize), "max-download", "refuse a query whose files take more than this `SIZE` (default 4GiB)")
-	cmd.Flags().VarP(&format, "output", "o", "the `FORMAT` of results: text, json, jsonl, csv or parquet")
+	cmd.Flags().VarP(&format, "output", "o", "the `FORMAT` of results: text, json, jsonl, csv, sheet (CSV for a spreadsheet) or parquet")
 	completeFlag(cmd, "output", format.complete)
 	return cmd
 }
@@ -73,7 +73,19 @@ func (a *App) lakeQuery(ctx context.Context, c *client.Client, o lakequery.Optio
 	if err := query.Print(ctx, a.Screen.Out); err != nil {
 		return err
 	}
+	a.noteFormulas(query)
 	return a.noteOmissions(query.Downloads)
+}
+
+func (a *App) noteFormulas(query *lakequery.Query) {
+	cells := phrase.Count(query.Formulas, "cell")
+	switch {
+	case query.Formulas == 0:
+	case query.Format == lakequery.Sheet:
+		a.Screen.Notef("An apostrophe was put before %s that a spreadsheet would run as a formula.", cells)
+	default:
+		a.Screen.Notef("Take care: a spreadsheet would run %s as a formula. To open the result in one, use -o sheet.", cells)
+	}
 }
 
 // readSQL reads standard input as an editor may have saved it.

@@ -83,7 +83,8 @@ func (d duckDB) tablesOf(ctx context.Context, query, file string) (map[string]bo
 	}
 	switch parsed := row.Parsed; {
 	case parsed.ErrorType == "parser":
-		return nil, fleet.Invalid("the query is not valid: %s", parsed.Message).WithHint(`a name with a dash in it needs double quotes: FROM "web-logs"`)
+		return nil, fleet.Invalid("the query is not valid: %s", parsed.Message).
+			WithHint(`it is DuckDB's SQL. A name needs double quotes if it has a dash, begins with a digit or is a word of SQL: FROM "web-logs"`)
 	case len(parsed.Statements) != 1:
 		return nil, fleet.Invalid("a query is one statement that reads: SELECT, FROM, WITH, DESCRIBE or SUMMARIZE").
 			WithHint("PIVOT needs its values listed with IN; to keep a result, add -o csv or -o parquet")

@@ -43,6 +43,8 @@ type Query struct {
 	Options
 	// Downloads are those of the streams that it names, once it has run.
 	Downloads []*fleet.LakeDownload
+	// Formulas counts the cells of CSV that a spreadsheet would work out, once they have been printed.
+	Formulas int
 
 	duckDB duckDB
 	folder *folder
@@ -100,7 +102,17 @@ func (q *Query) Run(ctx context.Context, c *client.Client) error {
 	if err != nil && strings.HasPrefix(err.Error(), "Catalog Error: Table") {
 		return unknownTable(err, streams)
 	}
+	if err != nil && q.quotesUnknownColumn(err) {
+		return fleet.Invalid("%v", err).WithHint("double quotes make a column's name; text takes single ones")
+	}
 	return err
+}
+
+// quotesUnknownColumn reports whether DuckDB missed a column that the query has in double quotes, as conditions elsewhere have text.
+func (q *Query) quotesUnknownColumn(err error) bool {
+	rest, isColumn := strings.CutPrefix(err.Error(), "Binder Error: Referenced column ")
+	quoted, _, _ := strings.Cut(rest, " not found")
+	return isColumn && strings.Contains(q.SQL, quoted)
 }
 
 func (q *Query) resultPath() string { return q.folder.join("result") }

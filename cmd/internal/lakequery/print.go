@@ -25,6 +25,7 @@ const (
 	JSON      Format = "json"
 	JSONLines Format = "jsonl"
 	CSV       Format = "csv"
+	Sheet     Format = "sheet"
 	Parquet   Format = "parquet"
 )
 
@@ -35,6 +36,7 @@ var copyStatements = map[Format]string{
 	JSON:      "COPY (FROM query(%s)) TO %s (FORMAT json);",
 	JSONLines: "COPY (FROM query(%s)) TO %s (FORMAT json);",
 	CSV:       "COPY (FROM query(%s)) TO %s (FORMAT csv, HEADER);",
+	Sheet:     "COPY (SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM query(%s)) TO %s (FORMAT csv, HEADER, FORCE_QUOTE *);",
 	Parquet:   "COPY (FROM query(%s)) TO %s (FORMAT parquet, COMPRESSION zstd);",
 }
 
@@ -58,12 +60,24 @@ func (q *Query) Print(ctx context.Context, out *screen.Stream) error {
 		err = printTable(out, result)
 	case JSON, JSONLines:
 		err = printJSON(out, result, q.Format == JSON)
-	case CSV, Parquet:
+	case CSV, Sheet, Parquet:
 		shown := out.Remote()
-		_, err = io.Copy(shown, result)
+		err = q.printFile(shown, result)
 		err = cmp.Or(err, shown.Close())
 	}
 	return cmp.Or(ctx.Err(), err)
+}
+
+func (q *Query) printFile(out io.Writer, result io.Reader) (err error) {
+	switch q.Format {
+	case Sheet:
+		q.Formulas, err = printSheet(out, result)
+	case CSV:
+		q.Formulas, err = countFormulas(io.TeeReader(result, out))
+	default:
+		_, err = io.Copy(out, result)
+	}
+	return err
 }
 
 func printTable(out *screen.Stream, result io.Reader) error {
