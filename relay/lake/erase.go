@@ -70,6 +70,19 @@ func (sl *streamLake) countRevived(epoch string, o *opened) (count int64, err er
 	return count, nil
 }
 
+// noteRevivedLocked has a file with such rows count as damaged, so that nobody is sent it and a mend writes it again. The mend is not to miss them.
+func (sl *streamLake) noteRevivedLocked(f *file, o *opened, revived int64) error {
+	if f.Harm == "" {
+		sl.Log.Warn("a file of the lake has erased records again, as a copy from before the erasure would", "file", sl.Files.Locate(f.Name), "rows", revived)
+	}
+	expected, found := *f, o.summary
+	found.Rows -= revived
+	if o.is(&f.summary) {
+		expected.Rows = found.Rows
+	}
+	return sl.noteHarmLocked(&expected, fleet.LakeDamaged, o.Version(), &found)
+}
+
 // beginScan returns a scan of a stream's files alone, or nil if the fleet has no lake.
 func (s *Service) beginScan(ctx context.Context, stream string) (*scan, error) {
 	sc, err := s.newScan(ctx, s.self, stream, Selection{})

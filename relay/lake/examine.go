@@ -188,11 +188,7 @@ func (sl *streamLake) judgeLocked(name string, object objects.Object, thorough b
 	case err != nil:
 		return err
 	case revived > 0:
-		if f.Harm == "" {
-			sl.Log.Warn("a file of the lake has erased records again, as a copy from before the erasure would", "file", sl.Files.Locate(name), "rows", revived)
-		}
-		found.Rows -= revived // a mend is not to miss them
-		return sl.noteHarmLocked(f, fleet.LakeDamaged, object.Version(), found)
+		return sl.noteRevivedLocked(f, o, revived)
 	case found.Rows < f.Rows && !sl.willBeWritten(f, found.Seqs.greatest+1):
 		return sl.noteHarmLocked(f, fleet.LakeIncomplete, object.Version(), found)
 	}
