@@ -73,6 +73,7 @@ func (m *term) streamLake(files objects.Shared, confirm func() error, through ui
 	s := must(Open(context.Background(), m.Config))
 	s.Close()
 	s.Files, s.Confirm = files, confirm
+	must(s.Streams.Reader("app", ReaderName)) // which makes the stream
 	sl := must(s.streamLake("app"))
 	if at, _ := sl.reader.Committed(); at != through {
 		check(sl.commit(through))
