@@ -1,10 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -13,7 +14,7 @@ import (
 const fluentBitProgram = "fluent-bit"
 
 // Both ends keep their chunks in synced files, and the receiver acknowledges each, as a bot and a relay do.
-// It is spared TLS and compression. The receiver only counts, so it writes nothing like the lake.
+// It is spared TLS and compression. The receiver then discards them, so it writes nothing like the lake.
 const (
 	fluentBitService = `[SERVICE]
   flush 0.05
@@ -22,6 +23,9 @@ const (
   storage.sync full
 `
 	fluentBitReceiver = fluentBitService + `  storage.path %[1]s/received
+  http_server on
+  http_listen 127.0.0.1
+  http_port %[5]s
 [INPUT]
   name forward
   listen 127.0.0.1
@@ -30,7 +34,7 @@ const (
   buffer_max_size 32M
   storage.type filesystem
 [OUTPUT]
-  name counter
+  name null
   match *
 `
 	fluentBitSender = fluentBitService + `  storage.path %[1]s/spool
@@ -76,17 +80,21 @@ func (b *bench) fluentBit(log *logFile) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
+	monitor, err := freeAddress()
+	if err != nil {
+		return 0, err
+	}
 	_, port, _ := net.SplitHostPort(address)
+	_, monitorPort, _ := net.SplitHostPort(monitor)
 	if err := os.WriteFile(filepath.Join(dir, "parsers.conf"), []byte(fluentBitParsers), 0o600); err != nil {
 		return 0, err
 	}
 	launch := func(name, config string) (*process, error) {
 		path := filepath.Join(dir, name+".conf")
-		if err := os.WriteFile(path, fmt.Appendf(nil, config, dir, port, log.path, log.format), 0o600); err != nil {
+		if err := os.WriteFile(path, fmt.Appendf(nil, config, dir, port, log.path, log.format, monitorPort), 0o600); err != nil {
 			return nil, err
 		}
-		// Without stdbuf the counts would wait in the C library's buffer.
-		return b.spawn(nil, "stdbuf", "-oL", fluentBitProgram, "-q", "-c", path)
+		return b.spawn(nil, fluentBitProgram, "-q", "-c", path)
 	}
 	receiver, err := launch("receiver", fluentBitReceiver)
 	if err != nil {
@@ -102,25 +110,39 @@ func (b *bench) fluentBit(log *logFile) (float64, error) {
 		return 0, err
 	}
 	defer sender.kill()
+	// Its count is up to a second old, so the clock stops when the sender was last seen to hold a chunk.
+	var end time.Time
 	err = b.await(sender, func() error {
-		if got := fluentBitCount(receiver.log); got != log.lines {
+		if chunks, _ := filepath.Glob(filepath.Join(dir, "spool", "*", "*.flb")); len(chunks) > 0 {
+			end = time.Now()
+			return errors.New("fluent-bit has chunks that are not acknowledged")
+		}
+		got, err := b.fluentBitCount(monitor)
+		if err == nil && got != log.lines {
 			return fmt.Errorf("fluent-bit has delivered %d of %d lines", got, log.lines)
 		}
-		return nil
+		return err
 	})
-	return float64(log.lines) / time.Since(start).Seconds(), err
+	if err == nil && end.IsZero() {
+		err = errors.New("fluent-bit kept no chunk on its disk")
+	}
+	return float64(log.lines) / end.Sub(start).Seconds(), err
 }
 
-// fluentBitCount adds up what the counter has printed, a line for each chunk.
-func fluentBitCount(output string) (records int) {
-	text, _ := os.ReadFile(output) // no file is no count
-	for line := range bytes.Lines(text) {
-		var chunk struct {
-			Records int `json:"log_records"`
-		}
-		if json.Unmarshal(line, &chunk) == nil {
-			records += chunk.Records
-		}
+// fluentBitCount asks a receiver how many records it has taken.
+func (b *bench) fluentBitCount(monitor string) (int, error) {
+	request, err := http.NewRequestWithContext(b.ctx, http.MethodGet, "http://"+monitor+"/api/v1/metrics", nil)
+	if err != nil {
+		return 0, err
 	}
-	return records
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	var metrics struct {
+		Input map[string]struct{ Records int }
+	}
+	err = json.NewDecoder(response.Body).Decode(&metrics)
+	return metrics.Input["forward.0"].Records, err
 }
