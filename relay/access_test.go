@@ -229,6 +229,9 @@ func (c caller) text(method, path, body string, headers ...string) (int, string)
 	return response.StatusCode, string(text)
 }
 
+// validBodies are for routes whose handler decides who is refused, which it does only once the body is valid.
+var validBodies = map[string]string{"POST /v1/streams/{stream}/erase": `{"where": "n == 1"}`}
+
 var parameter = regexp.MustCompile(`\{[^}]+\}`)
 
 func TestEveryRouteAdmitsOnlyItsRoles(t *testing.T) {
@@ -262,7 +265,7 @@ func TestEveryRouteAdmitsOnlyItsRoles(t *testing.T) {
 		}
 		method, path, _ := strings.Cut(parameter.ReplaceAllString(route.Pattern, "x"), " ")
 		for who, call := range callers {
-			response := call(method, path, "")
+			response := call(method, path, validBodies[route.Pattern])
 			_ = response.Body.Close()
 			denied := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden
 			if denied == slices.Contains(strings.Fields(row), who) || response.StatusCode == http.StatusInternalServerError {

@@ -3,6 +3,7 @@
 package relay_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -212,7 +213,7 @@ func TestAGrantOfOnlyStreamsChangesNothingElse(t *testing.T) {
 			if method == http.MethodGet || admitted[route.Pattern] == anyone || path == "/v1/lake/flush" || path == "/v1/lake/mend" {
 				continue // those of the lake keep to the caller's streams
 			}
-			if status, text := call.text(method, path, "{}"); status != http.StatusForbidden {
+			if status, text := call.text(method, path, cmp.Or(validBodies[route.Pattern], "{}")); status != http.StatusForbidden {
 				t.Errorf("%s gave %d: %s", route.Pattern, status, text)
 			}
 		}

@@ -134,13 +134,7 @@ func (sl *streamLake) count(ctx context.Context, view *fleet.LakeStream) error {
 		if sl.isFaulty(f) {
 			view.Faults = append(view.Faults, sl.faultOf(f))
 		}
-		sum := &f.summary
-		if f.Harm == fleet.LakeIncomplete {
-			sum = f.found
-		} else if f.Harm != "" {
-			continue
-		}
-		if sum != nil {
+		if sum := f.readable(); sum != nil {
 			view.Files++
 			view.Bytes += sum.Size
 			all = all.with(sum.contents)

@@ -224,3 +224,15 @@ func (c *catalog) putUnaccounted(stream string, rows int64) error {
 	c.folder = store.Row[entry]{Value: e, Revision: revision}
 	return nil
 }
+
+// readable returns what can be read of a file, or nil if nothing can.
+func (f *file) readable() *summary {
+	switch f.Harm {
+	case "":
+		return &f.summary
+	case fleet.LakeIncomplete:
+		return f.found
+	default:
+		return nil
+	}
+}

@@ -2,8 +2,6 @@ package lake
 
 import (
 	"time"
-
-	"github.com/edgectl/edgectl/fleet"
 )
 
 // Measures is what is known of a stream's part of the lake without a look at its place.
@@ -31,13 +29,7 @@ func (s *Service) Measure(stream string) (m Measures, found bool) {
 		if sl.isFaulty(f) {
 			m.Faults++
 		}
-		sum := &f.summary
-		if f.Harm == fleet.LakeIncomplete {
-			sum = f.found
-		} else if f.Harm != "" {
-			continue
-		}
-		if sum != nil {
+		if sum := f.readable(); sum != nil {
 			m.Files++
 			m.Rows += sum.Rows
 			m.Bytes += sum.Size
