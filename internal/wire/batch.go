@@ -151,8 +151,33 @@ func Pack(records [][]byte) []byte {
 	if len(records) == 0 {
 		return nil
 	}
-	lines := bytes.Join(append(records[:len(records):len(records)], nil), []byte("\n"))
-	return packer().EncodeAll(lines, make([]byte, 0, len(lines)/8))
+	if len(records) < packHalvesFrom {
+		return packFrame(records)
+	}
+	// Compressing is most of what a bot does with a backlog. Frames that follow each other unpack as one.
+	var second []byte
+	var packing sync.WaitGroup
+	half := len(records) / 2
+	packing.Go(func() { second = packFrame(records[half:]) })
+	first := packFrame(records[:half])
+	packing.Wait()
+	return append(first, second...)
+}
+
+// packHalvesFrom is how many records are worth a second processor.
+const packHalvesFrom = 2000
+
+var lineBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func packFrame(records [][]byte) []byte {
+	lines := lineBuffers.Get().(*bytes.Buffer)
+	defer lineBuffers.Put(lines)
+	lines.Reset()
+	for _, record := range records {
+		lines.Write(record)
+		lines.WriteByte('\n')
+	}
+	return packer().EncodeAll(lines.Bytes(), make([]byte, 0, lines.Len()/4))
 }
 
 // Unpack returns the JSON Lines that Pack compressed, in buf if they fit.
