@@ -43,15 +43,19 @@ func (f *soughtFinder) Visit(node *ast.Node) {
 }
 
 func (f *soughtFinder) add(field, value ast.Node) {
-	// The field may be that of lower(email) or trim(email).
-	if call, ok := field.(*ast.BuiltinNode); ok && len(call.Arguments) == 1 {
-		field = call.Arguments[0]
-	}
-	path := pathOf(field)
+	path := pathOf(insideCalls(field))
 	if len(path) > 0 && path[0] == wholeRecord {
 		path = path[1:]
 	}
 	if v, _ := literal(value); len(path) > 0 && (v.kind == Text || v.kind == Int) {
 		*f = append(*f, Sought{path, v})
 	}
+}
+
+// insideCalls returns the email of lower(trim(email)).
+func insideCalls(node ast.Node) ast.Node {
+	if call, ok := node.(*ast.BuiltinNode); ok && len(call.Arguments) == 1 {
+		return insideCalls(call.Arguments[0])
+	}
+	return node
 }
