@@ -45,6 +45,7 @@ func (r *reader) policy(data []byte, dir string) (*Policy, error) {
 			"spool": func(n *yaml.Node) {
 				r.Fields(n, "spool", yamlfile.Keys{"max": func(n *yaml.Node) { p.spool = r.spoolSize(n) }})
 			},
+			"network":     func(n *yaml.Node) { p.network = r.network(n) },
 			"connections": func(n *yaml.Node) { p.connections = r.connections(n) },
 			"upgrades": func(n *yaml.Node) {
 				r.Fields(n, "upgrades", yamlfile.Keys{

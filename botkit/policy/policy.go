@@ -31,6 +31,7 @@ type Policy struct {
 	commands    []*Command
 	console     []yamlfile.Value
 	forward     []forward
+	network     Network
 
 	connect, listen []string
 	spool           int64
