@@ -1,7 +1,6 @@
 package testnet
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -10,10 +9,16 @@ import (
 	"testing"
 )
 
-const isolatedVariable = "TESTNET_ISOLATED"
+const (
+	isolatedVariable = "TESTNET_ISOLATED"
+	tunDevice        = "/dev/net/tun"
+)
 
 // Namespace is a network namespace that has only loopback, and that the whole test runs in.
-type Namespace struct{ t *testing.T }
+type Namespace struct {
+	t       *testing.T
+	network *Network
+}
 
 // NeedNamespaces is Need for the right to make namespaces, and the programs that manage them. It returns unshare.
 func NeedNamespaces(t testing.TB) string {
@@ -39,17 +44,9 @@ func Isolate(t *testing.T) *Namespace {
 	t.Helper()
 	unshare := NeedNamespaces(t)
 	if os.Getenv(isolatedVariable) == t.Name() {
-		// What follows must never be done to a machine's own network.
-		interfaces, err := net.Interfaces()
+		network, err := ClaimNetwork()
 		check(t, err)
-		for _, each := range interfaces {
-			if each.Flags&net.FlagUp != 0 {
-				t.Fatalf("%s is up, so this is not a new namespace", each.Name)
-			}
-		}
-		ns := &Namespace{t}
-		ns.run("ip", "link", "set", "lo", "up")
-		return ns
+		return &Namespace{t, network}
 	}
 	self, err := os.Executable()
 	check(t, err)
@@ -60,6 +57,16 @@ func Isolate(t *testing.T) *Namespace {
 		t.Fatalf("in its namespace: %v\n%s", err, said)
 	}
 	return nil
+}
+
+// Path makes a Path from this namespace, which ends with the test.
+func (n *Namespace) Path(line Line) *Path {
+	n.t.Helper()
+	NeedFile(n.t, tunDevice)
+	path, err := n.network.NewPath(line)
+	check(n.t, err)
+	n.t.Cleanup(path.Close)
+	return path
 }
 
 // SetMTU limits the size of packets.

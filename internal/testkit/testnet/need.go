@@ -11,14 +11,20 @@ import (
 func Need(t testing.TB, program string) string {
 	t.Helper()
 	Slow(t)
-	// Servers are often installed outside an ordinary user's PATH.
-	for _, name := range []string{program, "/usr/sbin/" + program} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
+	path, err := lookPath(program)
+	if err != nil {
+		lack(t, "this test needs "+program+", which is not installed")
 	}
-	lack(t, "this test needs "+program+", which is not installed")
-	return ""
+	return path
+}
+
+func lookPath(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		// Servers are often installed outside an ordinary user's PATH.
+		return exec.LookPath("/usr/sbin/" + program)
+	}
+	return path, nil
 }
 
 // NeedFile is Need for a file that is no program.
