@@ -62,10 +62,12 @@ func openStore(h *host.Host) (*store, error) {
 	path := filepath.Join(h.Dir, StoreFile)
 	s, err := disk.ReadJSON[store](path, math.MaxInt)
 	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
+		damaged := !errors.Is(err, fs.ErrNotExist)
+		if damaged {
 			h.Warn("schedules store", fmt.Sprintf("its schedules count from this start, and make up for nothing before it: %v; a restart clears this warning", err))
 		}
-		s = &store{Format: StoreFormat}
+		// A damaged file is replaced even if the bot has no schedule, or each start would warn of it.
+		s = &store{Format: StoreFormat, unsaved: damaged}
 	}
 	if s.Schedules == nil {
 		s.Schedules = map[string]*record{}

@@ -81,6 +81,8 @@ func Open(dir string, warn func(warning string)) (*Outbox, error) {
 	}
 	if damage := file.Damage(); damage != nil {
 		warn(fmt.Sprintf("%s is damaged (%v), so runs of schedules and rules that the relay had yet to get are lost; a restart clears this warning", path, damage))
+		// Only a write sets the file aside, and a bot may never have another run to store.
+		_ = file.Update(func(*boltfile.Tx) error { return nil }) // if that fails, the next start only warns again
 	}
 	o.group = commit.Start(o.write)
 	return o, nil

@@ -65,3 +65,19 @@ func TestADamagedOutboxIsSetAsideWithAWarning(t *testing.T) {
 		t.Errorf("got %v and %v, and the warning %q", runs, err, warning)
 	}
 }
+
+func TestARestartClearsTheWarningOfAnOutboxThatNothingIsAddedTo(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, StoreFile), []byte(strings.Repeat("noise", 9000)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var first, second string
+	for _, warning := range []*string{&first, &second} {
+		if err := openIn(t, dir, warning).Close(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if first == "" || second != "" {
+		t.Errorf("the first start warns %q, and the second %q", first, second)
+	}
+}
