@@ -98,13 +98,11 @@ type Timed struct {
 // SplitTimed is Split that also yields each record's own time.
 func SplitTimed(data []byte, o Options) iter.Seq2[Timed, error] {
 	return func(yield func(Timed, error) bool) {
-		c, err := newCutter(o, nil)
-		if err != nil {
-			yield(Timed{}, err)
-			return
+		for numbered, err := range SplitNumbered(data, o) {
+			if !yield(numbered.Timed, err) {
+				return
+			}
 		}
-		c.yield = func(record []byte, err error) bool { return yield(Timed{record, c.decoder.Time()}, err) }
-		c.cut(o.Encoding.Text(data), true)
 	}
 }
 
