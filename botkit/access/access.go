@@ -79,15 +79,17 @@ func (e *env) Dial(ctx context.Context, c *connector.Connection, network, addres
 	return e.machine.Dial(ctx, c, network, address)
 }
 
+func (e *env) AdmitListen(address string) error { return e.policy().AdmitListen(address) }
+
 func (e *env) Listen(ctx context.Context, address string) (net.Listener, error) {
-	if err := e.policy().AdmitListen(address); err != nil {
+	if err := e.AdmitListen(address); err != nil {
 		return nil, err
 	}
 	return e.machine.Listen(ctx, address)
 }
 
 func (e *env) ListenUDP(ctx context.Context, address string) (*net.UDPConn, error) {
-	if err := e.policy().AdmitListen(address); err != nil {
+	if err := e.AdmitListen(address); err != nil {
 		return nil, err
 	}
 	return e.machine.ListenUDP(ctx, address)

@@ -21,6 +21,8 @@ type Env interface {
 	Connection(name string) (*Connection, error)
 	// Dial connects on behalf of c, to its own address or one that its server named. network is tcp or unix.
 	Dial(ctx context.Context, c *Connection, network, address string) (net.Conn, error)
+	// AdmitListen refuses what Listen and ListenUDP would, for a source that has its port open already.
+	AdmitListen(address string) error
 	// Listen opens a TCP port.
 	Listen(ctx context.Context, address string) (net.Listener, error)
 	// ListenUDP opens a UDP port.
@@ -63,6 +65,9 @@ func (m Machine) Connection(name string) (*Connection, error) {
 func (Machine) Dial(ctx context.Context, _ *Connection, network, address string) (net.Conn, error) {
 	return (&net.Dialer{Timeout: DialTimeout}).DialContext(ctx, network, address)
 }
+
+// AdmitListen implements Env.
+func (Machine) AdmitListen(string) error { return nil }
 
 // Listen implements Env.
 func (Machine) Listen(ctx context.Context, address string) (net.Listener, error) {

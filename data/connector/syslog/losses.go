@@ -1,10 +1,8 @@
 package syslog
 
 import (
-	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +30,7 @@ const (
 var causeTexts = [causes]string{
 	queueFull: "UDP messages dropped while the collector's queue was full",
 	kernel:    "UDP messages dropped by the kernel (raise net.core.rmem_max)",
-	closed:    "messages not yet stored when the collector last stopped",
+	closed:    "TCP messages that had no room when the port was shut",
 	refused:   "TCP connections refused at the limit",
 }
 
@@ -49,11 +47,9 @@ func (c counts) String() string {
 	return strings.Join(parts, "; ")
 }
 
-// losses counts what one listener has lost. Only add and unstored are for the goroutines that receive.
+// losses counts what one port has lost. Only add is for the goroutines that receive.
 type losses struct {
 	total [causes]atomic.Int64
-	// unstored counts the messages that were queued, and that the spool does not have yet.
-	unstored atomic.Int64
 	// kernelSeen is the kernel's count when it was last read. It wraps around.
 	kernelSeen uint32
 	// reported are the totals that gaps account for, and stored those of the gaps that the spool has.
@@ -70,8 +66,8 @@ func (l *losses) noteKernel(drops uint32, known bool) {
 	}
 }
 
-// report gives b a gap for new losses, a warning with the totals, and an Ack that notes what the spool has.
-func (l *losses) report(b *pipe.Batch, now time.Time) {
+// report gives b a gap for new losses, and a warning with the totals. It returns the totals that gaps now account for.
+func (l *losses) report(b *pipe.Batch, now time.Time) counts {
 	var total, fresh counts
 	for why := range total {
 		total[why] = l.total[why].Load()
@@ -84,37 +80,12 @@ func (l *losses) report(b *pipe.Batch, now time.Time) {
 	if total != (counts{}) && now.Sub(l.lastGap) < warnFor {
 		b.Warning = total.String()
 	}
-	if b.Empty() {
-		return
-	}
-	messages, reported := int64(len(b.Records)+len(b.Dead)), l.reported
-	b.Ack = func(context.Context) error {
-		l.unstored.Add(-messages)
-		l.stored = reported
-		return nil
-	}
+	return l.reported
 }
 
-// unreported returns what a listener that has stopped lost, and stored no gap for.
-func (l *losses) unreported() (left counts) {
-	for why := range left {
-		left[why] = l.total[why].Load() - l.stored[why]
+// forgetUnstoredGaps has the next listener report, at once, the losses whose gap did not reach the spool.
+func (l *losses) forgetUnstoredGaps() {
+	if l.reported != l.stored {
+		l.reported, l.lastGap = l.stored, time.Time{}
 	}
-	left[closed] += l.unstored.Load()
-	return left
-}
-
-// leftovers carries unreported losses to the next listener on the same address, as when a collector is changed
-// or its spool fails. They do not outlast the process.
-type leftovers struct{ byAddress sync.Map }
-
-func (l *leftovers) put(address string, left counts) {
-	l.byAddress.Store(address, left)
-}
-
-// take also reports whether this process has listened on the address before.
-func (l *leftovers) take(address string) (left counts, found bool) {
-	stored, found := l.byAddress.LoadAndDelete(address)
-	left, _ = stored.(counts)
-	return left, found
 }

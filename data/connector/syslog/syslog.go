@@ -6,11 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/data/connector"
 	"github.com/edgectl/edgectl/data/connector/http"
@@ -26,6 +23,8 @@ type limits struct {
 	queue int64
 	// idle is how long a connection may go without a whole message.
 	idle time.Duration
+	// linger is how long a port stays open with no collector, so that one which is changed misses nothing.
+	linger time.Duration
 }
 
 const (
@@ -39,13 +38,13 @@ const (
 
 // Kind returns the source "syslog".
 func Kind() connector.Kind {
-	return kind(limits{connections: 1024, queue: 16 << 20, idle: time.Hour})
+	return kind(limits{connections: 1024, queue: 16 << 20, idle: time.Hour, linger: 5 * time.Second})
 }
 
 func kind(l limits) connector.Kind {
-	left := new(leftovers)
+	known := &ports{limits: l, byAddress: map[string]*port{}}
 	return connector.Kind{Name: "syslog", New: func() connector.Spec {
-		return &spec{Payload: connector.Payload{Options: format.Options{Format: format.Syslog}}, limits: l, leftovers: left}
+		return &spec{Payload: connector.Payload{Options: format.Options{Format: format.Syslog}}, ports: known}
 	}}
 }
 
@@ -53,8 +52,7 @@ type spec struct {
 	connector.Payload
 	Listen string `json:"listen"`
 
-	limits    limits
-	leftovers *leftovers
+	ports *ports
 }
 
 func (s *spec) Check() ([]string, error) {
@@ -74,88 +72,63 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	if err != nil {
 		return nil, err
 	}
-	tcp, err := env.Listen(ctx, s.Listen)
+	p := s.ports.at(s.Listen)
+	deafSince, err := p.claim(ctx, env, at.Heard)
 	if err != nil {
 		return nil, err
 	}
-	udp, err := env.ListenUDP(ctx, s.Listen)
-	if err != nil {
-		return nil, errors.Join(err, tcp.Close())
+	p.forgetStored(at.Heard)
+	l := &listener{port: p, encoding: s.Encoding, decoder: decoder, leave: sync.OnceFunc(func() { p.release(ctx) })}
+	if !deafSince.IsZero() {
+		l.absence = fmt.Sprintf("nothing was heard from %s, since the listener had stopped, until it began again at %s; what was sent meanwhile is lost, and cannot be counted",
+			deafSince.UTC().Format(time.RFC3339), time.Now().UTC().Format(time.RFC3339))
 	}
-	_ = udp.SetReadBuffer(socketBuffer) // the system may grant less
-	l := &listener{
-		spec: s, decoder: decoder, tcp: tcp, udp: udp,
-		inbox:   connector.NewInbox[*message](int(2 * s.limits.queue / overhead)),
-		udpRoom: semaphore.NewWeighted(s.limits.queue),
-		tcpRoom: semaphore.NewWeighted(s.limits.queue),
-	}
-	left, hasListened := s.leftovers.take(s.Listen)
-	for why, count := range left {
-		l.losses.add(cause(why), count)
-	}
-	if !hasListened && !at.Heard.IsZero() {
-		l.absence = fmt.Sprintf("the listener stopped after its last message, at %s, and began again at %s; what was sent meanwhile is lost, and cannot be counted",
-			at.Heard.Format(time.RFC3339), time.Now().UTC().Format(time.RFC3339))
-	}
-	ctx, l.stop = context.WithCancel(ctx)
-	l.running.Go(func() { l.inbox.Fail(l.receive()) })
-	l.running.Go(func() { l.accept(ctx) })
 	return l, nil
 }
 
-// position tells the listener of the next process that there was one before it.
+// position tells the next listener which messages the spool has, and that of the next process that there was one before it.
 type position struct {
 	// Heard is when the last message was stored.
 	Heard time.Time `json:"heard,omitzero"`
 }
 
+// listener is one collector's use of a port.
 type listener struct {
-	*spec
-	decoder          *format.Decoder
-	tcp              net.Listener
-	udp              *net.UDPConn
-	inbox            *connector.Inbox[*message]
-	udpRoom, tcpRoom *semaphore.Weighted
-	losses           losses
-	warning          string
-	stop             context.CancelFunc
-	running          sync.WaitGroup
-	// absence is the gap, yet to be reported, for the time in which no process listened.
+	*port
+	encoding format.Encoding
+	decoder  *format.Decoder
+	warning  string
+	// absence is the gap, yet to be reported, for the time in which the port was shut.
 	absence string
-}
-
-// message is one that waits for the spool.
-type message struct {
-	text   []byte
-	sender []byte
-	// fault is set if it did not come whole.
-	fault error
-	// room is where it has its cost reserved.
-	room *semaphore.Weighted
-}
-
-func cost(text []byte) int64 { return int64(len(text)) + overhead }
-
-// enqueue never waits, since the inbox has a place for all that the rooms can hold.
-func (l *listener) enqueue(m *message) {
-	l.losses.unstored.Add(1)
-	l.inbox.Put(m)
+	// given counts the first of the port's unstored messages, which this listener has put in batches.
+	given int
+	leave func()
 }
 
 func (l *listener) Read(ctx context.Context) (*pipe.Batch, error) {
 	for {
+		before := l.given
 		b, err := l.gather(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if !b.Empty() {
-			b.Position = connector.Position(&position{Heard: time.Now().UTC()})
+		now := time.Now().UTC()
+		if l.given > before {
+			l.unstored[l.given-1].endsBatch = now
+			b.Position = connector.Position(&position{Heard: now})
 		}
 		if l.absence != "" {
 			b.Gaps, l.absence = append(b.Gaps, l.absence), ""
 		}
-		l.losses.noteKernel(kernelDrops(l.udp))
-		l.losses.report(b, time.Now())
+		l.losses.noteKernel(kernelDrops(l.sockets.udp))
+		reported := l.losses.report(b, now)
+		if !b.Empty() {
+			b.Ack = func(context.Context) error {
+				l.given -= l.forgetStored(now)
+				l.losses.stored = reported
+				return nil
+			}
+		}
 		if !b.Empty() || b.Warning != l.warning {
 			l.warning = b.Warning
 			return b, nil
@@ -164,22 +137,35 @@ func (l *listener) Read(ctx context.Context) (*pipe.Batch, error) {
 }
 
 // gather returns the messages that wait, or an empty batch if none comes for a while.
+// Those that the last listener took and did not store come first.
 func (l *listener) gather(ctx context.Context) (*pipe.Batch, error) {
+	if l.given < len(l.unstored) {
+		b := &pipe.Batch{SendersTimes: true}
+		for l.given < len(l.unstored) && !b.Full() {
+			l.addNext(b)
+		}
+		return b, nil
+	}
 	look, cancel := context.WithTimeout(ctx, lookEvery)
 	defer cancel()
-	b, err := l.inbox.Gather(look, l.add)
+	b, err := l.inbox.Gather(look, func(b *pipe.Batch, m *message) {
+		m.room.Release(cost(m.text))
+		l.unstored = append(l.unstored, m)
+		l.addNext(b)
+	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-		return new(pipe.Batch), nil
+		return new(pipe.Batch), context.Cause(l.sockets.life)
 	}
 	return b, err
 }
 
-func (l *listener) add(b *pipe.Batch, m *message) {
-	m.room.Release(cost(m.text))
+func (l *listener) addNext(b *pipe.Batch) {
+	m := l.unstored[l.given]
+	l.given++
 	var record []byte
 	err := m.fault
 	if err == nil {
-		record, err = l.decoder.Whole(l.Encoding.Text(m.text))
+		record, err = l.decoder.Whole(l.encoding.Text(m.text))
 	}
 	if err == nil {
 		record, err = format.Tagged(record, format.Tag{Name: "_sender", Value: m.sender})
@@ -192,11 +178,6 @@ func (l *listener) add(b *pipe.Batch, m *message) {
 }
 
 func (l *listener) Close() error {
-	l.stop()
-	l.losses.noteKernel(kernelDrops(l.udp))
-	err := errors.Join(l.tcp.Close(), l.udp.Close())
-	l.running.Wait()
-	l.inbox.Close()
-	l.leftovers.put(l.Listen, l.losses.unreported())
-	return err
+	l.leave()
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -48,6 +49,13 @@ type collector struct {
 	dead     []pipe.Dead
 	gaps     []string
 	position []byte
+	cancel   context.CancelFunc
+}
+
+// remove ends the collector. Close alone is a failure, after which it would try again.
+func (c *collector) remove() {
+	c.cancel()
+	must(c.t, c.Close())
 }
 
 func listen(t *testing.T, k connector.Kind, address string) *collector {
@@ -59,10 +67,12 @@ func resume(t *testing.T, k connector.Kind, address string, position []byte) *co
 	t.Helper()
 	s := k.New().(*spec)
 	s.Listen = address
-	source, err := s.Open(t.Context(), connector.Machine{}, position)
+	ctx, cancel := context.WithCancel(t.Context())
+	t.Cleanup(cancel)
+	source, err := s.Open(ctx, connector.Machine{}, position)
 	must(t, err)
 	t.Cleanup(func() { _ = source.Close() })
-	return &collector{listener: source.(*listener), t: t}
+	return &collector{listener: source.(*listener), t: t, cancel: cancel}
 }
 
 func (c *collector) readUntil(done func() bool) {
@@ -96,7 +106,7 @@ func (c *collector) readRecords(n int) {
 
 func (c *collector) dial(network string) net.Conn {
 	c.t.Helper()
-	conn, err := net.Dial(network, c.Listen)
+	conn, err := net.Dial(network, c.address)
 	must(c.t, err)
 	c.t.Cleanup(func() { _ = conn.Close() })
 	return conn
@@ -154,9 +164,9 @@ func TestLoggerIsHeardInEachOfItsWays(t *testing.T) {
 	t.Parallel()
 	c, began := listen(t, Kind(), testnet.FreeAddress(t)), time.Now()
 	for _, standard := range []string{"--rfc3164", "--rfc5424"} {
-		logTo(t, c.Listen, standard, "--udp")
-		logTo(t, c.Listen, standard, "--tcp")
-		logTo(t, c.Listen, standard, "--tcp", "--octet-count")
+		logTo(t, c.address, standard, "--udp")
+		logTo(t, c.address, standard, "--tcp")
+		logTo(t, c.address, standard, "--tcp", "--octet-count")
 	}
 	c.wantLogged(6, began)
 }
@@ -164,7 +174,7 @@ func TestLoggerIsHeardInEachOfItsWays(t *testing.T) {
 func TestWhatRsyslogForwardsAndWritesIsRead(t *testing.T) {
 	t.Parallel()
 	c, began, dir := listen(t, Kind(), testnet.FreeAddress(t)), time.Now(), t.TempDir()
-	_, port, _ := net.SplitHostPort(c.Listen)
+	_, port, _ := net.SplitHostPort(c.address)
 	var rules string
 	for _, template := range []string{"TraditionalForwardFormat", "ForwardFormat", "SyslogProtocol23Format"} {
 		for _, way := range []string{`protocol="udp"`, `protocol="tcp"`, `protocol="tcp" tcp_framing="octet-counted"`} {
@@ -236,7 +246,7 @@ func TestEachDatagramIsStoredOrCounted(t *testing.T) {
 	t.Parallel()
 	const sent = 3000
 	c := listen(t, kind(limits{connections: 1, queue: 8 * overhead, idle: time.Hour}), testnet.FreeAddress(t))
-	must(t, c.udp.SetReadBuffer(1))
+	must(t, c.sockets.udp.SetReadBuffer(1))
 	conn := c.dial("udp")
 	for range sent {
 		send(t, conn, "<13>hello")
@@ -295,39 +305,111 @@ func TestAnIdleConnectionIsClosed(t *testing.T) {
 	must(t, err)
 }
 
-func TestWhatWaitedWhenAListenerStoppedIsAGapOfTheNext(t *testing.T) {
-	t.Parallel()
-	k := Kind()
-	first := listen(t, k, testnet.FreeAddress(t))
-	send(t, first.dial("tcp"), "<13>stored\n")
-	first.readRecords(1)
-	send(t, first.dial("tcp"), "<13>a\n<13>b\n")
-	waitFor(t, "two messages", func() bool { return first.losses.unstored.Load() == 2 })
-	must(t, first.Close())
+// lingering returns a Kind whose ports stay open that long with no listener.
+func lingering(linger time.Duration) connector.Kind {
+	return kind(limits{connections: 8, queue: 1 << 20, idle: time.Hour, linger: linger})
+}
 
-	next := listen(t, k, first.Listen)
-	next.readUntil(func() bool { return len(next.gaps) > 0 })
-	if want := "messages not yet stored when the collector last stopped: 2"; next.gaps[0] != want {
-		t.Errorf("got the gaps %q", next.gaps)
+func (c *collector) messages() (all []string) {
+	for _, record := range c.records {
+		all = append(all, record.Message)
+	}
+	return all
+}
+
+func (p *port) isShut() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sockets == nil
+}
+
+func TestAChangeOfCollectorLosesAndRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	k := lingering(time.Hour)
+	first := listen(t, k, testnet.FreeAddress(t))
+	tcp, udp := first.dial("tcp"), first.dial("udp")
+	readUnacknowledged := func(text string) *pipe.Batch {
+		send(t, tcp, "<13>"+text+"\n")
+		b, err := first.Read(t.Context())
+		must(t, err)
+		return b
+	}
+	stored := readUnacknowledged("stored, though the write seemed to fail")
+	readUnacknowledged("in a trial")
+	first.remove()
+	send(t, udp, "<13>between the two")
+
+	next := resume(t, k, first.address, stored.Position)
+	next.readRecords(2)
+	send(t, tcp, "<13>on the same connection\n")
+	next.readRecords(3)
+	if want := []string{"in a trial", "between the two", "on the same connection"}; !slices.Equal(next.messages(), want) || len(next.gaps) > 0 {
+		t.Errorf("got %q, and the gaps %q", next.messages(), next.gaps)
+	}
+	if len(next.unstored) > 0 {
+		t.Errorf("%d stored messages are still held", len(next.unstored))
 	}
 }
 
-func TestTheTimeInWhichNoProcessListenedIsAGap(t *testing.T) {
+func TestAPortThatWasShutKeepsItsMessagesAndReportsAGap(t *testing.T) {
 	t.Parallel()
-	k, address := Kind(), testnet.FreeAddress(t)
-	var position []byte
+	k := lingering(0)
+	first := listen(t, k, testnet.FreeAddress(t))
+	conn := first.dial("tcp")
+	send(t, conn, "<13>stored\n")
+	first.readRecords(1)
+	send(t, conn, "<13>waiting\n")
+	_, err := first.Read(t.Context())
+	must(t, err)
+	first.remove()
+	waitFor(t, "the port to be shut", first.isShut)
+
+	next := resume(t, k, first.address, first.position)
+	next.readRecords(1)
+	if !slices.Equal(next.messages(), []string{"waiting"}) || len(next.gaps) != 1 {
+		t.Errorf("got %q, and the gaps %q", next.messages(), next.gaps)
+	}
+	next.remove()
+	waitFor(t, "the port to be shut", next.isShut)
+
 	// A Kind lasts as long as its process.
-	for i, run := range []struct {
-		kind connector.Kind
-		gaps int
-	}{{k, 0}, {k, 0}, {Kind(), 1}} {
-		c := resume(t, run.kind, address, position)
-		send(t, c.dial("tcp"), "<13>hello\n")
-		c.readRecords(1)
-		must(t, c.Close())
-		if position = c.position; len(c.gaps) != run.gaps {
-			t.Errorf("listener %d has the gaps %q", i, c.gaps)
+	restarted := resume(t, Kind(), first.address, next.position)
+	restarted.readUntil(func() bool { return len(restarted.gaps) == 1 })
+}
+
+func TestACollectorThatFailsKeepsItsPort(t *testing.T) {
+	t.Parallel()
+	k := lingering(0)
+	failed := listen(t, k, testnet.FreeAddress(t))
+	must(t, failed.Close())
+	send(t, failed.dial("tcp"), "<13>meanwhile\n")
+	waitFor(t, "the message to be queued", func() bool {
+		isEmpty := failed.tcpRoom.TryAcquire(failed.limits.queue)
+		if isEmpty {
+			failed.tcpRoom.Release(failed.limits.queue)
 		}
+		return !isEmpty
+	})
+	listen(t, k, failed.address).readRecords(1)
+}
+
+// forbidding is a machine whose owner allows no port.
+type forbidding struct{ connector.Machine }
+
+func (forbidding) AdmitListen(string) error { return os.ErrPermission }
+
+func TestALingeringPortIsShutOnceItsOwnerForbidsIt(t *testing.T) {
+	t.Parallel()
+	k := lingering(time.Hour)
+	first := listen(t, k, testnet.FreeAddress(t))
+	s := k.New().(*spec)
+	s.Listen = first.address
+	if _, err := s.Open(t.Context(), connector.Machine{}, nil); err == nil || !strings.Contains(err.Error(), "another collector") {
+		t.Errorf("a second listener gives %v", err)
+	}
+	first.remove()
+	if _, err := s.Open(t.Context(), forbidding{}, nil); !errors.Is(err, os.ErrPermission) || !first.isShut() {
+		t.Errorf("got %v, and shut is %v", err, first.isShut())
 	}
 }
 

@@ -17,30 +17,30 @@ import (
 // acceptPause follows a failure to accept, which passes, as when the process has no file descriptor left.
 const acceptPause = 100 * time.Millisecond
 
-func (l *listener) accept(ctx context.Context) {
-	places := semaphore.NewWeighted(l.limits.connections)
+func (p *port) accept(s *sockets) {
+	places := semaphore.NewWeighted(p.limits.connections)
 	for {
-		conn, err := l.tcp.Accept()
+		conn, err := s.tcp.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			_ = await.Sleep(ctx, acceptPause)
+			_ = await.Sleep(s.life, acceptPause)
 		case places.TryAcquire(1):
-			l.running.Go(func() {
+			s.running.Go(func() {
 				defer conn.Close()
 				defer places.Release(1)
-				l.serve(ctx, conn)
+				p.serve(s.life, conn)
 			})
 		default:
-			l.losses.add(refused, 1)
+			p.losses.add(refused, 1)
 			_ = conn.Close()
 		}
 	}
 }
 
 // serve reads one connection to its end. While the queue is full it does not read, which holds the sender back.
-func (l *listener) serve(ctx context.Context, conn net.Conn) {
+func (p *port) serve(ctx context.Context, conn net.Conn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	from, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
 	sender := senderOf(from)
@@ -49,7 +49,7 @@ func (l *listener) serve(ctx context.Context, conn net.Conn) {
 	scanner.Buffer(nil, maxFrame)
 	scanner.Split(frames.split)
 	for {
-		_ = conn.SetReadDeadline(time.Now().Add(l.limits.idle))
+		_ = conn.SetReadDeadline(time.Now().Add(p.limits.idle))
 		if !scanner.Scan() {
 			return
 		}
@@ -57,10 +57,10 @@ func (l *listener) serve(ctx context.Context, conn net.Conn) {
 		if isBlank(text) && frames.fault == nil {
 			continue
 		}
-		if l.tcpRoom.Acquire(ctx, cost(text)) != nil {
-			l.losses.add(closed, 1)
+		if p.tcpRoom.Acquire(ctx, cost(text)) != nil {
+			p.losses.add(closed, 1)
 			continue // to count those that have been read already
 		}
-		l.enqueue(&message{text: bytes.Clone(text), sender: sender, fault: frames.fault, room: l.tcpRoom})
+		p.inbox.Put(&message{text: bytes.Clone(text), sender: sender, fault: frames.fault, room: p.tcpRoom})
 	}
 }

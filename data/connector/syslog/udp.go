@@ -3,6 +3,7 @@ package syslog
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"net/netip"
 )
 
@@ -11,20 +12,20 @@ const socketBuffer = 4 << 20
 
 // receive reads datagrams until the socket fails or is closed. It never waits for the spool, so that a loss is
 // ours to count on every system.
-func (l *listener) receive() error {
+func (p *port) receive(udp *net.UDPConn) error {
 	buffer := make([]byte, maxMessage)
 	for {
-		n, from, err := l.udp.ReadFromUDPAddrPort(buffer)
+		n, from, err := udp.ReadFromUDPAddrPort(buffer)
 		if err != nil {
-			return fmt.Errorf("receive on %s: %w", l.Listen, err)
+			return fmt.Errorf("receive on %s: %w", p.address, err)
 		}
 		text := buffer[:n]
 		switch {
 		case isBlank(text):
-		case l.udpRoom.TryAcquire(cost(text)):
-			l.enqueue(&message{text: bytes.Clone(text), sender: senderOf(from), room: l.udpRoom})
+		case p.udpRoom.TryAcquire(cost(text)):
+			p.inbox.Put(&message{text: bytes.Clone(text), sender: senderOf(from), room: p.udpRoom})
 		default:
-			l.losses.add(queueFull, 1)
+			p.losses.add(queueFull, 1)
 		}
 	}
 }
