@@ -96,6 +96,10 @@ func (c *catalog) get(name string) *file {
 func (c *catalog) during(times span) (files []*file) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A pass asks for each of its days, and must not look through all the others each time.
+	if d := dayOf(timeAt(times.least)); d.times() == times {
+		return slices.Clone(c.days[d])
+	}
 	for d, ofDay := range c.days {
 		if d.times().meets(times) {
 			files = append(files, ofDay...)

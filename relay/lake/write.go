@@ -5,13 +5,11 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/data/table"
 	"github.com/edgectl/edgectl/fleet"
-	"github.com/edgectl/edgectl/internal/data/parquet"
 	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
@@ -20,8 +18,12 @@ const (
 	groupSize, smallGroup, smallGroupRows = 8 << 20, 1 << 20, 1 << 15
 	// No file goes on past maxSize or maxGroups.
 	maxSize, maxGroups = 128 << 20, 128
-	// A pass finishes its files when it holds maxHeld bytes of records, or has come to maxDays or maxDrafts.
-	maxHeld, maxDays, maxDrafts = 32 << 20, 400, 4
+	// A pass finishes its files when it holds maxHeld bytes of records, or has come to maxDrafts.
+	maxHeld, maxDrafts = 32 << 20, 4
+	// An open day takes memory for every column, however few its rows. Past maxOpenDays, the records of other days are deferred.
+	maxOpenDays = 400
+	// deferredOverhead is the memory that a deferred record takes besides its data.
+	deferredOverhead = 128
 )
 
 // pass moves records from a stream to its files. After a failure it is dropped whole, and the next begins from the files.
@@ -31,6 +33,12 @@ type pass struct {
 	epoch   streams.Epoch
 	columns *columns
 	days    map[day]*daily
+	// deferred has the records of days that are not open, which take deferredSize bytes. finish opens those days one at a time,
+	// so each is written once, however many there are and in whatever order their records come.
+	deferred     map[day][]fleet.Record
+	deferredSize int
+	// trial is where a deferred record is cut only to make its columns.
+	trial rows
 	// costly is set once it has written a file that is costly to replace again soon.
 	costly bool
 }
@@ -49,57 +57,6 @@ type daily struct {
 	version int
 }
 
-// draft is a file that is being written.
-type draft struct {
-	objects.Draft
-	writer   *parquet.Writer
-	contents contents
-	// replaced is the size of all of the file's earlier versions.
-	replaced int64
-	// name is the file's. shrinks is set if it is meant to have fewer rows than the version that it replaces.
-	name    string
-	shrinks bool
-}
-
-// newDraft begins the file that follows a version, which is "" for a new one.
-func (sl *streamLake) newDraft(ctx context.Context, name, version string, columns []table.Column) (*draft, error) {
-	out, err := sl.create(ctx, name, version)
-	if err != nil {
-		return nil, err
-	}
-	return &draft{Draft: out, name: name, writer: parquet.NewWriter(out, columns), contents: noContents}, nil
-}
-
-// commitDraft puts a file in its place, after its columns and its schema. note is then called with what it holds, to change the catalog.
-func (sl *streamLake) commitDraft(ctx context.Context, d *draft, c *columns, note func(summary) error) error {
-	d.writer.SetNote(replacedKey, strconv.FormatInt(d.replaced, 10))
-	if names := c.literalNames(); names != "" {
-		d.writer.SetNote(literalKey, names)
-	}
-	if err := d.writer.Close(); err != nil {
-		return err
-	}
-	if err := sl.describe(ctx, c); err != nil {
-		return err
-	}
-	return sl.changeFiles(ctx, func() error {
-		if d.shrinks {
-			// Or a crash before note would leave it to be called incomplete.
-			if err := sl.catalog.unstore(d.name); err != nil {
-				return err
-			}
-		}
-		if err := d.Commit(); err != nil && d.shrinks {
-			// It may have been stored all the same. The next listing takes whichever version is there.
-			return errors.Join(err, sl.catalog.drop(d.name))
-		} else if err != nil {
-			return err
-		}
-		sums := d.writer.Checksums()
-		return note(summary{contents: d.contents, Size: d.writer.Size(), Footer: sums.Footer, Checksum: sums.File})
-	})
-}
-
 // write writes the records that the stream now holds.
 func (sl *streamLake) write(ctx context.Context) (err error) {
 	through, _ := sl.reader.Committed()
@@ -107,7 +64,7 @@ func (sl *streamLake) write(ctx context.Context) (err error) {
 	if through >= last {
 		return nil
 	}
-	p := &pass{streamLake: sl, ctx: ctx, days: map[day]*daily{}}
+	p := &pass{streamLake: sl, ctx: ctx, days: map[day]*daily{}, deferred: map[day][]fleet.Record{}}
 	defer p.discard()
 	if err := sl.prepare(ctx); err != nil {
 		return err
@@ -171,7 +128,7 @@ func (p *pass) discard() {
 }
 
 func (p *pass) large() bool {
-	held, drafts := 0, 0
+	held, drafts := p.deferredSize, 0
 	for _, d := range p.days {
 		held += max(d.peak, d.size)
 		if d.draft != nil {
@@ -189,6 +146,10 @@ func (p *pass) add(records []fleet.Record) (err error) {
 	for i := range records {
 		record := &records[i]
 		if day := dayOf(record.Time); d == nil || d.day != day {
+			if len(p.days) >= maxOpenDays && p.days[day] == nil {
+				p.deferRecord(day, *record)
+				continue
+			}
 			if d, err = p.daily(day); err != nil {
 				return err
 			}
@@ -206,13 +167,18 @@ func (p *pass) add(records []fleet.Record) (err error) {
 	return nil
 }
 
+// deferRecord keeps a record for finish. Its columns are made now, since their names and order follow from the order of arrival.
+func (p *pass) deferRecord(day day, record fleet.Record) {
+	p.trial.add(p.columns, &record)
+	p.trial.Reset()
+	record.Data = slices.Clone(record.Data) // or it would keep its whole batch in memory
+	p.deferred[day] = append(p.deferred[day], record)
+	p.deferredSize += len(record.Data) + deferredOverhead
+}
+
 func (p *pass) daily(day day) (*daily, error) {
 	if d := p.days[day]; d != nil {
 		return d, nil
-	} else if len(p.days) >= maxDays {
-		if err := p.finish(); err != nil {
-			return nil, err
-		}
 	}
 	d := &daily{day: day}
 	if _, err := p.reconcile(p.ctx, p.folder(day), day.times()); err != nil {
@@ -234,6 +200,23 @@ func (p *pass) daily(day day) (*daily, error) {
 
 // finish puts every record that the pass has taken in its place.
 func (p *pass) finish() error {
+	if err := p.finishOpenDays(); err != nil {
+		return err
+	}
+	for _, day := range slices.Sorted(maps.Keys(p.deferred)) {
+		if err := p.add(p.deferred[day]); err != nil {
+			return err
+		}
+		if err := p.finishOpenDays(); err != nil {
+			return err
+		}
+		delete(p.deferred, day)
+	}
+	p.deferredSize = 0
+	return nil
+}
+
+func (p *pass) finishOpenDays() error {
 	for _, day := range slices.Sorted(maps.Keys(p.days)) {
 		d := p.days[day]
 		if err := p.writeGroup(d); err != nil {
