@@ -20,7 +20,7 @@ import (
 )
 
 // botSample is how many cases are tried without -damage.all.
-const botSample = 8
+const botSample = 7
 
 // botCase is one harm to one file of a bot's folder.
 type botCase struct {
@@ -28,11 +28,10 @@ type botCase struct {
 	file   string
 	harm   damage.Harm
 	killed bool
-	number uint64
 }
 
 func (c botCase) String() string {
-	return fmt.Sprintf("case %d: %s %s after a %s", c.number, c.harm, c.file, map[bool]string{true: "kill", false: "stop"}[c.killed])
+	return fmt.Sprintf("%s %s after a %s", c.harm, c.file, map[bool]string{true: "kill", false: "stop"}[c.killed])
 }
 
 // One bot goes through all the cases, so each finds a folder that has been well used.
@@ -43,10 +42,12 @@ func TestABotComesThroughHarmToAnyOfItsFiles(t *testing.T) {
 	var cases []botCase
 	for _, file := range botFiles(t, m.dir) {
 		for _, harm := range damage.Harms {
-			cases = append(cases, botCase{file, harm, true, uint64(len(cases))}, botCase{file, harm, false, uint64(len(cases) + 1)})
+			cases = append(cases, botCase{file, harm, true}, botCase{file, harm, false})
 		}
 	}
-	for _, c := range damage.Sample(cases, botSample) {
+	// This has done real harm, so every sample has it.
+	always := []botCase{{"runs.db", damage.Cut, false}}
+	for _, c := range slices.Concat(always, damage.Sample(cases, botSample)) {
 		t.Log(c)
 		m.try(c)
 	}
@@ -123,7 +124,7 @@ func (m *botMachine) harm(c botCase) (path string, whole, harmed []byte) {
 	path = paths[len(paths)-1]
 	whole, err = os.ReadFile(path)
 	tf.Check(m.T, err)
-	tf.Check(m.T, c.harm.Do(path, damage.Random(c.number)))
+	tf.Check(m.T, c.harm.Do(path, damage.Random(damage.Number(c.String()))))
 	harmed, _ = os.ReadFile(path) // it may be gone
 	return path, whole, harmed
 }

@@ -2,9 +2,14 @@
 package damage
 
 import (
+	"cmp"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 var (
@@ -32,16 +37,18 @@ var Harms = []Harm{Flip, Cut, Zero, Delete}
 // Random returns the source of a test's choices. Each number gives another sequence, which -damage.seed fixes.
 func Random(number uint64) *rand.Rand { return rand.New(rand.NewPCG(*seed, number)) }
 
-// Sample returns count of the cases, or with -damage.all every one.
+// Number returns the number that goes with a case's name, under -damage.seed.
+func Number(name string) uint64 { return Random(xxhash.Sum64String(name)).Uint64() }
+
+// Sample returns count of the cases, or with -damage.all every one. It goes by their names, as
+// they print, so that a file which is there in only some runs does not change the whole sample.
 func Sample[Case any](cases []Case, count int) []Case {
 	if *all || len(cases) <= count {
 		return cases
 	}
-	sample := make([]Case, count)
-	for i, at := range Random(0).Perm(len(cases))[:count] {
-		sample[i] = cases[at]
-	}
-	return sample
+	return slices.SortedFunc(slices.Values(cases), func(a, b Case) int {
+		return cmp.Compare(Number(fmt.Sprint(a)), Number(fmt.Sprint(b)))
+	})[:count]
 }
 
 // Do harms a file at a random place. The file keeps its time, as it would on a failing disk. An empty one can only be deleted.
