@@ -36,6 +36,8 @@ func child(ctx context.Context, role string, args []string) error {
 		return natsCrowd(ctx, args[0], args[1], args[2], args[3])
 	case "nats-hub":
 		return natsHub(ctx, args[0], args[1])
+	case "isolated":
+		return runIsolated(ctx, args[0], args[1], args[2], args[3] == "true")
 	case "echo-bot":
 		echoBot(args)
 	}

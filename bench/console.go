@@ -104,6 +104,8 @@ func (c *consoleBench) typingAt(argv ...string) (call, error) {
 // The first byte of a connection to the service says which way the noise goes.
 const upward, downward = 'u', 'd'
 
+func toOrFrom(way byte) string { return map[byte]string{upward: "to", downward: "from"}[way] }
+
 // startService answers noise with whether it was whole, and sends noise when asked to.
 func (c *consoleBench) startService() (address string, err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -174,7 +176,7 @@ func (c *consoleBench) forwards() error {
 		if err != nil {
 			return err
 		}
-		name := map[byte]string{upward: "forward to a bot", downward: "forward from a bot"}[way]
+		name := "forward " + toOrFrom(way) + " a bot"
 		c.more(row{Name: name, Unit: "MB/s", Ours: rates[0], Peer: rates[1], PeerName: "ssh -L", Target: 0.8})
 		c.more(row{Name: name + ", two hops each", Unit: "MB/s", Ours: rates[0], Peer: rates[2], PeerName: "ssh -J -L"})
 	}

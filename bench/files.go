@@ -24,7 +24,7 @@ func files(b *bench) error {
 	if err != nil {
 		return err
 	}
-	bots, err := r.addBots(botSpec{prefix: "files", count: 1, policy: fmt.Sprintf("allow: {read: [%q], write: [%[1]q]}\n", dir)})
+	bots, err := r.addBots(botSpec{prefix: "files", count: 1, policy: readAndWrite(dir)})
 	if err != nil {
 		return err
 	}
@@ -67,6 +67,47 @@ func (f *filesBench) fill(path string, r io.Reader) (uint32, error) {
 
 func (f *filesBench) rate(took time.Duration) float64 { return float64(f.size) / 1e6 / took.Seconds() }
 
+// timeCopy runs a command that makes the file copied, checks and removes that, and returns the megabytes a second.
+// A copy is done once it is on the disk. edgectl sees to that itself, and scp's is synced for it.
+func (f *filesBench) timeCopy(copied string, want uint32, env []string, argv ...string) (float64, error) {
+	defer os.Remove(copied)
+	start := time.Now()
+	if _, err := f.output(env, argv...); err != nil {
+		return 0, err
+	}
+	file, err := os.OpenFile(copied, os.O_RDWR, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	if err := file.Sync(); err != nil {
+		return 0, err
+	}
+	took := time.Since(start)
+	if got, err := checksum(file, f.size+1); err != nil || got != want {
+		return 0, fmt.Errorf("the copy that %s made differs", argv[0])
+	}
+	return f.rate(took), nil
+}
+
+// copyingNoise is the trial of a copy by the command that argv gives. Each time the noise is new, so that no end has a part of it.
+func (f *filesBench) copyingNoise(env []string, argv func(source, copied string) []string) trial {
+	source, copied := filepath.Join(f.folder, "noise"), filepath.Join(f.folder, "copy")
+	random := rand.NewChaCha8([32]byte{})
+	return func() (float64, error) {
+		want, err := f.fill(source, random)
+		if err != nil {
+			return 0, err
+		}
+		return f.timeCopy(copied, want, env, argv(source, copied)...)
+	}
+}
+
+// readAndWrite is the policy of a bot that may copy to and from a folder.
+func readAndWrite(folder string) string {
+	return fmt.Sprintf("allow: {read: [%q], write: [%[1]q]}\n", folder)
+}
+
 func (f *filesBench) copies() error {
 	source, copied := filepath.Join(f.folder, "noise"), filepath.Join(f.folder, "copy")
 	want, err := f.fill(source, rand.NewChaCha8([32]byte{})) // it does not compress
@@ -74,28 +115,8 @@ func (f *filesBench) copies() error {
 		return err
 	}
 	defer os.Remove(source)
-	// A copy is done once it is on the disk. edgectl sees to that itself, and scp's is synced for it.
 	copying := func(argv ...string) trial {
-		return func() (float64, error) {
-			defer os.Remove(copied)
-			start := time.Now()
-			if _, err := f.output(f.relay.env, argv...); err != nil {
-				return 0, err
-			}
-			file, err := os.OpenFile(copied, os.O_RDWR, 0)
-			if err != nil {
-				return 0, err
-			}
-			defer file.Close()
-			if err := file.Sync(); err != nil {
-				return 0, err
-			}
-			took := time.Since(start)
-			if got, err := checksum(file, f.size+1); err != nil || got != want {
-				return 0, fmt.Errorf("the copy that %s made differs", argv[0])
-			}
-			return f.rate(took), nil
-		}
+		return func() (float64, error) { return f.timeCopy(copied, want, f.relay.env, argv...) }
 	}
 	bot, scp := f.bots[0].name+":", []string{"scp", "-q", "-F", f.ssh.config}
 	push := copying(f.edgectl, "cp", source, bot+copied)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/edgectl/edgectl/internal/testkit/testnet"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
@@ -27,6 +29,10 @@ type bench struct {
 	quick   bool
 	rows    []row
 	undo    []func()
+	// patience is how long await waits, if not a minute.
+	patience time.Duration
+	// network is set in an isolated benchmark.
+	network *testnet.Network
 }
 
 func (b *bench) notef(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
@@ -127,13 +133,13 @@ func (p *process) kill() {
 	<-p.exited
 }
 
-// await calls ready until it returns no error. It gives up after a minute, or once p, if not nil, has exited.
+// await calls ready until it returns no error. It gives up after the bench's patience, or once p, if not nil, has exited.
 func (b *bench) await(p *process, ready func() error) error {
 	var exited chan struct{}
 	if p != nil {
 		exited = p.exited
 	}
-	for deadline := time.Now().Add(time.Minute); ; {
+	for deadline := time.Now().Add(cmp.Or(b.patience, time.Minute)); ; {
 		err := ready()
 		if err == nil || time.Now().After(deadline) {
 			return err

@@ -54,14 +54,19 @@ func (s *shipper) ship() (float64, error) {
 	if _, err := s.Apply(s.bench.ctx, fleet.ApplyRequest{Text: text}); err != nil {
 		return 0, err
 	}
-	err := s.bench.await(s.process, func() error {
-		streams, err := s.Streams(s.bench.ctx)
-		if !slices.ContainsFunc(streams, func(at fleet.Stream) bool { return at.Name == "access" && at.LastSeq >= uint64(s.log.lines) }) {
+	err := s.awaitRecords("access", s.log.lines)
+	return float64(s.log.lines) / time.Since(start).Seconds(), err
+}
+
+// awaitRecords waits until a stream has so many records on the relay's disk.
+func (r *relay) awaitRecords(stream string, count int) error {
+	return r.bench.await(r.process, func() error {
+		streams, err := r.Streams(r.bench.ctx)
+		if !slices.ContainsFunc(streams, func(at fleet.Stream) bool { return at.Name == stream && at.LastSeq >= uint64(count) }) {
 			return errors.Join(err, errors.New("some lines have not arrived"))
 		}
 		return nil
 	})
-	return float64(s.log.lines) / time.Since(start).Seconds(), err
 }
 
 // verify compares each record of the stream with its line.

@@ -41,9 +41,11 @@ func benchmarks() map[string]func(*bench) error {
 		"entities":   entities,
 		"fleet":      largeFleet,
 		"flows":      flows,
+		"frugal":     isolated("frugal"),
 		"groups":     groupSizes,
 		"ingest":     ingest,
 		"jobs":       export,
+		"lossy":      isolated("lossy"),
 		"queue":      queue,
 		"rules":      localAction,
 		"scale":      scale,
@@ -54,6 +56,9 @@ func benchmarks() map[string]func(*bench) error {
 		"upgrade":    upgrade,
 	}
 }
+
+// builtVersion is that of the edgectl that is measured. nextVersion is as long, so that it can be written over it.
+const builtVersion, nextVersion = "1.0.0-bench", "1.0.1-bench"
 
 // row is one measurement.
 type row struct {
@@ -106,7 +111,7 @@ func run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(dir)
 	b := &bench{ctx: ctx, dir: dir, quick: *quick}
-	if b.edgectl, err = b.build("./cmd/edgectl", "edgectl"); err != nil {
+	if b.edgectl, err = b.buildVersion(builtVersion); err != nil {
 		return err
 	}
 	for _, name := range names {

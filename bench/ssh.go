@@ -9,7 +9,7 @@ import (
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
-// sshServer is an sshd on loopback that lets this user in with a key.
+// sshServer is an sshd that lets this user in with a key.
 type sshServer struct {
 	dir, address string
 	// config is the client's file for -F. Any host name in it means this server.
@@ -17,6 +17,15 @@ type sshServer struct {
 }
 
 func (b *bench) startSSH() (*sshServer, error) {
+	address, err := freeAddress()
+	if err != nil {
+		return nil, err
+	}
+	return b.startSSHAt(address, func(argv ...string) []string { return argv })
+}
+
+// startSSHAt starts the server on address, with the command line that place makes of its own.
+func (b *bench) startSSHAt(address string, place func(argv ...string) []string) (*sshServer, error) {
 	sshd, err := exec.LookPath("sshd")
 	if err != nil {
 		return nil, fmt.Errorf("this benchmark needs OpenSSH's server: %w", err)
@@ -25,16 +34,12 @@ func (b *bench) startSSH() (*sshServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	address, err := freeAddress()
-	if err != nil {
-		return nil, err
-	}
 	args, config, err := testnet.ConfigureSSH(dir, address)
 	if err != nil {
 		return nil, err
 	}
 	s := &sshServer{dir: dir, address: address, config: config}
-	server, err := b.spawn(nil, append([]string{sshd}, args...)...)
+	server, err := b.spawn(nil, place(append([]string{sshd}, args...)...)...)
 	if err != nil {
 		return nil, err
 	}

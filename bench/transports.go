@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,83 +14,117 @@ import (
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
 )
 
+// transportKinds starts with the one that the others are compared with.
+var transportKinds = []string{"h2", "h3", "sse", "poll"}
+
 // transports measures a bot on each transport beside one on direct HTTP/2, on
 // loopback and then over a slow, lossy path. The operator is beside the relay.
 func transports(b *bench) error {
-	address, err := freeAddress()
-	if err != nil {
+	if err := transportsOnLoopback(b); err != nil {
 		return err
 	}
-	path, err := testnet.NewForwarder(address)
-	if err != nil {
-		return err
-	}
-	b.onCleanUp(func() { _ = path.Close() })
-	near, err := b.startRelay("")
-	if err != nil {
-		return err
-	}
-	far, err := b.startRelay(address, "--advertise", path.Addr())
-	if err != nil {
-		return err
-	}
-	if err := transportsOn(b, near, "loopback", sized(b, 100e6, 20e6), func() {}); err != nil {
-		return err
-	}
-	err = transportsOn(b, far, "100ms-1%", sized(b, 5e6, 0.3e6), func() {
-		path.SetDelay(50 * time.Millisecond)
-		path.SetLoss(0.01)
-	})
-	if err != nil {
-		return err
-	}
+	b.cleanUp()
+	return isolated("transports")(b)
+}
 
-	path.SetDelay(0)
-	path.SetLoss(0)
-	path.DropUDP(true)
+func transportsOnLoopback(b *bench) error {
+	r, err := b.startRelay("")
+	if err != nil {
+		return err
+	}
+	var trials []trial
+	for _, kind := range transportKinds {
+		bots, err := r.addBots(botOn(kind))
+		if err != nil {
+			return err
+		}
+		pair, err := r.liveAndCopy(bots[0], sized[int](b, 100e6, 20e6))
+		if err != nil {
+			return err
+		}
+		trials = append(trials, pair...)
+	}
+	got, err := alternate(sized(b, 3, 1), trials...)
+	if err == nil {
+		b.transportRows("loopback", got)
+	}
+	return err
+}
+
+// transportsOnPaths gives each transport a path of its own.
+func transportsOnPaths(b *bench) error {
+	got := make([]float64, 2*len(transportKinds))
+	var experiments []experiment
+	for i, kind := range transportKinds {
+		experiments = append(experiments, experiment{kind, func(b *bench) (func() error, error) {
+			s, err := b.startSite(badLine)
+			if err != nil {
+				return nil, err
+			}
+			far, err := s.addFarBot(botOn(kind))
+			if err != nil {
+				return nil, err
+			}
+			pair, err := s.liveAndCopy(far, sized[int](b, 5e6, 1e6))
+			return func() error {
+				figures, err := alternate(sized(b, 3, 1), pair...)
+				copy(got[2*i:], figures)
+				return err
+			}, err
+		}})
+	}
+	if err := b.sideBySide(experiments...); err != nil {
+		return err
+	}
+	b.transportRows("100ms-1%", got)
+
+	s, err := b.startSite(testnet.Line{DropUDP: true})
+	if err != nil {
+		return err
+	}
 	took, err := timed(func() error {
-		_, err := far.addBots(botSpec{prefix: "no-udp", count: 1})
+		_, err := s.addFarBot(botSpec{prefix: "no-udp"})
 		return err
 	})()
 	b.less(row{Name: "transports/udp-dropped/start-to-linked", Unit: "ms", Ours: took, Peer: 3000, PeerName: "the budget", Target: 1})
 	return err
 }
 
-func transportsOn(b *bench, r *relay, where string, size float64, impair func()) error {
+func botOn(kind string) botSpec {
+	return botSpec{prefix: kind + "-", count: 1, policy: allowExec, flags: []string{"--transport", kind}}
+}
+
+// liveAndCopy returns the trials of a bot's pings a second, and of a copy of size bytes from it.
+func (r *relay) liveAndCopy(from *bot, size int) ([]trial, error) {
+	b := r.bench
 	dir, err := b.folder("copy")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	file, content := filepath.Join(dir, "file"), make([]byte, int(size))
-	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
+	file, content := filepath.Join(dir, "file"), noise(size)
 	if err := os.WriteFile(file, content, 0o600); err != nil {
-		return err
+		return nil, err
 	}
 	operator, err := r.open("h2")
 	if err != nil {
-		return err
+		return nil, err
 	}
-	kinds := []string{"h2", "h3", "sse", "poll"}
-	var trials []trial
-	for _, kind := range kinds {
-		bots, err := r.addBots(botSpec{prefix: kind + "-", count: 1, policy: allowExec, flags: []string{"--transport", kind}})
-		if err != nil {
-			return err
-		}
-		trials = append(trials, rateOf(inFlight, sized(b, 2*time.Second, 700*time.Millisecond), b.echoes(operator, "ping", bots)),
-			b.streams(operator, bots[0].name, file, size, sha256.Sum256(content)))
-	}
-	impair()
-	got, err := alternate(sized(b, 3, 1), trials...)
-	for i := 1; err == nil && i < len(kinds); i++ {
-		name, target := "transports/"+where+"/"+kinds[i], 0.25
-		if kinds[i] == "h3" {
+	return []trial{
+		rateOf(inFlight, sized(b, 2*time.Second, 700*time.Millisecond), b.echoes(operator, "ping", []*bot{from})),
+		b.streams(operator, from.name, file, float64(size), sha256.Sum256(content)),
+	}, nil
+}
+
+// transportRows takes the figures of liveAndCopy for each of transportKinds in turn.
+func (b *bench) transportRows(where string, got []float64) {
+	for i := 1; i < len(transportKinds); i++ {
+		name, target := "transports/"+where+"/"+transportKinds[i], 0.25
+		if transportKinds[i] == "h3" {
 			target = 0
 		}
 		b.more(row{Name: name + "/live", Unit: "calls/s", Ours: got[2*i], Peer: got[0], PeerName: "h2", Target: target})
 		b.more(row{Name: name + "/copy", Unit: "MB/s", Ours: got[2*i+1], Peer: got[1], PeerName: "h2", Target: target})
 	}
-	return err
 }
 
 // streams is the trial of how fast a file comes from a bot, as a command's output.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync"
@@ -16,6 +15,7 @@ import (
 )
 
 // Forwarder passes TCP and UDP from one loopback port to a target, with faults on demand.
+// It ends TCP at each side, so for loss or a limited rate use a Path.
 type Forwarder struct {
 	// Sent and Received count the bytes that have gone to the target, and that have come from it.
 	Sent, Received atomic.Int64
@@ -34,8 +34,6 @@ type Forwarder struct {
 	era    context.Context // ends at the next Cut
 	endEra func()
 	hole   chan struct{} // not nil in a black hole, and closed at its end
-	loss   float64
-	dice   *rand.Rand
 }
 
 // Forward starts a Forwarder that ends with the test.
@@ -51,7 +49,7 @@ func Forward(t testing.TB, target string) *Forwarder {
 
 // NewForwarder starts a Forwarder to the HOST:PORT target.
 func NewForwarder(target string) (*Forwarder, error) {
-	f := &Forwarder{target: target, dice: rand.New(rand.NewPCG(1, 1))}
+	f := &Forwarder{target: target}
 	var err error
 	// The port that the system picks for TCP may be taken for UDP.
 	for try := 0; f.udp == nil; try++ {
@@ -112,18 +110,7 @@ func (f *Forwarder) DropUDP(on bool) { f.dropUDP.Store(on) }
 // SetDelay delays each direction by oneWay, so a round trip takes twice that.
 func (f *Forwarder) SetDelay(oneWay time.Duration) { f.delay.Store(int64(oneWay)) }
 
-// SetLoss loses this share, from 0 to 1, of the datagrams. On TCP a lost segment holds up
-// what follows for a round trip, but the sender does not slow down as it would on a real link.
-func (f *Forwarder) SetLoss(share float64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.loss = share
-}
-
-const (
-	socketBuffer = 4 << 20
-	segmentSize  = 1400
-)
+const socketBuffer = 4 << 20
 
 // packet is data on its way. Nil data is the end of a TCP stream.
 type packet struct {
@@ -135,18 +122,6 @@ func (f *Forwarder) state() (era context.Context, hole chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.era, f.hole
-}
-
-// lost reports whether any of this many packets is lost.
-func (f *Forwarder) lost(packets int) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for ; packets > 0 && f.loss > 0; packets-- {
-		if f.dice.Float64() < f.loss {
-			return true
-		}
-	}
-	return false
 }
 
 // after returns the time that is this many one-way trips from now.
@@ -211,8 +186,6 @@ func (f *Forwarder) copyTCP(ctx context.Context, to net.Conn, from io.Reader, co
 			p := packet{bytes.Clone(buffer[:n]), f.after(1)}
 			if err != nil {
 				p.data = nil
-			} else if f.lost(1 + n/segmentSize) {
-				p.due = f.after(3)
 			}
 			select {
 			case line <- p:
@@ -291,7 +264,7 @@ func (f *Forwarder) udpLine(ctx context.Context, deliver func([]byte)) func([]by
 		}
 	})
 	return func(data []byte) {
-		if _, hole := f.state(); hole != nil || f.dropUDP.Load() || f.lost(1) {
+		if _, hole := f.state(); hole != nil || f.dropUDP.Load() {
 			return
 		}
 		select {

@@ -59,7 +59,6 @@ func TestEachFaultStopsTrafficUntilItIsLifted(t *testing.T) {
 		"black hole on TCP": {"tcp", (*Forwarder).BlackHole},
 		"black hole on UDP": {"udp", (*Forwarder).BlackHole},
 		"UDP dropped":       {"udp", (*Forwarder).DropUDP},
-		"total loss":        {"udp", func(f *Forwarder, on bool) { f.SetLoss(map[bool]float64{true: 1}[on]) }},
 		"delay":             {"tcp", func(f *Forwarder, on bool) { f.SetDelay(map[bool]time.Duration{true: time.Second}[on]) }},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -27,10 +27,13 @@ type Traffic struct {
 	TCPBytes, UDPBytes int64
 	// Blocked, Overflowed and Lost count the packets that were dropped: for their protocol, by a full queue, and at random.
 	Blocked, Overflowed, Lost int64
+	// Late counts the packets that a busy machine delivered over 10 ms after their time. Many of them spoil a measurement.
+	Late int64
 }
 
 const (
 	shortestQueue = 20 * time.Millisecond
+	tolerance     = 10 * time.Millisecond
 
 	ipv4HeaderSize = 20
 	protocolOffset = 9
@@ -63,6 +66,12 @@ func (d *direction) counted() Traffic {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.traffic
+}
+
+func (d *direction) countLate() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.traffic.Late++
 }
 
 // admit counts an IPv4 packet that is sent now, and returns when it arrives, if it does.

@@ -45,6 +45,8 @@ func ClaimNetwork() (*Network, error) {
 // TCP uses Cubic at both ends, whatever the machine's default. That is a setting of the route, which Linux applies as a
 // connection is made: a socket that wants another must choose it after connect or accept.
 type Path struct {
+	// Number counts the Network's paths from 1.
+	Number int
 	// FarIP is the far end's address.
 	FarIP string
 
@@ -58,8 +60,8 @@ type Path struct {
 
 // NewPath makes a far end, and the path to it. A Network may have many.
 func (n *Network) NewPath(line Line) (*Path, error) {
-	number := n.paths.Add(1)
-	p := &Path{FarIP: fmt.Sprintf("198.19.%d.%d", number/250, 1+number%250), device: fmt.Sprint("path", number), closed: make(chan struct{})}
+	number := int(n.paths.Add(1))
+	p := &Path{Number: number, FarIP: fmt.Sprintf("198.19.%d.%d", number/250, 1+number%250), device: fmt.Sprint("path", number), closed: make(chan struct{})}
 	p.Set(line)
 	if err := p.connect(); err != nil {
 		p.Close()
@@ -161,6 +163,9 @@ func (p *Path) carry(way *direction, from, to *os.File) {
 				case <-time.After(wait):
 				case <-p.closed:
 				}
+			}
+			if time.Since(next.due) > tolerance {
+				way.countLate()
 			}
 			_, _ = to.Write(next.data) // it fails only once the path is closed
 		}
