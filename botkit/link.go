@@ -36,8 +36,8 @@ var (
 	errMoving = errors.New("a better transport has come up")
 )
 
-// lightServices are seldom worth the handshake of a connection of their own.
-var lightServices = []string{wire.OutputService, wire.PermitService}
+// uncappedServices do not wait behind downloads for their share of network.rate.
+var uncappedServices = []string{wire.ConsoleService, wire.PermitService}
 
 // link is one stream to the relay, with all that lives as long as it does.
 type link struct {
@@ -279,11 +279,9 @@ func (l *link) pipe(asked *wire.Pipe) {
 		// Its pipe may have a connection of its own, whose end is the first sign of a relay that has gone. A person then waits for the link to notice.
 		defer func() { l.pingUntil.Store(int64(time.Since(l.opened) + wire.Heartbeat)) }()
 	}
-	open := l.conn.OpenBulk
-	if slices.Contains(lightServices, asked.Service) {
-		open = l.conn.Open
-	}
-	stream, err := open(l.ctx, wire.PipesPath+asked.ID)
+	bulk := l.conn.Bulk(transport.AnySize)
+	bulk.Uncapped = slices.Contains(uncappedServices, asked.Service)
+	stream, err := bulk.Open(l.ctx, wire.PipesPath+asked.ID)
 	if err != nil {
 		return // the caller is told that the bot did not answer
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/internal/deployment"
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/transfer"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // store is a folder with the bot's own copy of each of a deployment's files, under
@@ -41,7 +42,7 @@ func (p *part) downloadFromRelay(ctx context.Context, name string, into *os.Root
 	if link == nil {
 		return &remoteError{errors.New("the bot has no link to the relay")}
 	}
-	fetch := transfer.Fetch{Relay: link.Conn, Scope: fleet.DeployAction(name), Into: into}
+	fetch := transfer.Fetch{Relay: link.Conn.Bulk(transport.AnySize), Scope: fleet.DeployAction(name), Into: into}
 	err := fetch.Run(ctx, files)
 	_, isAnswer := errors.AsType[*fleet.Problem](err)
 	_, isBreak := errors.AsType[*transfer.BrokenError](err)

@@ -52,7 +52,11 @@ func (r *relay) do(ctx context.Context, method, more string, body io.Reader) (io
 	if err != nil {
 		return nil, err
 	}
-	response, err := link.Conn.RoundTrip(request) // the caller closes it
+	var way http.RoundTripper = link.Conn
+	if more == job.RowsPath {
+		way = link.Conn.Bulk(transport.AnySize)
+	}
+	response, err := way.RoundTrip(request) // the caller closes it
 	if err != nil {
 		return nil, errCut
 	} else if response.StatusCode == http.StatusOK {

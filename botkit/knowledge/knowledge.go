@@ -149,7 +149,7 @@ func (k *keeper) fetch(ctx context.Context, link *host.Link, name string, want r
 	if err != nil {
 		return err
 	}
-	body, err := release.Request(ctx, link.Conn, http.MethodGet, fmt.Sprintf("%s%s?offset=%d", rule.FilesPath, want.SHA256, offset), nil)
+	body, err := release.Request(ctx, link.Conn.Bulk(want.Size-offset), http.MethodGet, fmt.Sprintf("%s%s?offset=%d", rule.FilesPath, want.SHA256, offset), nil)
 	if err != nil {
 		return err
 	}

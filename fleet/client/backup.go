@@ -9,6 +9,7 @@ import (
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/backup"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // Backup writes a backup of the relay to w, and checks it on the way. It holds the key of the fleet's authority.
@@ -18,7 +19,7 @@ func (c *Client) Backup(ctx context.Context, w io.Writer) (*fleet.Backup, error)
 	if err != nil {
 		return nil, err
 	}
-	body, err := c.do(request)
+	body, err := c.doBulk(request, transport.AnySize)
 	if err != nil {
 		return nil, err
 	}

@@ -164,8 +164,12 @@ func (c *Client) lacking(ctx context.Context, upload Upload) ([]transfer.UploadF
 
 func (c *Client) sendContent(ctx context.Context, scope string, files []transfer.UploadFile, progress func(size int64)) error {
 	for some := range slices.Chunk(files, fleet.MaxContentFiles) {
+		var size int64
+		for _, file := range some {
+			size += file.Size
+		}
 		write := func(w io.Writer) error { return transfer.WriteUpload(w, some, progress) }
-		if err := c.sendBody(ctx, http.MethodPost, wire.ContentPath+"?scope="+url.QueryEscape(scope), write); err != nil {
+		if err := c.sendBody(ctx, http.MethodPost, wire.ContentPath+"?scope="+url.QueryEscape(scope), size, write); err != nil {
 			return err
 		}
 	}
@@ -173,7 +177,7 @@ func (c *Client) sendContent(ctx context.Context, scope string, files []transfer
 }
 
 // sendBody makes a request whose body is written as it leaves. If write fails for a reason of its own, that is the error.
-func (c *Client) sendBody(ctx context.Context, method, path string, write func(io.Writer) error) error {
+func (c *Client) sendBody(ctx context.Context, method, path string, size int64, write func(io.Writer) error) error {
 	body, w := io.Pipe()
 	request, err := newRequest(ctx, method, path, body)
 	if err != nil {
@@ -185,7 +189,7 @@ func (c *Client) sendBody(ctx context.Context, method, path string, write func(i
 		w.CloseWithError(err)
 		written <- err
 	}()
-	answer, err := c.do(request)
+	answer, err := c.doBulk(request, size)
 	if err == nil {
 		err = answer.Close()
 	}

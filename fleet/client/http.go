@@ -20,6 +20,11 @@ func newRequest(ctx context.Context, method, path string, body io.Reader) (*http
 
 // do returns the body of a successful answer.
 func (c *Client) do(request *http.Request) (io.ReadCloser, error) {
+	return c.doBulk(request, 0)
+}
+
+// doBulk is do for a request that carries about size bytes, or transport.AnySize.
+func (c *Client) doBulk(request *http.Request, size int64) (io.ReadCloser, error) {
 	ctx := request.Context()
 	for {
 		conn, fresh, err := c.connect(ctx)
@@ -35,7 +40,7 @@ func (c *Client) do(request *http.Request) (io.ReadCloser, error) {
 				return nil, err
 			}
 		}
-		response, err := conn.RoundTrip(request) // the caller closes it
+		response, err := conn.Bulk(size).RoundTrip(request) // the caller closes it
 		if err == nil && response.StatusCode >= http.StatusMultipleChoices {
 			body, _ := io.ReadAll(io.LimitReader(response.Body, 32<<20))
 			_ = response.Body.Close()
@@ -91,7 +96,7 @@ func (c *Client) open(ctx context.Context, path string, bulk bool) (stream trans
 	}
 	open := conn.Open
 	if bulk {
-		open = conn.OpenBulk
+		open = conn.Bulk(transport.AnySize).Open
 	}
 	if stream, err = open(ctx, path); err != nil {
 		return nil, nil, c.explain(ctx, err)

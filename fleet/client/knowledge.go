@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 const knowledgePath = "/v1/knowledge"
@@ -35,7 +36,7 @@ func (c *Client) OpenKnowledge(ctx context.Context, name string, version int) (i
 	if err != nil {
 		return nil, err
 	}
-	return c.do(request)
+	return c.doBulk(request, transport.AnySize)
 }
 
 // NoBots is the target that takes knowledge back from all bots.

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // DownloadOptions pick the files of a stream. The zero value is all of them.
@@ -40,7 +41,7 @@ func (c *Client) DownloadLake(ctx context.Context, stream, folder string, o Down
 	if err != nil {
 		return nil, err
 	}
-	body, err := c.do(request)
+	body, err := c.doBulk(request, transport.AnySize)
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func (l *liveOutput) start(id fleet.RunID) {
 }
 
 func (l *liveOutput) read(ctx context.Context, id fleet.RunID) error {
-	stream, release, err := l.client.open(ctx, named("/v1/runs", id.String())+"/output", false)
+	stream, release, err := l.client.open(ctx, named("/v1/runs", id.String())+"/output", true)
 	if err != nil {
 		return err
 	}

@@ -96,7 +96,7 @@ func (c *Client) signAndUpload(ctx context.Context, from KeyFile, paths map[stri
 // uploadToOldRelay sends each file whole, as a relay of version 0.1.0 takes it.
 func (c *Client) uploadToOldRelay(ctx context.Context, files []UploadFile) error {
 	for _, file := range files {
-		err := c.sendBody(ctx, http.MethodPut, release.FilesPath+file.SHA256, func(w io.Writer) error {
+		err := c.sendBody(ctx, http.MethodPut, release.FilesPath+file.SHA256, file.Size, func(w io.Writer) error {
 			f, err := file.Open()
 			if err != nil {
 				return err

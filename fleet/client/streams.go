@@ -99,7 +99,7 @@ func postOnce[Out any](ctx context.Context, c *Client, path func() string, body 
 		if err != nil {
 			return err
 		}
-		response, err := conn.RoundTrip(request)
+		response, err := conn.Bulk(int64(len(body))).RoundTrip(request)
 		if err != nil {
 			if ctx.Err() == nil {
 				c.drop(conn)

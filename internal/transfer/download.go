@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // Download is a Fetch of one signed file: a release, or a part of a plugin.
@@ -97,7 +98,7 @@ func (d *Download) findDelta(ctx context.Context) (delta fleet.Content, err erro
 	if base == "" {
 		return delta, errNoDelta
 	}
-	body, err := patientRequest(ctx, d.Relay, http.MethodGet, release.DeltasPath+d.File.SHA256+"?from="+base, nil)
+	body, err := patientRequest(transport.WithBulkSize(ctx, 0), d.Relay, http.MethodGet, release.DeltasPath+d.File.SHA256+"?from="+base, nil)
 	if err != nil {
 		return delta, err
 	}

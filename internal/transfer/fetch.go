@@ -18,6 +18,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/partial"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -176,14 +177,29 @@ func (r *fetcher) request(ctx context.Context, plans []*plan) (again []*plan, er
 // ask sends a request, and returns the pipe of its answer.
 func (r *fetcher) ask(ctx context.Context, asks []*wire.ContentAsk) (answer *Pipe, hangUp func(), err error) {
 	var request []byte
+	var size int64
 	for _, ask := range asks {
 		request = wire.Append(request, ask)
+		size += answerSize(ask)
 	}
+	ctx = transport.WithBulkSize(ctx, size)
 	body, err := patientRequest(ctx, r.Relay, http.MethodPost, wire.FetchPath+"?scope="+url.QueryEscape(r.Scope), bytes.NewReader(request))
 	if err != nil {
 		return nil, nil, err
 	}
 	return newPipe(body, nil, wire.ContentKinds), func() { _ = body.Close() }, nil
+}
+
+// answerSize estimates the answer to an ask, before compression.
+func answerSize(ask *wire.ContentAsk) (size int64) {
+	if ask.WantsChunks {
+		const bytesPerChunk = 12
+		return (ask.Size >> chunkBits(ask.Size)) * bytesPerChunk
+	}
+	for _, part := range ask.Spans {
+		size += part.End - part.Start
+	}
+	return size
 }
 
 // answered returns the next frame of an answer. One that makes no sense is not the file.

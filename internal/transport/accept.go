@@ -25,26 +25,37 @@ func Accept(w http.ResponseWriter, r *http.Request) (io.ReadWriteCloser, error) 
 	if !ok {
 		s = new(serverStream)
 	}
-	s.w, s.body, s.control = w, r.Body, http.NewResponseController(w)
-	if r.ProtoMajor == 1 {
-		if err := s.control.EnableFullDuplex(); err != nil {
-			return nil, err
-		}
-	}
-	w.Header().Set("Content-Type", binaryType)
-	w.WriteHeader(http.StatusOK)
-	if err := s.control.Flush(); err != nil {
+	if err := s.accept(w, r); err != nil {
 		return nil, err
 	}
-	if streamer, is := w.(http3.HTTPStreamer); is && ok {
-		s.h3 = streamer.HTTPStream()
+	if ok {
+		s.takeOver(w)
 	}
 	return s, nil
 }
 
+func (s *serverStream) accept(w http.ResponseWriter, r *http.Request) error {
+	s.w, s.body, s.control = w, r.Body, http.NewResponseController(w)
+	if r.ProtoMajor == 1 {
+		if err := s.control.EnableFullDuplex(); err != nil {
+			return err
+		}
+	}
+	w.Header().Set("Content-Type", binaryType)
+	w.WriteHeader(http.StatusOK)
+	return s.control.Flush()
+}
+
+// takeOver has writes go straight to an HTTP/3 stream, which finish must then close.
+func (s *serverStream) takeOver(w http.ResponseWriter) {
+	if streamer, ok := w.(http3.HTTPStreamer); ok {
+		s.h3 = streamer.HTTPStream()
+	}
+}
+
 type serverStream struct {
 	w       io.Writer
-	body    io.Reader
+	body    io.ReadCloser
 	control *http.ResponseController // nil until accepted
 	h3      *http3.Stream            // taken over from w, on HTTP/3
 
@@ -110,6 +121,13 @@ func (s *serverStream) Close() error {
 		_ = s.control.SetWriteDeadline(time.Now().Add(writeGrace))
 	}
 	return s.control.SetReadDeadline(time.Unix(1, 0))
+}
+
+// abort breaks off a stream that was taken over, as net/http does to any other when its handler panics.
+func (s *serverStream) abort() {
+	if s.h3 != nil {
+		s.h3.CancelWrite(quic.StreamErrorCode(http3.ErrCodeInternalError))
+	}
 }
 
 // finish runs when the handler has returned. After it, no goroutine that the handler left

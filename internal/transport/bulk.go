@@ -2,81 +2,101 @@ package transport
 
 import (
 	"context"
-	"sync/atomic"
-	"time"
+	"io"
+	"net/http"
+	"sync"
 )
 
 const (
-	// near is the round trip below which the processor, and not the path, is likely to limit a copy.
-	near = 10 * time.Millisecond
-	// detourTime is how long TCP has to connect on such a path, and detourRest how long it is left alone if it does not.
-	detourTime, detourRest = 500 * time.Millisecond, 10 * time.Minute
-	// maxDetours is how many streams of one connection have their own at a time.
-	maxDetours = 16
+	// AnySize is the size of bulk that may be a few bytes or gigabytes.
+	AnySize = -1
+	// minBulk is the least that is worth a connection of its own, whose handshake is about 6 kB.
+	minBulk = 64 << 10
 )
 
-// detour is the way over TCP to where an HTTP/3 connection leads. A byte costs twice the processor time on QUIC.
-type detour struct {
-	dial      func(context.Context) (*Conn, error)
-	roundTrip func() time.Duration
-	failed    atomic.Pointer[time.Time]
-	taken     atomic.Int32
-}
-
-// OpenBulk is Open for a stream that may carry gigabytes. If c is HTTP/3 to a near relay that
-// TCP reaches too, the stream gets an HTTP/2 connection of its own, which ends with it or with c.
-func (c *Conn) OpenBulk(ctx context.Context, path string) (Stream, error) {
-	own := c.detour.take(ctx)
-	if own == nil {
-		return c.Open(ctx, path)
-	}
-	go func() {
-		defer c.detour.taken.Add(-1)
-		select {
-		case <-c.Done():
-			_ = own.Close()
-		case <-own.Done():
-		}
-	}()
-	stream, err := own.Open(ctx, path)
-	if err != nil {
-		_ = own.Close()
-		return c.Open(ctx, path)
-	}
-	return ownStream{stream, own}, nil
-}
-
-// take returns nil if there is no detour, or it is not worth taking.
-func (d *detour) take(ctx context.Context) *Conn {
-	if d == nil || d.roundTrip() > near {
-		return nil
-	}
-	if failed := d.failed.Load(); failed != nil && time.Since(*failed) < detourRest {
-		return nil
-	}
-	if d.taken.Add(1) > maxDetours {
-		d.taken.Add(-1)
-		return nil
-	}
-	brief, cancel := context.WithTimeout(ctx, detourTime)
-	defer cancel()
-	conn, err := d.dial(brief)
-	if err != nil {
-		d.taken.Add(-1)
-		if ctx.Err() == nil {
-			d.failed.Store(new(time.Now()))
-		}
-	}
-	return conn
-}
-
-// ownStream is the only stream of its connection.
-type ownStream struct {
-	Stream
+// Bulk carries what may be large. That goes on a TCP connection beside the Conn, where there can be one:
+// it does not hold up the Conn's small frames, costs half the processor time of QUIC, and may have BBR.
+type Bulk struct {
 	conn *Conn
+	size int64
+	// Uncapped exempts it from the cap on the rate, for a stream that a person is typing on.
+	Uncapped bool
 }
 
-func (s ownStream) Close() error {
-	defer s.conn.Close()
-	return s.Stream.Close()
+// Bulk returns the way for about size bytes, in both directions together, or for AnySize.
+func (c *Conn) Bulk(size int64) Bulk { return Bulk{conn: c, size: size} }
+
+// Open is Conn.Open. The stream starts on the Conn, so it never waits for TCP, and moves once it proves large.
+func (b Bulk) Open(ctx context.Context, path string) (Stream, error) {
+	stream, err := b.open(ctx, path)
+	if err != nil || b.Uncapped {
+		return stream, err
+	}
+	return b.conn.capStream(stream), nil
+}
+
+func (b Bulk) open(ctx context.Context, path string) (Stream, error) {
+	if b.conn.detour == nil {
+		return b.conn.Open(ctx, path)
+	}
+	first, err := b.conn.open(ctx, path, http.Header{moveHeader: {moveOffer}})
+	if err != nil {
+		return nil, err
+	}
+	stream := newMovingStream(first, b.conn.detour)
+	stream.expect(b.size)
+	return stream, nil
+}
+
+// RoundTrip is Conn.RoundTrip. A request that is not known to be small waits briefly for TCP.
+func (b Bulk) RoundTrip(r *http.Request) (*http.Response, error) {
+	if size, ok := r.Context().Value(sizeKey{}).(int64); ok {
+		b.size = size
+	}
+	if b.Uncapped {
+		return chosenWay(b).RoundTrip(r)
+	}
+	return b.conn.capRoundTrip(chosenWay(b), r)
+}
+
+type sizeKey struct{}
+
+// WithBulkSize gives the size of the requests made with ctx, for code that has a Bulk only as an http.RoundTripper.
+func WithBulkSize(ctx context.Context, size int64) context.Context {
+	return context.WithValue(ctx, sizeKey{}, size)
+}
+
+// chosenWay is a Bulk below the cap.
+type chosenWay Bulk
+
+func (w chosenWay) RoundTrip(r *http.Request) (*http.Response, error) {
+	detour := w.conn.detour
+	if detour == nil || w.size != AnySize && w.size < minBulk {
+		return w.conn.RoundTrip(r)
+	}
+	lane := detour.takeSoon(r.Context(), w.size)
+	if lane == nil {
+		return w.conn.RoundTrip(r)
+	}
+	response, err := lane.conn.RoundTrip(r)
+	if err != nil {
+		detour.release(lane)
+		if r.Method == http.MethodGet && r.Context().Err() == nil {
+			return w.conn.RoundTrip(r)
+		}
+		return nil, err
+	}
+	response.Body = laneBody{response.Body, sync.OnceFunc(func() { detour.release(lane) })}
+	return response, nil
+}
+
+// laneBody gives its lane back when it is closed.
+type laneBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b laneBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
 }

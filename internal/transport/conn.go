@@ -73,6 +73,10 @@ func (c *Conn) RoundTrip(r *http.Request) (*http.Response, error) {
 // Open starts a full-duplex POST, without waiting for the answer: a refusal is a
 // *StatusError from the first Read. ctx bounds only the opening.
 func (c *Conn) Open(ctx context.Context, path string) (Stream, error) {
+	return c.open(ctx, path, http.Header{})
+}
+
+func (c *Conn) open(ctx context.Context, path string, header http.Header) (Stream, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -80,6 +84,7 @@ func (c *Conn) Open(ctx context.Context, path string) (Stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.Header = header
 	c.identify(r)
 	return c.carrier.open(ctx, r)
 }
@@ -111,6 +116,9 @@ func accepted(response *http.Response, err error) (io.Reader, error) {
 		return nil, err
 	}
 	if response.StatusCode == http.StatusOK {
+		if token := response.Header.Get(moveHeader); token != "" {
+			return &movableBody{response.Body, token}, nil
+		}
 		return response.Body, nil
 	}
 	defer response.Body.Close()

@@ -40,6 +40,9 @@ type Dialer struct {
 	Patient bool
 	// Socket, if set, carries its HTTP/3 connections. Otherwise each has a UDP socket of its own.
 	Socket *Socket
+
+	// isDetour marks the copy of a Dialer that makes a Conn's connections for bulk.
+	isDetour bool
 }
 
 // Check reports a mistake in Only, Proxy or ProxyCA.
@@ -154,6 +157,9 @@ func (d *Dialer) mutualTLS(host, protocol string) *tls.Config {
 	config.NextProtos = []string{protocol, ALPN}
 	if d.Patient {
 		config.NextProtos = append(config.NextProtos, patientALPN)
+	}
+	if d.isDetour {
+		config.NextProtos = append(config.NextProtos, detourALPN)
 	}
 	if verify := config.VerifyConnection; verify != nil {
 		config.VerifyConnection = func(state tls.ConnectionState) error {

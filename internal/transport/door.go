@@ -21,6 +21,7 @@ func (d door) Accept() (net.Conn, error) {
 		}
 		hangUp := func() { _ = conn.Close() }
 		if g := d.unauthenticated.admit(H2, conn.RemoteAddr().String(), hangUp); g != nil {
+			tuneForPath(conn)
 			return &guestConn{Conn: &gatherConn{Conn: conn}, guest: g, forget: context.AfterFunc(d.ctx, hangUp)}, nil
 		}
 		hangUp()
@@ -44,6 +45,18 @@ func (c *guestConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// joinLanes counts the connection as one for bulk, and reports whether there is room for it.
+func (c *guestConn) joinLanes() bool {
+	all := c.guest.unauthenticated
+	return c.guest.isLane.Swap(true) || all.openLanes.Add(1) <= all.lanes
+}
+
+func (c *guestConn) leaveLanes() {
+	if c.guest.isLane.Swap(false) {
+		c.guest.unauthenticated.openLanes.Add(-1)
+	}
+}
+
 // sendAlert sends a fatal TLS alert in the clear, as is done before a handshake has keys.
 func (c *guestConn) sendAlert(alert tls.AlertError) {
 	const alertRecord, fatal = 21, 2
@@ -56,6 +69,7 @@ func (c *guestConn) sendAlert(alert tls.AlertError) {
 
 func (c *guestConn) Close() error {
 	c.guest.leave()
+	c.leaveLanes()
 	if c.forget != nil {
 		c.forget()
 	}

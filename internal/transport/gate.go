@@ -28,6 +28,8 @@ const (
 	backlogPerCore = 128
 	// trickle is how many of them get in each second however busy the relay is.
 	trickle = 20
+	// lanesFullWait is how long a caller keeps its bulk on its link when the relay has no room for another lane.
+	lanesFullWait = 30 * time.Second
 
 	// patientALPN is offered by a caller that would rather be told when to come back than wait in
 	// line. It proves nothing, and need not: all that it can get is a worse place.
@@ -70,6 +72,12 @@ func newGate(limits limits) *gate {
 
 // enter returns once the handshake that hello begins may go on.
 func (g *gate) enter(hello *tls.ClientHelloInfo) error {
+	conn, isTCP := hello.Conn.(*guestConn)
+	if isTCP && slices.Contains(hello.SupportedProtos, detourALPN) && !conn.joinLanes() {
+		alert := alertFor(lanesFullWait)
+		conn.sendAlert(alert)
+		return alert
+	}
 	if !slices.Contains(hello.SupportedProtos, patientALPN) {
 		return g.line.Wait(hello.Context())
 	}
@@ -78,7 +86,7 @@ func (g *gate) enter(hello *tls.ClientHelloInfo) error {
 	}
 	alert := alertFor(g.book(time.Now()))
 	// Only QUIC sends the alert that is returned. Over TCP, crypto/tls would send one of its own.
-	if conn, ok := hello.Conn.(*guestConn); ok {
+	if isTCP {
 		conn.sendAlert(alert)
 	}
 	return alert

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"time"
 )
 
 func (d *Dialer) dialH2(ctx context.Context, address string) (*Conn, error) {
@@ -19,11 +20,19 @@ func (d *Dialer) dialH2(ctx context.Context, address string) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	began := time.Now()
 	raw, err := via.connect(ctx, address)
 	if err != nil {
 		return nil, err
 	}
-	return d.startH2(ctx, H2, host, raw)
+	roundTrip := time.Since(began)
+	tuneForPath(raw)
+	conn, err := d.startH2(ctx, H2, host, raw)
+	if err != nil {
+		return nil, err
+	}
+	d.addDetour(conn, address, func() time.Duration { return roundTrip })
+	return conn, nil
 }
 
 // startH2 runs mutual TLS and HTTP/2 over raw, which it owns from now on.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -98,14 +97,7 @@ func (d *Dialer) dialQUIC(ctx context.Context, host string, to *net.UDPAddr) (_ 
 	context.AfterFunc(conn.Context(), release)
 	client := (&http3.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}).NewClientConn(conn)
 	c := &Conn{kind: H3, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h3Carrier{client}, done: conn.Context().Done()}
-	if slices.Contains(d.allowed(), H2) {
-		c.detour = &detour{
-			dial: func(ctx context.Context) (*Conn, error) {
-				return d.dialH2(ctx, net.JoinHostPort(host, strconv.Itoa(to.Port)))
-			},
-			roundTrip: func() time.Duration { return conn.ConnectionStats().MinRTT },
-		}
-	}
+	d.addDetour(c, net.JoinHostPort(host, strconv.Itoa(to.Port)), func() time.Duration { return conn.ConnectionStats().MinRTT })
 	return c, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"runtime/debug"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -33,6 +34,7 @@ type server struct {
 	unauthenticated *unauthenticated
 	gate            *gate
 	tunnel          *tunnelServer
+	moves           moves
 	// handlers is held for reading by each handler, and for good once serving has ended.
 	handlers sync.RWMutex
 }
@@ -128,6 +130,18 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			panic(http.ErrAbortHandler)
 		}
 	}
+	token, isMove := strings.CutPrefix(r.URL.Path, movePath)
+	switch {
+	case isMove && guestOf(r).isLane.Load():
+		s.moves.serveSecond(w, r, token)
+	case r.Header.Get(moveHeader) == moveOffer && r.ProtoMajor > 1:
+		s.moves.serveFirst(w, r, s.handle)
+	default:
+		s.handle(w, r)
+	}
+}
+
+func (s *server) handle(w http.ResponseWriter, r *http.Request) {
 	stream := new(serverStream)
 	defer stream.finish()
 	defer s.logPanic()

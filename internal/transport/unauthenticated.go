@@ -25,12 +25,14 @@ type limits struct {
 	// patientPerCore is how many patient callers get in each second, after the first patientBurst.
 	patientPerCore rate.Limit
 	patientBurst   int
+	// lanes is how many connections for bulk there may be. Each is an open file, which a link on QUIC is not.
+	lanes int32
 }
 
 func defaultLimits() limits {
 	return limits{
 		guests: 4096, stay: 30 * time.Second, bytes: 512 << 10, requests: 32, patience: 5 * time.Second,
-		patientPerCore: handshakesPerCore, patientBurst: 256,
+		patientPerCore: handshakesPerCore, patientBurst: 256, lanes: 1024,
 	}
 }
 
@@ -40,6 +42,7 @@ var errUntrusted = errors.New("over the limits of a caller that has not authenti
 // as a whole site may share one. Instead, when it is full, the most crowded address gives way.
 type unauthenticated struct {
 	limits
+	openLanes atomic.Int32
 
 	mu      sync.Mutex
 	count   int
@@ -92,6 +95,8 @@ type guest struct {
 	// spare marks a connection that carries the tunnel, which resumes if it is cut. It gives way at
 	// any age, or strangers behind a reverse proxy could keep trusted sessions' connections out.
 	spare atomic.Bool
+	// isLane marks a connection for bulk, for as long as it counts against their limit.
+	isLane atomic.Bool
 
 	// Guarded by unauthenticated.mu, and nil once it has left.
 	place  *list.Element

@@ -56,7 +56,11 @@ func (l *line) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	response, err := conn.RoundTrip(request)
+	var way http.RoundTripper = conn
+	if request.URL.Path != release.SyncPath {
+		way = conn.Bulk(transport.AnySize)
+	}
+	response, err := way.RoundTrip(request)
 	if err != nil {
 		l.close()
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/release"
 	"github.com/edgectl/edgectl/internal/transfer"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // plugins keeps the folder of pushed plugins as the relay's document says.
@@ -26,7 +27,7 @@ func (p *plugins) folder() string { return filepath.Join(p.Dir, actions.PushedDi
 
 func (p *plugins) keep(ctx context.Context, document *host.Document) {
 	document.Keep(ctx, func(link *host.Link, data []byte) (done bool) {
-		statuses := p.sync(ctx, link.Conn, data)
+		statuses := p.sync(ctx, link.Conn.Bulk(transport.AnySize), data)
 		p.Warn("release key", release.TrustWarning(p.Dir))
 		report(document, statuses)
 		return !slices.ContainsFunc(statuses, func(s release.PluginStatus) bool { return s.State == fleet.PluginWaiting })
