@@ -18,6 +18,12 @@ func Position[T any](at *T) []byte {
 	return data
 }
 
+// AppendPosition appends what Position would return, for a source that has a quicker way to append the JSON of its own part.
+func AppendPosition(out []byte, appendOwn func([]byte) []byte) []byte {
+	out = fmt.Appendf(out, `{"format":%d,"at":`, positionFormat)
+	return append(appendOwn(out), '}')
+}
+
 // Resume decodes what Position returned. No position gives the zero value.
 func Resume[T any](position []byte) (at T, err error) {
 	if len(position) == 0 {

@@ -34,6 +34,8 @@ type Batch struct {
 	Dropped int
 	// Position is where to open the source to get what follows this batch. Nil leaves the stored one as it is.
 	Position []byte
+	// Rereadable says that the source, opened at an earlier position, gives these records again. A sink may then put off storing them.
+	Rereadable bool
 	// Ack, if set, is called once the sink has the batch.
 	Ack func(context.Context) error
 	// Warning is what troubles a source that still works. It stands until the next batch.
@@ -146,7 +148,8 @@ type Source interface {
 type Sink interface {
 	// Position returns the last position written, or nil.
 	Position(ctx context.Context) ([]byte, error)
-	// Write stores all of the batch durably, or none of it. A full sink waits for room.
+	// Write stores all of the batch durably, or none of it. A full sink waits for room. One that puts
+	// off a Rereadable batch must store it before any later one, and before it gives its position.
 	Write(ctx context.Context, batch *Batch) error
 }
 

@@ -144,7 +144,7 @@ func (c *collector) Write(_ context.Context, b *pipe.Batch) error {
 	}
 	c.count, c.writes, c.dead, c.gaps = c.count+len(b.Records), c.writes+1, append(c.dead, b.Dead...), append(c.gaps, b.Gaps...)
 	if b.Position != nil {
-		c.position = b.Position
+		c.position = slices.Clone(b.Position)
 	}
 	if c.forget && len(b.Records) > 0 {
 		c.forget = false

@@ -153,6 +153,7 @@ func (s *source) decode(f *file, b *follow.Batch) {
 		}
 		s.remove(f)
 	}
+	s.touch(f)
 }
 
 // appendLine adds a line to s.text, which up to decoded was read before a restart.

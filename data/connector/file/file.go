@@ -96,6 +96,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 	}
 	src := &source{spec: s, env: env, follower: follower, life: ctx, blank: *decoder, files: map[uint64]*file{}, problems: map[string]error{}, moved: true}
 	src.latest, src.headers = map[string]*file{}, map[string]format.State{}
+	src.unfinished, src.touched, src.secretive = map[uint64]*file{}, map[uint64]bool{}, map[uint64]bool{}
 	maps.Copy(src.headers, at.Headers)
 	for id, p := range at.Progress {
 		f := src.newFile(id)
@@ -107,6 +108,7 @@ func (s *spec) Open(ctx context.Context, env connector.Env, saved []byte) (pipe.
 		if latest := src.latest[p.Log]; p.Log != "" && (latest == nil || latest.id < id) {
 			src.setLatest(f, p.Log)
 		}
+		src.touch(f)
 	}
 	return src, nil
 }

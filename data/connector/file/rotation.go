@@ -47,6 +47,7 @@ func (s *source) succeed(f *file, b *follow.Batch) (hasHeader bool) {
 	f.parts, f.hold, f.done = before.unread(), new(b.Before(0)), -len(f.pending)
 	before.pending, before.parts, before.hold, before.done, before.midLine = nil, nil, nil, 0, false
 	before.decoder.InArray, before.decoder.Joining = false, format.Joining{}
+	s.touch(before)
 	if before.closing {
 		s.flush(before)
 	}

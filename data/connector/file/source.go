@@ -30,25 +30,6 @@ const (
 	headerLines = 100
 )
 
-type position struct {
-	Files    *follow.Position    `json:"files"`
-	Progress map[uint64]progress `json:"progress,omitempty"`
-	// Headers are what the next file of a log needs of the last, which has ended. That is mostly the header of CSV.
-	Headers map[string]format.State `json:"headers,omitempty"`
-}
-
-// progress is where the decoder of a file is: Done bytes of text beyond the file's cursor.
-type progress struct {
-	format.State
-	Done int `json:"done,omitempty"`
-	// CRs says that Done counts the CR of each CRLF in CSV. Version 0.1.0 left them out.
-	CRs bool `json:"crs,omitempty"`
-	// Reading is the headerKeys under which the header of CSV was read.
-	Reading uint32 `json:"reading,omitempty"`
-	// Log is set for CSV, cri and docker, whose state the log's next file may need.
-	Log string `json:"log,omitempty"`
-}
-
 type source struct {
 	*spec
 	env      connector.Env
@@ -57,6 +38,13 @@ type source struct {
 	life  context.Context
 	blank format.Decoder
 	files map[uint64]*file
+	// unfinished are the files with text that is not yet records, and touched those whose progress may have changed.
+	unfinished map[uint64]*file
+	touched    map[uint64]bool
+	// secretive are those whose header of CSV holds what is masked.
+	secretive map[uint64]bool
+	progress  members
+	encoded   []byte
 	// latest is the newest file of each log that has had lines.
 	latest  map[string]*file
 	headers map[string]format.State
@@ -80,7 +68,7 @@ func (s *source) Close() error {
 }
 
 func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
-	s.batch = pipe.Batch{Records: s.batch.Records[:0], Times: s.batch.Times[:0]}
+	s.batch = pipe.Batch{Rereadable: true, Records: s.batch.Records[:0], Times: s.batch.Times[:0]}
 	s.text = s.text[:0]
 	if cap(s.text) > 4*pipe.BatchBytes {
 		s.text, s.batch.Records = nil, nil
@@ -133,7 +121,7 @@ func (s *source) fill() error {
 // overdue returns a file whose unfinished record has waited long enough. It is asked only when
 // every file has been read to its end, so that a full sink does not make a file look quiet.
 func (s *source) overdue(now time.Time) *file {
-	for _, f := range s.files {
+	for _, f := range s.unfinished {
 		wait := time.Duration(s.Quiet)
 		if f.midLine {
 			wait *= patience
@@ -208,32 +196,6 @@ func (s *source) setLatest(f *file, log string) {
 	f.log, s.latest[log] = log, f
 }
 
-func (s *source) position() []byte {
-	var held []follow.Cursor
-	at := position{Progress: map[uint64]progress{}, Headers: maps.Clone(s.headers)}
-	maps.DeleteFunc(at.Headers, func(_ string, header format.State) bool { return s.hasSecret(header) })
-	for id, f := range s.files {
-		if f.hold != nil {
-			held = append(held, *f.hold)
-		}
-		if state := f.decoder.State; f.done >= 0 && (s.Format == format.CSV || f.done > 0 || state.InArray || state.Skipping || state.Indent > 0 || state.Joining != format.Joining{}) {
-			at.Progress[id] = s.progressOf(f)
-		}
-	}
-	// After a restart, a record that spans files is read again from the first of them.
-	for _, f := range s.files {
-		for i, p := range f.earlierParts() {
-			held = append(held, p.hold)
-			delete(at.Progress, p.id)
-			if i == 0 {
-				at.Progress[p.id] = s.progressOf(&file{log: f.log, decoder: f.decoder, reading: f.reading, done: p.done})
-			}
-		}
-	}
-	at.Files = s.follower.Position(held...)
-	return connector.Position(&at)
-}
-
 // review brings the warning up to date, about once a second.
 func (s *source) review() string {
 	if time.Now().Before(s.lookAt) {
@@ -247,7 +209,7 @@ func (s *source) review() string {
 		if len(s.problems) > 1 {
 			s.warning += fmt.Sprintf(" (and %d more)", len(s.problems)-1)
 		}
-	} else if len(s.follower.Paths()) == 0 {
+	} else if !s.follower.Matches() {
 		s.warning = "no file matches " + strings.Join(s.Path, ", ")
 	} else {
 		s.warning = cmp.Or(s.missingHeader(), s.unusedType(), s.IdleDecimal())
@@ -258,8 +220,8 @@ func (s *source) review() string {
 
 // missingHeader points out a file whose first row seems to have been taken for its header.
 func (s *source) missingHeader() string {
-	for _, id := range slices.Sorted(maps.Keys(s.files)) {
-		if f := s.files[id]; f.path != "" && s.hasSecret(f.decoder.State) {
+	for _, id := range slices.Sorted(maps.Keys(s.secretive)) {
+		if f := s.files[id]; f.path != "" {
 			return fmt.Sprintf("the header of %s holds what mask hides; if that is a row, name the columns with columns, and rewind", f.path)
 		}
 	}

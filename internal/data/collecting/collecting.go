@@ -138,7 +138,7 @@ func (s *Set) start(slice *config.Slice, name string, rewind uint64, refusal err
 		running.Wait()
 	}
 	opened := sync.OnceFunc(func() { running.Go(func() { s.settle(ctx, c) }) })
-	p.Sink = tagged{s.Sink(name, spec.Stream), spec.Kind}
+	p.Sink = &tagged{Sink: s.Sink(name, spec.Stream), kind: spec.Kind}
 	if kind, _ := s.Kinds.Find(spec.Kind); kind.CheckRewind() == nil {
 		fromOldest := func(ctx context.Context, last []byte) (pipe.Source, error) {
 			return kind.OpenRewound(ctx, s.Env, spec.Source, last)

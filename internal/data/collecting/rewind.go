@@ -24,6 +24,8 @@ type rewinding struct {
 	due, made uint64
 	// report is told that the rewind which is due has been stored.
 	report func()
+	// marked is used again for each batch, since a position may be large.
+	marked []byte
 }
 
 // withRewinds returns the pipe such that it opens its source with rewind, until the rewind that is due has been stored.
@@ -62,7 +64,9 @@ func (r *rewinding) Write(ctx context.Context, b *pipe.Batch) error {
 		return r.Sink.Write(ctx, b)
 	}
 	marked := *b
-	marked.Position = fmt.Appendf(nil, "%s%d,%s", rewindKey, number, b.Position[len("{"):])
+	r.marked = fmt.Appendf(r.marked[:0], "%s%d,", rewindKey, number)
+	r.marked = append(r.marked, b.Position[len("{"):]...)
+	marked.Position = r.marked
 	if err := r.Sink.Write(ctx, &marked); err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (s *crashing) Position(context.Context) ([]byte, error) { return s.position
 func (s *crashing) Write(_ context.Context, b *pipe.Batch) error {
 	fate := s.random.IntN(4)
 	if fate != 0 {
-		s.records, s.position = append(s.records, string(b.Records[0])), b.Position
+		s.records, s.position = append(s.records, string(b.Records[0])), slices.Clone(b.Position)
 	}
 	if fate > 1 {
 		return nil

@@ -15,11 +15,13 @@ import (
 type tagged struct {
 	pipe.Sink
 	kind string
+	// marked is used again for each batch, since a position may be large.
+	marked []byte
 }
 
-func (t tagged) tag() []byte { return []byte(t.kind + "\n") }
+func (t *tagged) tag() []byte { return []byte(t.kind + "\n") }
 
-func (t tagged) Position(ctx context.Context) ([]byte, error) {
+func (t *tagged) Position(ctx context.Context) ([]byte, error) {
 	stored, err := t.Sink.Position(ctx)
 	if position, ours := bytes.CutPrefix(stored, t.tag()); ours {
 		return position, err
@@ -27,10 +29,11 @@ func (t tagged) Position(ctx context.Context) ([]byte, error) {
 	return nil, err
 }
 
-func (t tagged) Write(ctx context.Context, b *pipe.Batch) error {
+func (t *tagged) Write(ctx context.Context, b *pipe.Batch) error {
 	marked := *b
 	if b.Position != nil {
-		marked.Position = slices.Concat(t.tag(), b.Position)
+		t.marked = append(append(t.marked[:0], t.tag()...), b.Position...)
+		marked.Position = t.marked
 	}
 	return t.Sink.Write(ctx, &marked)
 }

@@ -3,7 +3,6 @@ package follow
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -89,17 +88,6 @@ type Position struct {
 	Unseen []string `json:"unseen,omitempty"`
 	// Histories are by the path of their log. Version 0.1.0 had none, not even an empty map.
 	Histories map[string]History `json:"histories"`
-}
-
-func (p *Position) put(c Cursor) {
-	i, found := slices.BinarySearchFunc(p.Files, c.ID, func(c Cursor, id uint64) int { return cmp.Compare(c.ID, id) })
-	if found {
-		now := &p.Files[i]
-		now.Offset, now.Tail, now.Body = c.Offset, c.Tail, c.Body
-		return
-	}
-	c.Old = true
-	p.Files = slices.Insert(p.Files, i, c)
 }
 
 // Cursor is how far one file has been read, with enough of its content to find it again.

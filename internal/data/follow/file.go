@@ -41,7 +41,13 @@ type file struct {
 	searched int64
 	// checked says that nothing has changed since it was last read to its end.
 	checked bool
+
+	// encoded is the JSON of encodedCursor.
+	encoded       []byte
+	encodedCursor Cursor
 }
+
+func (t *file) isMatched() bool { return t.matched && t.missed == 0 }
 
 func (t *file) close() {
 	if u, packed := t.content.(*unpacker); packed {

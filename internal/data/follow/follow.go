@@ -73,9 +73,11 @@ type Follower struct {
 	unseen  []string
 
 	histories map[string]*History // by log
-	archives  map[archiveKey]*archive
-	unpacking []*file         // the compressed files that are open
-	waiting   map[string]bool // the logs whose next lines are in a file that is being compressed
+	// encodedHistories is their JSON, or nil. Only a scan changes them.
+	encodedHistories []byte
+	archives         map[archiveKey]*archive
+	unpacking        []*file         // the compressed files that are open
+	waiting          map[string]bool // the logs whose next lines are in a file that is being compressed
 	// firstVersion says that the position is from a version that saw fewer kinds of rotation.
 	firstVersion bool
 
@@ -160,12 +162,15 @@ func (f *Follower) Close() {
 // Paths returns the files that the patterns match now.
 func (f *Follower) Paths() (paths []string) {
 	for _, t := range f.files {
-		if t.matched && t.missed == 0 {
+		if t.isMatched() {
 			paths = append(paths, t.Path)
 		}
 	}
 	return paths
 }
+
+// Matches reports whether the patterns match any file now.
+func (f *Follower) Matches() bool { return slices.ContainsFunc(f.files, (*file).isMatched) }
 
 // Troubled reports whether a problem stands.
 func (f *Follower) Troubled() bool { return len(f.problems) > 0 }
@@ -277,28 +282,6 @@ func (f *Follower) report(path string, err error) {
 		f.problems = map[string]bool{}
 	}
 	f.problems[path] = true
-}
-
-// Position returns the place after all the batches so far. Each held cursor puts
-// its file back to there, for lines that the caller has not finished with.
-func (f *Follower) Position(held ...Cursor) *Position {
-	p := &Position{Format: format, LastID: f.lastID, Unseen: f.unseen, Files: make([]Cursor, len(f.files)), Histories: map[string]History{}}
-	for i, t := range f.files {
-		p.Files[i] = t.Cursor
-	}
-	for log, h := range f.histories {
-		p.Histories[log] = *h
-	}
-	// A gap that is yet to be told is found again after a restart.
-	for _, b := range f.news {
-		if b.Gap != nil {
-			p.put(b.start)
-		}
-	}
-	for _, c := range held {
-		p.put(c)
-	}
-	return p
 }
 
 // Writing reports whether a program has a file open for writing, and whether it has then stopped in the middle of a line.

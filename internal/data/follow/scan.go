@@ -16,6 +16,7 @@ func (f *Follower) scan() {
 	for path := range f.problems {
 		f.problems[path] = false
 	}
+	f.encodedHistories = nil
 	const attempts = 8
 	names, count, lastID, before := 0, len(f.files), f.lastID, f.listings
 	sought, late := map[string]bool{}, time.Since(f.scanAt) > 4*f.o.Poll

@@ -1,6 +1,7 @@
 package fleetfile
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"os"
@@ -36,8 +37,10 @@ func (k sink) Write(ctx context.Context, b *pipe.Batch) error {
 			return ctx.Err()
 		}
 	}
+	kept := *b
+	kept.Position = bytes.Clone(b.Position) // the stream holds on to it
 	for {
-		err := k.service.Streams.Append(ctx, k.stream, k.collector, b)
+		err := k.service.Streams.Append(ctx, k.stream, k.collector, &kept)
 		if err == nil || fleet.AsProblem(err).Status != http.StatusInsufficientStorage {
 			return err
 		}
