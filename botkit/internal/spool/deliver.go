@@ -1,7 +1,6 @@
 package spool
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +18,6 @@ type Parcel struct {
 	Frame []byte
 	store uint64
 	after cursor
-	// position is the source's after it.
-	position []byte
 }
 
 // Grown is signalled after a write.
@@ -37,16 +34,15 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 			return nil, nil
 		}
 		var parcels []Parcel
-		position := l.sentPosition
 		store, resume := l.sentStore, end
 		err := l.scan(bases, at.Offset, end.Offset, func(e *entry, from, to int64) bool {
 			if e.Before != at.Total || len(parcels) > 0 && (e.Store != store || len(parcels) == count || size <= 0) {
 				resume = cursor{from, e.Before}
 				return false
 			}
-			at, position = cursor{to, e.Before + e.Count}, e.Position
+			at = cursor{to, e.Before + e.Count}
 			if len(e.Frame) > 0 {
-				parcels, store, size = append(parcels, Parcel{e.Frame, e.Store, at, position}), e.Store, size-len(e.Frame)
+				parcels, store, size = append(parcels, Parcel{e.Frame, e.Store, at}), e.Store, size-len(e.Frame)
 			}
 			return true
 		})
@@ -70,7 +66,7 @@ func (l *Lane) Next(count, size int) ([]Parcel, error) {
 				return nil, err
 			}
 		}
-		if err := l.Delivered(Parcel{after: resume, position: position}); err != nil {
+		if err := l.Delivered(Parcel{after: resume}); err != nil {
 			return nil, err
 		}
 	}
@@ -123,8 +119,7 @@ func (l *Lane) Delivered(p Parcel) error {
 
 	// If the cursor is not saved, the relay is only sent again what it has.
 	err := l.saveCursor(p.after)
-	l.sentPosition = bytes.Clone(p.position) // it would otherwise hold on to its whole entry
-	l.mark(deliveredAt, &deliveredMark{p.after, p.position})
+	l.marks.noteDelivered(p.after)
 	if len(done) > 0 {
 		err = errors.Join(err, l.cursorFile.Sync())
 	}

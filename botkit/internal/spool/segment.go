@@ -25,10 +25,13 @@ var errDamaged = errors.New("the entry is damaged")
 type entry struct {
 	// Before counts the lane's earlier records, and Count this entry's own.
 	Before, Count uint64
-	Position      []byte
+	// Position is only a stand-in if there is a Change.
+	Position []byte
 	// Frame is the batch as it is uploaded, numbered in Store. It is empty if only the position moved.
 	Store uint64
 	Frame []byte
+	// Change leads from the position of the entry before to that of this one.
+	Change []byte
 }
 
 func (e *entry) Fields(c *wire.Codec) {
@@ -37,6 +40,7 @@ func (e *entry) Fields(c *wire.Codec) {
 	c.Bytes(&e.Position)
 	c.Uint(&e.Store)
 	c.Bytes(&e.Frame)
+	c.Bytes(&e.Change)
 }
 
 // seal returns v as it is stored.

@@ -32,6 +32,9 @@ type stamp struct {
 
 // Spool is the lanes of one bot, which share one limit.
 type Spool struct {
+	// OnTrial, if set before any write, reports whether an earlier version may take over without warning.
+	OnTrial func() bool
+
 	dir   string
 	limit func() int64
 	// waiting is the size of all that is not delivered.
@@ -109,6 +112,7 @@ func (s *Spool) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, l := range s.lanes {
+		l.endWhole()
 		l.close()
 	}
 }

@@ -22,27 +22,14 @@ func (l *Lane) Renumber() {
 	l.store = rand.Uint64() | 1
 }
 
-// Position returns the position that was stored last.
-func (l *Lane) Position() []byte {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.position
-}
-
 // Append stores a batch, which may be nil, and the position after it: both or
 // neither. It waits for as long as the spool is full or the disk fails.
 func (l *Lane) Append(ctx context.Context, batch *wire.Batch, position []byte) error {
 	defer l.setFailure(nil)
 	for {
 		freed := l.spool.whenFreed()
-		if l.hasRoom() {
-			l.writing.Lock()
-			err := l.write(batch, position)
-			l.writing.Unlock()
-			if err == nil {
-				return nil
-			}
-			l.setFailure(err)
+		if l.HasRoom() && l.AppendNow(batch, position) == nil {
+			return nil
 		}
 		select {
 		case <-freed:
@@ -53,9 +40,18 @@ func (l *Lane) Append(ctx context.Context, batch *wire.Batch, position []byte) e
 	}
 }
 
-// hasRoom lets a lane with no backlog pass the limit by one batch, so that a
-// stream that is full does not stop the collectors of the others.
-func (l *Lane) hasRoom() bool {
+// AppendNow is one attempt of Append, whether or not there is room.
+func (l *Lane) AppendNow(batch *wire.Batch, position []byte) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	err := l.write(batch, position)
+	l.setFailure(err)
+	return err
+}
+
+// HasRoom reports whether Append would write at once. A lane with no backlog may pass
+// the limit by one batch, so that a stream that is full does not stop the collectors of the others.
+func (l *Lane) HasRoom() bool {
 	limit := l.spool.limit()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -72,10 +68,28 @@ func (l *Lane) setFailure(err error) {
 
 // write needs the writing lock, under which the lane's end and total do not change.
 func (l *Lane) write(batch *wire.Batch, position []byte) error {
-	size, err := l.storeEntry(batch, position)
+	base, err := l.segment()
 	if err != nil {
 		return err
 	}
+	startsSegment := base == l.end
+	var start steps
+	if startsSegment {
+		start = steps{{cursor: cursor{l.end, l.total}, Whole: l.Position()}}
+	}
+	changed := changeBetween(l.position, position)
+	stored := changed
+	if startsSegment || len(position) <= len(changed) || l.mustSuitFirstVersion(position) {
+		stored = nil
+	}
+	size, err := l.storeEntry(batch, position, stored)
+	if err != nil {
+		return err
+	}
+	if startsSegment {
+		l.marks.restart(start)
+	}
+	l.marks.noteWritten(step{cursor: cursor{l.end, l.total}, Change: changed})
 	l.spool.waiting.Add(size)
 	select {
 	case l.grown <- struct{}{}:
@@ -84,10 +98,13 @@ func (l *Lane) write(batch *wire.Batch, position []byte) error {
 	return nil
 }
 
-// storeEntry adds an entry to the lane, and returns its size.
-func (l *Lane) storeEntry(batch *wire.Batch, position []byte) (size int64, err error) {
+// storeEntry adds an entry to the lane, and returns its size. It has the whole position, unless a change is given.
+func (l *Lane) storeEntry(batch *wire.Batch, position, changed []byte) (size int64, err error) {
 	l.noteClock()
-	e := entry{Before: l.total, Position: position, Store: l.store}
+	e := entry{Before: l.total, Position: position, Store: l.store, Change: changed}
+	if changed != nil {
+		e.Position = standIn(position)
+	}
 	if batch != nil {
 		// Numbers follow the clock, which a machine that is reverted with its memory is given anew.
 		l.number = max(l.number+1, uint64(max(time.Now().UnixMicro(), 0)))
@@ -106,9 +123,9 @@ func (l *Lane) storeEntry(batch *wire.Batch, position []byte) (size int64, err e
 		l.torn = l.active.Truncate(l.end-base) != nil
 		return 0, err
 	}
-	l.mark(0, &writtenMark{l.total + e.Count})
+	l.endsInChange = changed != nil
 	l.mu.Lock()
-	l.end, l.total, l.position = l.end+int64(len(data)), l.total+e.Count, position
+	l.end, l.total, l.position = l.end+int64(len(data)), l.total+e.Count, append(l.position[:0], position...)
 	l.mu.Unlock()
 	return int64(len(data)), nil
 }
@@ -125,7 +142,7 @@ func (l *Lane) segment() (base int64, err error) {
 			}
 			l.torn = false
 		}
-		if l.end-base < l.spool.segmentSize() {
+		if l.end-base < max(l.spool.segmentSize(), minSegmentPositions*int64(len(l.position))) {
 			return base, nil
 		}
 	}
