@@ -168,8 +168,12 @@ func (in *inspection) checkHarmed(ctx context.Context, sl *streamLake, name stri
 			return err
 		}
 	}
-	r, err := sl.planRefill(ctx, name, false)
-	if err != nil || r == nil {
+	f, version, err := sl.examined(ctx, name, false)
+	if err != nil || f == nil || f.Harm == "" {
+		return err
+	}
+	r, err := sl.planRefill(ctx, f, version)
+	if err != nil {
 		return err
 	}
 	fault := sl.faultOf(r.file)

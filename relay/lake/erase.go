@@ -56,16 +56,11 @@ func (sl *streamLake) countRevived(epoch string, o *opened) (count int64, err er
 		unfinished = sl.erasedIn(epoch, &erasure.Erased)
 	}
 	for group := range o.Groups {
-		for b, err := range o.Read(group, o.Columns[seqColumn:seqColumn+1]) {
-			if err != nil {
-				return 0, err
-			}
-			for _, row := range b.All() {
-				if seq := row[0].Number; erased.has(seq) && !unfinished.has(seq) {
-					count++
-				}
-			}
+		revived, err := o.countErased(group, erased, unfinished)
+		if err != nil {
+			return 0, err
 		}
+		count += revived
 	}
 	return count, nil
 }
@@ -165,15 +160,24 @@ func (sl *streamLake) rewrite(ctx context.Context, name string) error {
 	if err := sl.prepare(ctx); err != nil {
 		return err
 	}
-	r, err := sl.planRefill(ctx, name, true)
+	// All of it is read first, so that no damage passes for erased rows, or is copied under a good checksum.
+	f, version, err := sl.examined(ctx, name, true)
 	switch {
-	case err != nil || r == nil || r.file.Harm != "" && !sl.isFaulty(r.file):
+	case err != nil || f == nil:
 		return err
-	case r.file.Harm == "" && r.rows == r.file.Rows:
-		return nil // the erased numbers in its range are other days' rows
-	case !r.isWhole():
-		return fleet.Conflict("it is %s", r.file.Harm).WithHint(mendHint)
+	case f.Harm == "":
+		return sl.purge(ctx, f, version)
+	case !sl.isFaulty(f):
+		return nil
 	}
+	r, err := sl.planRefill(ctx, f, version)
+	if err != nil {
+		return err
+	}
+	if !r.isWhole() {
+		return fleet.Conflict("it is %s", f.Harm).WithHint(mendHint)
+	}
+	r.erasing = true
 	return r.write(ctx, true)
 }
 

@@ -109,10 +109,14 @@ func (c contents) with(o contents) contents {
 
 func contentsOfFile(f *parquet.File) contents {
 	c := noContents
-	for i, group := range f.Groups {
-		c = c.with(contents{group.Rows, bounds(f, i, fleet.FieldTime), bounds(f, i, fleet.FieldSeq)})
+	for group := range f.Groups {
+		c = c.with(contentsOfStoredGroup(f, group))
 	}
 	return c
+}
+
+func contentsOfStoredGroup(f *parquet.File, group int) contents {
+	return contents{f.Groups[group].Rows, bounds(f, group, fleet.FieldTime), bounds(f, group, fleet.FieldSeq)}
 }
 
 // contentsOfGroup is for a batch that has rows, in the order of _seq.

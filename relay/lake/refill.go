@@ -17,22 +17,23 @@ type refill struct {
 	// rows is how many can be had. skipped is set if the file may have had a record that neither it nor the stream has now.
 	rows    int64
 	skipped bool
-	// erasing is set if the file may be sound, and is written again to be rid of erased rows.
+	// erasing is set if it is written again to be rid of erased rows.
 	erasing bool
 }
 
-// planRefill gathers the rows once without writing them, to count them and to settle their columns. It returns nil if the file is not harmed.
-// With erasing it takes any file, and reads all of it first, so that no damage passes for erased rows.
-func (sl *streamLake) planRefill(ctx context.Context, name string, erasing bool) (r *refill, err error) {
-	r = &refill{streamLake: sl, erasing: erasing}
+// examined examines a file, and returns what the catalog then has of it, which may be nil, with the version that was judged.
+func (sl *streamLake) examined(ctx context.Context, name string, thorough bool) (f *file, version string, err error) {
 	err = sl.changeFiles(ctx, func() (err error) {
-		r.version, err = sl.examineLocked(ctx, name, erasing)
-		r.file = sl.catalog.get(name)
+		version, err = sl.examineLocked(ctx, name, thorough)
+		f = sl.catalog.get(name)
 		return err
 	})
-	if err != nil || r.file == nil || r.file.Harm == "" && !erasing {
-		return nil, err
-	}
+	return f, version, err
+}
+
+// planRefill gathers a harmed file's rows once without writing them, to count them and to settle their columns.
+func (sl *streamLake) planRefill(ctx context.Context, f *file, version string) (r *refill, err error) {
+	r = &refill{streamLake: sl, file: f, version: version}
 	if r.columns, err = sl.readSettledColumns(ctx); err != nil {
 		return nil, err
 	}
@@ -50,7 +51,7 @@ func (r *refill) isWhole() bool {
 		return !r.skipped
 	}
 	// The catalog counts erased rows until the file has been written again.
-	return r.rows >= r.file.Rows || r.reader.Erasing() && (r.file.Harm == "" || !r.skipped)
+	return r.rows >= r.file.Rows || r.reader.Erasing() && !r.skipped
 }
 
 // onlyAdds reports whether the new file would have more rows, and replace nothing that anyone could yet salvage.
@@ -91,9 +92,6 @@ func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error)
 	erased := r.erasedIn(r.file.epoch, r.reader.Erased())
 	// fromStream fills in the records from next through last.
 	fromStream := func(last int64) error {
-		if r.file.Harm == "" {
-			return nil
-		}
 		err := r.eachHeld(ctx, own.within(span{next, last}), func(record *fleet.Record) error {
 			r.skipped = r.skipped || !erased.hasAll(span{next, int64(record.Seq) - 1})
 			next = int64(record.Seq) + 1
@@ -107,7 +105,7 @@ func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error)
 	}
 
 	old, err := r.open(ctx, r.file.Name)
-	if errors.Is(err, errUnreadable) && r.file.Harm != "" {
+	if errors.Is(err, errUnreadable) {
 		return fromStream(r.file.Seqs.greatest)
 	} else if err != nil {
 		return err
@@ -126,8 +124,6 @@ func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error)
 		whole, err := sc.fromGroup(old, group, l, everything)
 		if err != nil {
 			return err
-		} else if !whole && r.file.Harm == "" {
-			return errUnreadable
 		} else if whole {
 			next = bounds(old.File, group, fleet.FieldSeq).greatest + 1 // its last rows may be erased
 		}
