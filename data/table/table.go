@@ -3,7 +3,6 @@
 package table
 
 import (
-	"bytes"
 	"fmt"
 	"iter"
 	"math"
@@ -170,19 +169,6 @@ func (c *Cursor) Next() Value {
 	return Value{Valid: true, Bytes: v.Data[from:c.offset:c.offset]}
 }
 
-// skipTo passes over the rows before a later one.
-func (c *Cursor) skipTo(row int) {
-	v := c.vector
-	values := row - c.row - bytes.Count(v.Valid[c.row:row], []byte{0})
-	if v.Type >= String {
-		for _, size := range v.Sizes[c.value : c.value+values] {
-			c.offset += int(size)
-		}
-	}
-	c.row = row
-	c.value += values
-}
-
 // Batch is some rows. Each of its vectors has them all.
 type Batch struct {
 	Vectors []Vector
@@ -227,24 +213,13 @@ func (b *Batch) Append(more *Batch) {
 }
 
 // All yields each row with its number, in one slice that it uses again.
-func (b *Batch) All() iter.Seq2[int, []Value] { return b.Picked(nil) }
-
-// Picked is All for only the rows whose element of picked is true. With nil it is All.
-func (b *Batch) Picked(picked []bool) iter.Seq2[int, []Value] {
+func (b *Batch) All() iter.Seq2[int, []Value] {
 	return func(yield func(int, []Value) bool) {
 		cursors, row := make([]Cursor, len(b.Vectors)), make([]Value, len(b.Vectors))
 		for i := range cursors {
 			cursors[i] = b.Vectors[i].Cursor()
 		}
 		for n := range b.Rows {
-			if picked != nil && !picked[n] {
-				continue
-			}
-			if picked != nil && n > 0 && !picked[n-1] {
-				for i := range cursors {
-					cursors[i].skipTo(n)
-				}
-			}
 			for i := range cursors {
 				row[i] = cursors[i].Next()
 			}

@@ -15,6 +15,7 @@ const maxVerdicts, maxVerdictKey = 4096, 128
 // condition is a search's where. A nil one holds for every record.
 type condition struct {
 	ctx   context.Context
+	text  string
 	row   *expr.Row
 	where *expr.Expr
 	// unsuited is the first failure for a value's type. A field may have had other types, so that is only no match.
@@ -25,12 +26,17 @@ type condition struct {
 }
 
 func newCondition(ctx context.Context, text string) (c *condition, err error) {
-	c = &condition{ctx: ctx, row: expr.NewRow(ctx)}
+	c = &condition{ctx: ctx, text: text, row: expr.NewRow(ctx)}
 	c.where, err = c.row.Condition(text)
-	if !slices.ContainsFunc([]string{fleet.FieldBot, fleet.FieldTime, fleet.FieldSeq}, c.row.Uses) {
+	if !c.usesAdded() {
 		c.verdicts = map[string]bool{}
 	}
 	return c, err
+}
+
+// usesAdded reports whether it uses a field that the relay adds.
+func (c *condition) usesAdded() bool {
+	return slices.ContainsFunc([]string{fleet.FieldBot, fleet.FieldTime, fleet.FieldSeq}, c.row.Uses)
 }
 
 // holds returns an error if the search must end: its caller has left, or the condition is over the
@@ -46,11 +52,15 @@ func (c *condition) holds(record *fleet.Record) (bool, error) {
 	case c.ctx.Err() != nil:
 		return false, c.ctx.Err()
 	case errors.Is(err, expr.ErrLimit):
-		return false, fleet.Invalid("the search ended at record %d, where its condition failed: %v", record.Seq, err).
-			WithHint("simplify the condition, or leave that record out with --since or --until")
+		return false, endedAt(record.Seq)
 	}
 	c.unsuited = cmp.Or(c.unsuited, err)
 	return holds, nil
+}
+
+func endedAt(seq uint64) error {
+	return fleet.Invalid("the search ended at record %d, where its condition failed: %v", seq, expr.ErrLimit).
+		WithHint("simplify the condition, or leave that record out with --since or --until")
 }
 
 // holdsOnTested is holds for a record that has only the fields that are tested.

@@ -3,21 +3,25 @@ package lake
 import (
 	"bytes"
 	"encoding/binary"
-	"slices"
+	"math/bits"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/table"
+	"github.com/edgectl/edgectl/internal/data/parquet"
 )
+
+// ones and highs have the lowest and the highest bit of each byte in a word.
+const ones, highs = 0x0101010101010101, 0x8080808080808080
 
 // needle is text to find in a record's values, at any depth, whatever its case. A nil one is in every record.
 type needle struct {
 	text []byte
-	// ascii is whether folding ASCII will do, and scalar whether a number, true or false could hold it.
-	ascii, scalar    bool
+	// ascii is whether folding ASCII will do.
+	ascii            bool
 	folded, unquoted []byte
-	found            []bool
 }
 
 func newNeedle(text string) *needle {
@@ -25,10 +29,15 @@ func newNeedle(text string) *needle {
 		return nil
 	}
 	text = strings.ToLower(text)
-	return &needle{
-		text: []byte(text), ascii: utf8.RuneCountInString(text) == len(text),
-		scalar: strings.Trim(text, "0123456789.e+-") == "" || strings.Contains("true", text) || strings.Contains("false", text),
+	return &needle{text: []byte(text), ascii: utf8.RuneCountInString(text) == len(text)}
+}
+
+// clone returns a needle for another goroutine.
+func (n *needle) clone() *needle {
+	if n == nil {
+		return nil
 	}
+	return &needle{text: n.text, ascii: n.ascii}
 }
 
 func (n *needle) in(text []byte) bool {
@@ -37,7 +46,6 @@ func (n *needle) in(text []byte) bool {
 	} else if len(text) < len(n.text) {
 		return false
 	}
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	n.folded = append(append(n.folded[:0], text...), make([]byte, 7)...)
 	for rest := n.folded; len(rest) >= 8; rest = rest[8:] {
 		w := binary.LittleEndian.Uint64(rest)
@@ -76,30 +84,104 @@ func (n *needle) inJSON(value []byte) bool {
 	return false
 }
 
-// inRows returns which rows hold it, or nil for all, and whether any does. Most columns are ruled out whole.
-func (n *needle) inRows(b *table.Batch) (found []bool, some bool) {
-	if n == nil {
-		return nil, true
+// fits reports whether a column's type can hold it, and for integers whether one within the bounds is long enough.
+func (n *needle) fits(t table.Type, bounds span) bool {
+	text := string(n.text)
+	switch t {
+	case table.Boolean:
+		return strings.Contains("true", text) || strings.Contains("false", text)
+	case table.Int:
+		longest := max(len(strconv.FormatInt(bounds.least, 10)), len(strconv.FormatInt(bounds.greatest, 10)))
+		return len(text) <= longest && strings.Trim(text, "0123456789-") == ""
+	case table.Float:
+		return strings.Trim(text, "0123456789.e+-") == ""
 	}
-	n.found = append(n.found[:0], make([]bool, b.Rows)...)
-	for i := fixedColumns; i < len(b.Vectors); i++ {
-		v := &b.Vectors[i]
-		if v.Type < table.String && !n.scalar || v.Type == table.String && !n.in(v.Data) {
-			continue
-		}
-		cursor := v.Cursor()
-		for row, already := range n.found {
-			switch value := cursor.Next(); {
-			case already || !value.Valid:
-			case v.Type == table.String:
-				n.found[row] = n.in(value.Bytes)
-			case v.Type == table.JSON:
-				n.found[row] = n.inJSON(value.Bytes)
-			default:
-				n.unquoted = v.Type.AppendText(n.unquoted[:0], value)
-				n.found[row] = bytes.Contains(n.unquoted, n.text)
-			}
-		}
-	}
-	return n.found, slices.Contains(n.found, true)
+	return true
 }
+
+// inValue looks in one that is not null.
+func (n *needle) inValue(t table.Type, value table.Value) bool {
+	switch t {
+	case table.String:
+		return n.in(value.Bytes)
+	case table.JSON:
+		return n.inJSON(value.Bytes)
+	}
+	n.unquoted = t.AppendText(n.unquoted[:0], value)
+	return bytes.Contains(n.unquoted, n.text)
+}
+
+// mark sets found for those of the rows that hold it in a chunk. It may do so for other rows too.
+func (n *needle) mark(c *parquet.Chunk, rows []int32, found []bool) {
+	joined := c.Joined()
+	// An escape may stand for any letter.
+	if c.Type < table.String || c.Type != table.String && bytes.IndexByte(joined, '\\') >= 0 {
+		for _, row := range rows {
+			found[row] = found[row] || c.Has(row) && n.inValue(c.Type, c.Value(row))
+		}
+		return
+	}
+	if n.ascii && n.lacksLetter(joined) {
+		return
+	}
+	for row, end := int32(0), 0; ; {
+		at := n.nextPlace(joined[end:])
+		if at < 0 {
+			return
+		}
+		row, end = c.RowAt(end+at, row)
+		found[row] = found[row] || n.inValue(c.Type, c.Value(row))
+	}
+}
+
+// lacksLetter reports whether data lacks one of the first letters, in both cases. That is far quicker to tell than where they are together.
+func (n *needle) lacksLetter(data []byte) bool {
+	const enough = 32
+	for _, letter := range n.text[:min(len(n.text), enough)] {
+		if bytes.IndexByte(data, letter) < 0 && bytes.IndexByte(data, letter&^caseBit) < 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// caseBit tells an ASCII letter from its capital.
+const caseBit = 0x20
+
+// nextPlace returns an offset in data that is not past the first value that holds it, or -1 if none can.
+func (n *needle) nextPlace(data []byte) int {
+	if !n.ascii {
+		return firstNotASCII(data)
+	}
+	// Eight places at a time are tried for its first, middle and last letters.
+	middle, last := len(n.text)/2, len(n.text)-1
+	spread := func(i int) uint64 { return ones * uint64(n.text[i]|caseBit) }
+	firsts, middles, lasts := spread(0), spread(middle), spread(last)
+	at := 0
+	for ; at+last+8 <= len(data); at += 8 {
+		differs := (wordAt(data, at) ^ firsts) | (wordAt(data, at+middle) ^ middles) | (wordAt(data, at+last) ^ lasts)
+		differs &^= ones * caseBit
+		if same := (differs - ones) &^ differs & highs; same != 0 {
+			return at + bits.TrailingZeros64(same)/8
+		}
+	}
+	if at+last < len(data) {
+		return at
+	}
+	return -1
+}
+
+func firstNotASCII(data []byte) int {
+	at := 0
+	for at+8 <= len(data) && wordAt(data, at)&highs == 0 {
+		at += 8
+	}
+	for ; at < len(data); at++ {
+		if data[at] >= utf8.RuneSelf {
+			return at
+		}
+	}
+	return -1
+}
+
+func wordAt(data []byte, at int) uint64 { return binary.LittleEndian.Uint64(data[at : at+8]) }

@@ -111,7 +111,7 @@ func (r *refill) eachRecord(ctx context.Context, each func(*fleet.Record) error)
 		return err
 	}
 	defer old.Close()
-	sc := &scan{ctx: ctx, service: r.Service, stream: r.name, lake: r.streamLake, epoch: r.file.epoch, times: everything, visible: true, sees: func(string) bool { return true }}
+	sc := &scan{ctx: ctx, service: r.Service, stream: r.name, lake: r.streamLake, epoch: r.file.epoch, times: everything, sees: func(string) bool { return true }}
 	sc.yield = func(record *fleet.Record) error {
 		next = int64(record.Seq) + 1
 		return each(record)

@@ -58,10 +58,12 @@ type scan struct {
 	sees    func(bot string) bool
 	// times may narrow as the scan goes on.
 	times span
-	// text and where, if set, must hold for each record. newestFirst turns the order of files and row groups round.
-	text        *needle
-	where       *condition
-	newestFirst bool
+	// text and where, if set, must hold for each record.
+	text  *needle
+	where *condition
+	// limit, if set, says that only so many of the newest are wanted. It turns the order of files and row groups round.
+	limit int
+	began time.Time
 	// expectFaults, if set, is told of the files that are known to be harmed, before any file is read.
 	expectFaults func([]*file)
 	// unread has the files that may have had records for the scan, and could not be read in full.
@@ -69,21 +71,18 @@ type scan struct {
 
 	// only, if set, has the erased rows that are wanted, in place of all that are not erased.
 	only *streams.Erased
-	// epoch is that of the file being read.
+	// epoch is that of the file whose rows are being yielded.
 	epoch string
 
 	yield   func(*fleet.Record) error
 	lake    *streamLake
 	record  fleet.Record
 	scratch []byte
-	// lastBot was judged last, and visible is whether the caller sees it.
-	lastBot string
-	visible bool
 }
 
 func (s *Service) newScan(ctx context.Context, caller *gateway.Caller, stream string, selection Selection) (sc *scan, err error) {
 	s.awaitSurvey(ctx)
-	sc = &scan{Selection: selection, ctx: ctx, service: s, caller: caller, stream: stream, times: everything, unread: map[string]fleet.LakeHarm{}}
+	sc = &scan{Selection: selection, ctx: ctx, service: s, caller: caller, stream: stream, times: everything, began: time.Now(), unread: map[string]fleet.LakeHarm{}}
 	if !sc.Since.IsZero() {
 		sc.times.least = sc.Since.Add(time.Microsecond - 1).UnixMicro()
 	}

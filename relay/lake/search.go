@@ -46,10 +46,10 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 	defer leave()
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	out := bufio.NewWriterSize(peer.Response(gateway.ReadPatience), 64<<10)
-	kept := &newest{limit: in.Limit, times: &sc.times, now: time.Now(), trueTime: s.Store.TrueTime}
+	kept := &newest{limit: in.Limit, times: &sc.times, now: sc.began, trueTime: s.Store.TrueTime}
 	var line []byte
 	var written int64
-	sc.text, sc.newestFirst = newNeedle(in.Text), in.Limit > 0
+	sc.text, sc.limit = newNeedle(in.Text), in.Limit
 	sc.expectFaults = func(files []*file) {
 		for _, f := range files[:min(len(files), maxNamed)] {
 			w.Header().Add(fleet.PartialHeader, f.Name)
@@ -122,6 +122,10 @@ type match struct {
 	line []byte
 }
 
+func compareMatches(a, b match) int {
+	return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.seq, b.seq))
+}
+
 func (n *newest) add(record *fleet.Record, line []byte) error {
 	at := record.Time
 	if at.After(n.now) {
@@ -129,6 +133,9 @@ func (n *newest) add(record *fleet.Record, line []byte) error {
 	}
 	n.matches = append(n.matches, match{min(at.UnixMicro(), record.Time.UnixMicro()), record.Seq, slices.Clone(line)})
 	n.size += len(line)
+	if len(n.matches) == n.limit {
+		n.times.least = max(n.times.least, slices.MinFunc(n.matches, compareMatches).time)
+	}
 	if len(n.matches) >= 2*n.limit || n.size > 2*fleet.MaxSearchKept {
 		return n.trim()
 	}
@@ -136,7 +143,7 @@ func (n *newest) add(record *fleet.Record, line []byte) error {
 }
 
 func (n *newest) trim() error {
-	slices.SortFunc(n.matches, func(a, b match) int { return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.seq, b.seq)) })
+	slices.SortFunc(n.matches, compareMatches)
 	if extra := len(n.matches) - n.limit; extra > 0 {
 		for _, m := range n.matches[:extra] {
 			n.size -= len(m.line)

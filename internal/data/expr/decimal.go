@@ -11,11 +11,11 @@ import (
 // maxDecimal is the length of the longest decimal that is exact. A longer one is a double.
 const maxDecimal = 1000
 
-// ofDecimalJSON is ofJSON for a field whose fraction is kept as it is written.
+// ofDecimalJSON is OfJSON for a field whose fraction is kept as it is written.
 func ofDecimalJSON(raw []byte) Value {
 	isNumber := len(raw) > 0 && (raw[0] == '-' || raw[0]-'0' < 10)
 	if !isNumber || len(raw) > maxDecimal || bytes.ContainsAny(raw, "eE") {
-		return ofJSON(raw)
+		return OfJSON(raw)
 	}
 	return ofBytes(decimal, raw)
 }

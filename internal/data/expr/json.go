@@ -15,8 +15,8 @@ import (
 
 var errLargeResult = fmt.Errorf("its value is more than %d MiB larger than the record, which is the limit", fleet.MaxRecord>>20)
 
-// ofJSON reads a value of a checked record. No bytes are a missing field.
-func ofJSON(raw []byte) Value {
+// OfJSON reads a value of a checked record. No bytes are a missing field.
+func OfJSON(raw []byte) Value {
 	if len(raw) == 0 {
 		return Value{}
 	}
@@ -104,7 +104,7 @@ func (s *Scope) result(v Value) Value {
 	case time.Duration:
 		return Value{kind: Duration, n: x.Microseconds()}
 	}
-	return ofJSON(s.appendResult(nil, v))
+	return OfJSON(s.appendResult(nil, v))
 }
 
 // resultRoom bounds a result, since callers hold those of many records at once.

@@ -140,7 +140,7 @@ func (op *arithmetic) applyRare(s *Scope, a, b Value) Value {
 	if a.IsHuge() || b.IsHuge() || a.kind == Int && b.kind == Int {
 		x, y := a.bigInt(), b.bigInt()
 		if x != nil && y != nil && op.huge != nil {
-			return ofJSON(op.huge(x, x, y).Append(nil, 10))
+			return OfJSON(op.huge(x, x, y).Append(nil, 10))
 		}
 		return op.apply(s, a.rounded(), b.rounded())
 	}

@@ -96,7 +96,7 @@ func (c *Compiler) field(name string) eval {
 	if !fleet.IsAddedField(name) {
 		return func(s *Scope) Value {
 			if raw := s.Used[i]; len(raw) <= freeToRead {
-				return ofJSON(raw) // as read does, less a call
+				return OfJSON(raw) // as read does, less a call
 			}
 			return s.read(s.Used[i])
 		}
@@ -151,7 +151,7 @@ func (s *Scope) read(raw []byte) Value {
 	if len(raw) > freeToRead && raw[0] != '{' && raw[0] != '[' && !s.spendBytes(len(raw)) {
 		return Value{}
 	}
-	return ofJSON(raw)
+	return OfJSON(raw)
 }
 
 // wholeRecord is the value of $env.

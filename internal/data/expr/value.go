@@ -175,7 +175,7 @@ func (v Value) asText() Value {
 // plain returns a month, a weekday or a decimal as an ordinary number, and any other value as it is.
 func (v Value) plain() Value {
 	if v.kind == decimal {
-		return ofJSON(v.Bytes())
+		return OfJSON(v.Bytes())
 	}
 	switch x := v.unbox().(type) {
 	case time.Month:

@@ -106,9 +106,14 @@ func (f *File) page(group, column int, headerSize int64) (page, error) {
 
 // checkPageHeader returns ErrDamaged if a page of an own file is not what the footer says. A failure to read is that too.
 func (f *File) checkPageHeader(source io.ReaderAt, group, column int) (err error) {
-	if !f.own {
-		return nil
+	if f.own {
+		_, err = f.checkedPage(source, group, column)
 	}
+	return err
+}
+
+// checkedPage is checkPageHeader, and describes the page.
+func (f *File) checkedPage(source io.ReaderAt, group, column int) (p page, err error) {
 	defer survive(&err)
 	meta := f.chunk(group, column)
 	raw := make([]byte, min(maxPageHeader, meta.TotalCompressedSize))
@@ -116,17 +121,17 @@ func (f *File) checkPageHeader(source io.ReaderAt, group, column int) (err error
 	var header format.PageHeader
 	reader := new(thrift.CompactProtocol).NewReaderFromBytes(raw[:n])
 	if thrift.NewDecoder(reader).Decode(&header) != nil {
-		return ErrDamaged
+		return p, ErrDamaged
 	}
-	p, err := f.page(group, column, int64(reader.BytesRead()))
+	p, err = f.page(group, column, int64(reader.BytesRead()))
 	if err != nil {
-		return err
+		return p, err
 	}
 	want, err := encode(p.header())
 	if err != nil || !bytes.HasPrefix(raw[:n], want) {
-		return ErrDamaged
+		return p, ErrDamaged
 	}
-	return nil
+	return p, nil
 }
 
 // VerifyColumns reads all of these columns, and returns ErrDamaged unless they are whole and have the Bounds that the footer gives.
