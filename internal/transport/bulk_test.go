@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -301,4 +303,33 @@ func TestABulkStreamWorksWithARelayThatCannotMoveIt(t *testing.T) {
 	stream := newMovingStream(open(t, conn, "/echo"), conn.detour)
 	defer stream.Close()
 	mustBounce(t, stream, 1<<20, 1, 1<<20)
+}
+
+func TestBulkAsksTheLinksProxyAndDoesNotGoRoundItsRefusal(t *testing.T) {
+	r := startRelay(t)
+	r.serveWay()
+	var asked atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if asked.Add(1) > 1 {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		far := must(net.Dial("tcp", request.Host))
+		defer far.Close()
+		near, _, _ := http.NewResponseController(w).Hijack()
+		defer near.Close()
+		fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(near, far) }()
+		_, _ = io.Copy(far, near)
+	}))
+	defer proxy.Close()
+	dialer := r.dialer(H2)
+	dialer.Proxy = proxy.URL
+	conn := dial(t, dialer, direct(r.Addr()))
+	stream := openBulk(t, conn, 1<<20, "/echo")
+	until(t, "the proxy refused", conn.detour.isResting)
+	mustBounce(t, stream, 1<<20)
+	if way := wayOf(t, conn.Bulk(AnySize)); way != "link" || asked.Load() != 2 {
+		t.Errorf("it went by the %s, and asked the proxy %d times", way, asked.Load())
+	}
 }
