@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/access"
@@ -24,7 +25,7 @@ import (
 )
 
 const (
-	// lookEvery is how often the policy is looked at, and counts are reported.
+	// lookEvery is how often the policy and the counts are looked at.
 	lookEvery = 2 * time.Second
 	// reportPause lets changes of state that come together share a report.
 	reportPause = 50 * time.Millisecond
@@ -83,6 +84,9 @@ type part struct {
 	// uploads holds a token for each request under way.
 	uploads   chan struct{}
 	uploaders sync.WaitGroup
+	// takesBundles is the last link whose relay has said that it does.
+	takesBundles atomic.Pointer[host.Link]
+	pace         reportPace
 
 	mu    sync.Mutex
 	lanes map[spool.Name]*lane
@@ -102,12 +106,16 @@ func (p *part) changed() {
 
 func (p *part) run(ctx context.Context) {
 	defer p.spool.Close()
+	defer p.farewell(ctx)
 	defer p.uploaders.Wait()
 	if p.tap != nil {
 		defer p.tap.Start(ctx, func(name spool.Name) (*spool.Lane, error) {
 			l, err := p.lane(ctx, name)
 			if err != nil {
 				return nil, err
+			}
+			if !l.isUrgent.Swap(true) {
+				l.flush()
 			}
 			return l.Lane, nil
 		})()
@@ -120,6 +128,7 @@ func (p *part) run(ctx context.Context) {
 		document, _ := p.document.Value()
 		slice, refusal := config.DecodeSlice(document)
 		p.set.Apply(slice, refusal, restart)
+		p.flush() // a collector may be gone, or the line no longer metered
 	}
 	opened, allowed := p.openLanes(ctx), p.policy()
 	apply(false)

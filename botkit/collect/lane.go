@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/data/pipe"
@@ -18,6 +19,17 @@ type lane struct {
 	*spool.Lane
 	// held is why the relay does not take its batches, or nil.
 	held atomic.Pointer[string]
+	// isUrgent is true for a rule's lane, whose records are never gathered. hurry ends the present wait of any lane.
+	isUrgent atomic.Bool
+	hurry    chan struct{}
+	// trickled is the lane's total up to the last record that has left in a trickle's open request, or 0.
+	trickled atomic.Uint64
+
+	// These are the uploader's. streak counts the uploads that have closely followed each other up to
+	// lastUpload, and gathered is the lane's total when a metered upload was last due.
+	lastUpload time.Time
+	streak     int
+	gathered   uint64
 }
 
 func (p *part) lane(ctx context.Context, name spool.Name) (*lane, error) {
@@ -30,7 +42,7 @@ func (p *part) lane(ctx context.Context, name spool.Name) (*lane, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its spool cannot be opened: %w", err)
 	}
-	l := &lane{Lane: opened}
+	l := &lane{Lane: opened, hurry: make(chan struct{}, 1)}
 	p.lanes[name] = l
 	p.uploaders.Go(func() { p.upload(ctx, l) })
 	return l, nil

@@ -2,9 +2,9 @@ package collect
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -40,13 +40,18 @@ func (p *part) report(said config.Report) (r config.Report) {
 			c.State, c.Error = fleet.CollectorPaused, ""
 		}
 		r.Full = cmp.Or(r.Full, full)
-		c.Backlog, c.BacklogBytes = state.Records, state.Bytes
+		// What a trickle has sent only waits for its receipt: the relay would have ended the request at a failure.
+		c.Backlog = min(state.Records, state.Total-min(l.trickled.Load(), state.Total))
+		if c.Backlog > 0 || state.Records == 0 {
+			c.BacklogBytes = state.Bytes
+		}
 		c.Error = fleet.Clip(cmp.Or(c.Error, held, full, state.Damage), collecting.MaxError)
 	}
 	p.say("spool", said.Full, r.Full)
 	p.say("spool damage", said.Damage, r.Damage)
-	status, _ := json.Marshal(r) // it is plain data
-	p.document.Report(status)
+	if status := p.pace.due(r, p.policy().Network().Metered, time.Now()); status != nil {
+		p.document.Report(status)
+	}
 	return r
 }
 

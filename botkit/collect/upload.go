@@ -1,30 +1,30 @@
 package collect
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
+	"sync"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
-	"github.com/edgectl/edgectl/botkit/internal/spool"
 	"github.com/edgectl/edgectl/internal/await"
-	"github.com/edgectl/edgectl/internal/identity"
-	"github.com/edgectl/edgectl/internal/transport"
-	"github.com/edgectl/edgectl/internal/wire"
 )
 
 const (
-	// maxUploads requests of about uploadSize bytes are all of a backlog that is ever in memory.
+	// maxUploads requests, each with about uploadSize bytes in hand, are all of a backlog that is ever in memory.
 	maxUploads = 4
 	uploadSize = 1 << 20
-	// uploadTime lets a request through at 2 KB a second.
-	uploadTime = 10 * time.Minute
-	maxReceipt = 64 << 10
+	// On a metered line a lane is uploaded once in gatherTime, or when gatherSize of it waits.
+	// With the time for which lines are gathered before the spool, a record waits for a minute at most.
+	gatherTime = 45 * time.Second
+	gatherSize = 128 << 10
+	// farewellTime is how long a stopping bot gives what it has gathered to leave.
+	farewellTime = 2 * time.Second
 )
+
+// errCut is a request that got no answer. The link tells of such trouble, so a collector need not.
+var errCut = errors.New("the upload was cut off")
 
 // upload delivers a lane until ctx ends. The lane is written to meanwhile, so
 // what is collected during one request leaves in the next.
@@ -38,11 +38,15 @@ func (p *part) upload(ctx context.Context, l *lane) {
 			}
 			continue
 		}
+		isGathered := !l.isUrgent.Load() && p.policy().Network().Metered
+		if isGathered {
+			l.gather(ctx)
+		}
 		link, err := p.host.Linked(ctx)
-		if err != nil {
+		if err != nil || ctx.Err() != nil {
 			return
 		}
-		err = p.deliver(ctx, link, l)
+		err = p.deliver(ctx, link, l, !isGathered && l.isTrickle())
 		if errors.Is(err, errCut) || err == nil {
 			l.held.Store(nil)
 		} else if why := err.Error(); l.held.Swap(&why) == nil {
@@ -52,6 +56,7 @@ func (p *part) upload(ctx context.Context, l *lane) {
 		if err == nil {
 			pauses.Reset()
 		} else {
+			l.streak = 0
 			_ = pauses.Sleep(ctx)
 		}
 		if current, _ := p.host.Link(); current != link {
@@ -60,60 +65,108 @@ func (p *part) upload(ctx context.Context, l *lane) {
 	}
 }
 
-// errCut is a request that got no answer. The link tells of such trouble, so a collector need not.
-var errCut = errors.New("the upload was cut off")
+// gather waits until a metered lane's next upload is due. A record that follows a quiet time does not wait.
+func (l *lane) gather(ctx context.Context) {
+	if state := l.State(); state.Total-state.Records < l.gathered {
+		return // some of what was due before has yet to leave
+	}
+	due := time.NewTimer(time.Until(l.lastUpload.Add(gatherTime)))
+	defer due.Stop()
+	defer func() { l.gathered = l.State().Total }()
+	for l.State().Bytes < gatherSize && !l.IsCrowded() {
+		select {
+		case <-l.Grown():
+			continue
+		case <-due.C:
+		case <-l.hurry:
+		case <-ctx.Done():
+		}
+		return
+	}
+}
+
+// flush has what the lanes have gathered leave now.
+func (p *part) flush() {
+	for _, l := range p.allLanes() {
+		l.flush()
+	}
+}
+
+func (l *lane) flush() {
+	if l.State().Bytes == 0 {
+		return
+	}
+	select {
+	case l.hurry <- struct{}{}:
+	default:
+	}
+}
+
+// farewell delivers what is gathered or unanswered when the bot stops. A backlog is left for the next start.
+func (p *part) farewell(ctx context.Context) {
+	link, _ := p.host.Link()
+	if link == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTime)
+	defer cancel()
+	var leaving sync.WaitGroup
+	defer leaving.Wait()
+	for _, l := range p.allLanes() {
+		if l.held.Load() != nil || l.State().Bytes > 2*gatherSize {
+			continue
+		}
+		leaving.Go(func() {
+			var err error
+			for err == nil && l.State().Bytes > 0 {
+				err = p.deliver(ctx, link, l, false)
+			}
+		})
+	}
+}
 
 // deliver sends the oldest batches in one request, and lets go of those that the relay has stored.
-func (p *part) deliver(ctx context.Context, link *host.Link, l *lane) error {
-	select {
-	case p.uploads <- struct{}{}:
-		defer func() { <-p.uploads }()
-	case <-ctx.Done():
-		return errCut
+func (p *part) deliver(ctx context.Context, link *host.Link, l *lane, isTrickle bool) error {
+	r := &request{lane: l, conn: link.Conn, bundles: p.takesBundles.Load() == link, portion: uploadSize}
+	if rate := p.policy().Network().Rate; rate > 0 {
+		r.portion = int(min(uploadSize, rate*int64(pourTime/time.Second)))
 	}
-	parcels, err := l.Next(wire.MaxUploadBatches, uploadSize)
+	send := r.post
+	if isTrickle && r.bundles {
+		send = r.trickle
+	} else {
+		select {
+		case p.uploads <- struct{}{}:
+			defer func() { <-p.uploads }()
+		case <-ctx.Done():
+			return errCut
+		}
+	}
+	count := r.room()
+	if l.held.Load() != nil {
+		count = 1 // which is enough to learn whether the relay takes them again
+	}
+	parcels, err := l.Next(count, r.portion)
 	if err != nil {
 		return fmt.Errorf("the spool cannot be read: %w", err)
 	} else if len(parcels) == 0 {
 		return nil
 	}
-	stored, err := send(ctx, link.Conn, l.Clock(parcels[0]), parcels)
-	if stored > 0 {
-		if cause := l.Delivered(parcels[stored-1]); cause != nil {
-			return fmt.Errorf("the spool cannot be trimmed: %w", cause)
-		}
+	l.streak++
+	if time.Since(l.lastUpload) > trickleGap {
+		l.streak = 1
 	}
-	return err
-}
+	l.lastUpload = time.Now()
 
-// send returns how many of the parcels the relay has stored, and why not all.
-func send(ctx context.Context, conn *transport.Conn, clock time.Time, parcels []spool.Parcel) (stored int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, uploadTime)
-	defer cancel()
-	frames := [][]byte{wire.Append(nil, &wire.Upload{Clock: clock, Offsets: wire.OffsetsAround(clock.Local())})}
-	for _, parcel := range parcels {
-		frames = append(frames, parcel.Frame)
+	answer := send(ctx, parcels)
+	if answer.takesBundles {
+		p.takesBundles.Store(link)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, transport.Origin+wire.UploadPath, bytes.NewReader(bytes.Join(frames, nil)))
-	if err != nil {
-		return 0, err
-	}
-	response, err := conn.RoundTrip(request)
-	if err != nil {
-		return 0, errCut
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxReceipt))
-		return 0, fmt.Errorf("the relay does not take its records: %w", identity.ProblemIn(response.StatusCode, body))
-	}
-	for receipts := wire.NewReader(response.Body, wire.ReceiptKinds, maxReceipt); stored < len(parcels); stored++ {
-		frame, _ := receipts.Next()
-		if receipt, ok := frame.(*wire.Receipt); !ok {
-			return stored, errCut
-		} else if receipt.Outcome != wire.Stored {
-			return stored, fmt.Errorf("the relay does not take its records: %s", receipt.Reason)
+	if stored := min(answer.stored, len(r.sent)); stored > 0 {
+		if cause := l.Delivered(r.sent[stored-1]); cause != nil {
+			answer.err = fmt.Errorf("the spool cannot be trimmed: %w", cause)
 		}
 	}
-	return stored, nil
+	l.trickled.Store(0)
+	return answer.err
 }

@@ -17,11 +17,16 @@ import (
 //
 // A collector's batches are sent in order, and in one request at a time. Once one
 // of them is not stored, neither are those behind it in that request.
+//
+// Once a Receipt has said TakesBundles, the uploads on that link may have Bundle frames too, and up to
+// MaxBundledBatches. The relay stores each batch as it arrives, so a request can stay open for those still to come.
 const UploadPath = "/v1/link/batches"
 
 // Limits on an upload.
 const (
 	MaxUploadBatches = 32
+	// MaxBundledBatches takes its place in an Upload that says Bundles.
+	MaxBundledBatches = 1024
 	// MaxBatchFrame holds a batch that does not compress, with its times and dead letters.
 	MaxBatchFrame = 2 * fleet.MaxBatch
 	// MaxGaps is the number of gaps in one batch.
@@ -32,11 +37,12 @@ const (
 	kindUpload Kind = iota + 64
 	kindBatch
 	kindReceipt
+	kindBundle
 )
 
 // The frames of an upload, and of its answer.
 var (
-	UploadKinds  = Expect(Of[Upload], Of[Batch])
+	UploadKinds  = Expect(Of[Upload], Of[Batch], Of[Bundle])
 	ReceiptKinds = Expect(Of[Receipt])
 )
 
@@ -46,6 +52,11 @@ type Upload struct {
 	Clock time.Time
 	// Offsets are OffsetsAround that clock, for streams whose times are in each bot's own zone.
 	Offsets []Offset
+	// Bundles says that the bot may send them, and understands a Receipt's Further.
+	Bundles bool
+	// Trickles says that the request stays open for more batches. The relay answers early if it
+	// has no room for that, or if a batch is not stored. What it has not answered is sent again.
+	Trickles bool
 }
 
 // Kind implements Frame.
@@ -58,6 +69,8 @@ func (f *Upload) Fields(c *Codec) {
 		Int(c, &o.Since)
 		Int(c, &o.East)
 	})
+	c.Bool(&f.Bundles)
+	c.Bool(&f.Trickles)
 }
 
 // Batch is what a collector read at one go. A spool can hold the frame as it is.
@@ -123,6 +136,10 @@ type Receipt struct {
 	Outcome Outcome
 	// Reason says why it was not stored, and what to do.
 	Reason string
+	// Further is how many of the following batches it answers too.
+	Further int
+	// TakesBundles is set by every relay after version 0.1.0.
+	TakesBundles bool
 }
 
 // Kind implements Frame.
@@ -132,6 +149,8 @@ func (*Receipt) Kind() Kind { return kindReceipt }
 func (f *Receipt) Fields(c *Codec) {
 	Int(c, &f.Outcome)
 	c.String(&f.Reason)
+	Int(c, &f.Further)
+	c.Bool(&f.TakesBundles)
 }
 
 // The options are constant, so neither can fail. Nothing is allocated until the first use.

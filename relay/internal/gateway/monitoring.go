@@ -26,8 +26,28 @@ func (g *Gateway) timed(route Route, next http.HandlerFunc) http.HandlerFunc {
 		return next
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
-		began := time.Now()
-		next(w, r)
-		observe(time.Since(began).Seconds())
+		began, watch := time.Now(), &stopwatch{observe: observe}
+		next(w, r.WithContext(context.WithValue(r.Context(), stopwatchKey{}, watch)))
+		if !watch.hasLaps {
+			observe(time.Since(began).Seconds())
+		}
 	}
+}
+
+type stopwatchKey struct{}
+
+type stopwatch struct {
+	observe func(seconds float64)
+	hasLaps bool
+}
+
+// Laps is for the handler of a request that stays open, and mostly waits for its caller. The request is
+// not timed as a whole. Instead, lap is called at the end of each piece of work, with when that began.
+func Laps(ctx context.Context) (lap func(began time.Time)) {
+	watch, isTimed := ctx.Value(stopwatchKey{}).(*stopwatch)
+	if !isTimed {
+		return func(time.Time) {}
+	}
+	watch.hasLaps = true
+	return func(began time.Time) { watch.observe(time.Since(began).Seconds()) }
 }

@@ -47,8 +47,8 @@ func (p *Peer) stalledFor() time.Duration {
 	return p.waited + time.Since(p.began)
 }
 
-// end makes the present read or write fail, and all later ones.
-func (p *Peer) end() {
+// End makes the present read or write fail with ErrStalled, and all later ones. It may be called at any time.
+func (p *Peer) End() {
 	p.interrupting.Lock()
 	defer p.interrupting.Unlock()
 	p.mu.Lock()
@@ -72,7 +72,7 @@ func (p *Peer) await(isWriting bool, patience time.Duration, move func() (int, e
 	}
 	p.began, p.isWriting = time.Now(), isWriting
 	if p.timer == nil {
-		p.timer = time.AfterFunc(patience, p.end)
+		p.timer = time.AfterFunc(patience, p.End)
 	} else {
 		p.timer.Reset(patience - p.waited)
 	}

@@ -251,7 +251,7 @@ func (p *Pool) sweep() {
 		goOn := p.sweeping
 		p.mu.Unlock()
 		for _, peer := range ended {
-			go peer.end() // it may have to wait for its connection
+			go peer.End() // it may have to wait for its connection
 		}
 		if !goOn {
 			return

@@ -13,6 +13,8 @@ const (
 	maxInFlight = 128 << 20
 	// maxReading is how many requests are sent a stream's records at once, each of which holds a batch.
 	maxReading = 256
+	// maxTrickles is how many uploads may stay open for more batches. Each holds a goroutine, and a history of 4 KiB.
+	maxTrickles = 16384
 	// quickBody is the size of a body that is checked without waiting for a turn.
 	quickBody = 32 << 10
 )
@@ -21,7 +23,7 @@ const (
 type budgets struct {
 	// These bound the bytes that have been received and not yet stored.
 	uploading, publishing *share.Pool
-	reading               *share.Pool
+	reading, trickling    *share.Pool
 	// scratch has a buffer for each batch that may be checked at once. It leaves a core for actions.
 	// The line for it is a pool, so that no identity has more in it than can be checked at once.
 	scratch     chan []byte
@@ -32,7 +34,7 @@ func newBudgets() budgets {
 	cores := max(1, runtime.GOMAXPROCS(0)-1)
 	b := budgets{
 		uploading: share.Memory(maxInFlight, gateway.BusyPatience), publishing: share.Memory(maxInFlight, gateway.BusyPatience),
-		reading: share.Places(maxReading, gateway.BusyPatience),
+		reading: share.Places(maxReading, gateway.BusyPatience), trickling: share.Places(maxTrickles, 0),
 		scratch: make(chan []byte, cores), scratchLine: share.Places(4*int64(cores), 0),
 	}
 	for range cores {

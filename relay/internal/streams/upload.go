@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/fleet"
@@ -25,11 +27,31 @@ const tolerance = 5 * time.Second
 type upload struct {
 	service *Service
 	bot     *registry.Bot
+	peer    *share.Peer
+	arrived time.Time
 	// epoch names the bot's present store, and skew is what to add to its clock.
 	epoch uint64
 	skew  time.Duration
 	zone  stream.Zone
-	items []*item
+	// bundles is true if the bot may send them.
+	bundles bool
+	bundler wire.Bundler
+	// trickle is nil unless the bot keeps the request open.
+	trickle *trickle
+	items   []*item
+	// settled is how many of the items have been through settle.
+	settled int
+	// failure is why dead letters were not stored. Later ones must not overtake them.
+	failure error
+}
+
+// trickle is what the relay holds for an upload that stays open.
+type trickle struct {
+	// leave gives up its place. It is nil if there was none, and then only the first batches are taken.
+	leave func()
+	lap   func(began time.Time)
+	// hasFailed is set once a batch was not stored, which the bot must hear at once.
+	hasFailed atomic.Bool
 }
 
 // item is one batch of an upload.
@@ -42,30 +64,43 @@ type item struct {
 }
 
 func (s *Service) serveUpload(w http.ResponseWriter, r *http.Request) error {
-	arrived, bot := time.Now(), s.Registry.BotOf(gateway.CallerOf(r.Context()))
+	ctx := r.Context()
+	bot := s.Registry.BotOf(gateway.CallerOf(ctx))
 	if bot == nil {
 		return fleet.Denied("this key is no longer a bot's")
 	}
-	u := &upload{service: s, bot: bot, epoch: bot.State().Store}
-	peer := share.NewPeer(w)
-	body := peer.Reader(r.Body, gateway.SendPatience)
+	u := &upload{service: s, bot: bot, peer: share.NewPeer(w), arrived: time.Now(), epoch: bot.State().Store}
+	defer context.AfterFunc(ctx, u.peer.End)()
+	body := u.peer.Reader(r.Body, gateway.SendPatience)
 	var err error
-	for err == nil {
-		err = u.receive(r.Context(), peer, body, arrived)
+	for err == nil && !u.endsEarly() {
+		err = u.receive(ctx, body)
+	}
+	if u.trickle != nil && u.trickle.leave != nil {
+		u.trickle.leave()
 	}
 	// Even if the request broke off, what was taken of it is seen through.
-	receipts := u.finish()
-	if errors.Is(err, share.ErrStalled) {
+	u.settle()
+	receipts := u.receipts()
+	switch {
+	case errors.Is(err, io.EOF) || u.endsEarly():
+		_, _ = w.Write(receipts)
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, share.ErrStalled):
 		return err
-	} else if !errors.Is(err, io.EOF) {
-		return fleet.Invalid("the upload could not be read: %v", err)
 	}
-	_, _ = w.Write(receipts)
-	return nil
+	return fleet.Invalid("the upload could not be read: %v", err)
+}
+
+// endsEarly reports whether a trickle is to be answered now.
+func (u *upload) endsEarly() bool {
+	return u.trickle != nil && len(u.items) > 0 && (u.trickle.leave == nil || u.trickle.hasFailed.Load())
 }
 
 // receive takes one frame. It returns io.EOF at the end of the body.
-func (u *upload) receive(ctx context.Context, peer *share.Peer, body io.Reader, arrived time.Time) error {
+func (u *upload) receive(ctx context.Context, body io.Reader) error {
 	var head [4]byte
 	if _, err := io.ReadFull(body, head[:]); err != nil {
 		return err
@@ -74,20 +109,43 @@ func (u *upload) receive(ctx context.Context, peer *share.Peer, body io.Reader, 
 	if size > wire.MaxBatchFrame {
 		return fmt.Errorf("a batch has %d bytes, and the limit is %d", size, wire.MaxBatchFrame)
 	}
-	memory := u.service.uploading.Claim(u.bot.Name, peer)
-	var queued *write
-	defer func() {
-		if queued == nil {
-			memory.Release()
-			return
-		}
-		go func() {
-			<-queued.done
-			memory.Release()
-		}()
-	}()
-	size += int64(len(head))
-	data, err := memory.ReadAll(ctx, io.MultiReader(bytes.NewReader(head[:]), body), size)
+	memory, began, before := u.service.uploading.Claim(u.bot.Name, u.peer), time.Now(), len(u.items)
+	err := u.read(ctx, memory, io.MultiReader(bytes.NewReader(head[:]), body), size+int64(len(head)))
+	if len(u.items) == before {
+		memory.Release()
+		return err
+	}
+	go u.follow(u.items[before:], u.trickle, memory, began)
+	// Dead letters and gaps are outside the claim, so few may wait. Those of a trickle would wait long.
+	waiting := u.items[u.settled:]
+	if (u.trickle != nil || len(waiting) >= wire.MaxUploadBatches) && slices.ContainsFunc(waiting, (*item).hasRemarks) {
+		u.settle()
+	}
+	return err
+}
+
+func (it *item) hasRemarks() bool { return it.letters != nil || len(it.gaps) > 0 }
+
+// follow gives back the memory of a frame once its items are stored. It ends a trickle if one is not.
+func (u *upload) follow(items []*item, t *trickle, memory *share.Claim, began time.Time) {
+	hasFailed := false
+	for _, it := range items {
+		hasFailed = it.records.wait() != nil || hasFailed
+	}
+	memory.Release()
+	if t == nil {
+		return
+	}
+	t.lap(began)
+	if hasFailed {
+		t.hasFailed.Store(true)
+		u.peer.End()
+	}
+}
+
+// read reads a frame of this size, and queues its batches.
+func (u *upload) read(ctx context.Context, memory *share.Claim, from io.Reader, size int64) error {
+	data, err := memory.ReadAll(ctx, from, size)
 	if err == nil && int64(len(data)) < size {
 		err = io.ErrUnexpectedEOF
 	}
@@ -100,24 +158,56 @@ func (u *upload) receive(ctx context.Context, peer *share.Peer, body io.Reader, 
 		}
 		switch f := frame.(type) {
 		case *wire.Upload:
-			u.skew, u.zone = arrived.Sub(f.Clock), zoneOfBot(f)
-			if u.skew.Abs() < tolerance || f.Clock.IsZero() {
-				u.skew = 0
-			}
+			u.begin(ctx, f)
 		case *wire.Batch:
-			if len(u.items) == wire.MaxUploadBatches {
-				return fmt.Errorf("it has more than %d batches", wire.MaxUploadBatches)
+			return u.queue(ctx, []*wire.Batch{f}, true)
+		case *wire.Bundle:
+			if err := memory.Take(ctx, int64(min(max(f.Size, 0), wire.MaxBundle))); err != nil {
+				return err
 			}
-			it := u.take(ctx, f)
-			u.items, queued = append(u.items, it), it.records
+			batches, err := u.bundler.Open(f)
+			if err != nil {
+				return err
+			}
+			return u.queue(ctx, batches, false)
 		}
 	}
 	return nil
 }
 
+func (u *upload) begin(ctx context.Context, f *wire.Upload) {
+	u.skew, u.zone, u.bundles = u.arrived.Sub(f.Clock), zoneOfBot(f), f.Bundles
+	if u.skew.Abs() < tolerance || f.Clock.IsZero() {
+		u.skew = 0
+	}
+	if f.Trickles && u.trickle == nil {
+		u.trickle = &trickle{lap: gateway.Laps(ctx)}
+		u.trickle.leave, _ = u.service.trickling.TryEnter(u.bot.Name)
+	}
+}
+
+// queue takes batches, whose records are plain JSON Lines unless arePacked.
+func (u *upload) queue(ctx context.Context, batches []*wire.Batch, arePacked bool) error {
+	limit := wire.MaxUploadBatches
+	if u.bundles {
+		limit = wire.MaxBundledBatches
+	}
+	if len(u.items)+len(batches) > limit {
+		return fmt.Errorf("it has more than %d batches", limit)
+	}
+	for _, b := range batches {
+		u.items = append(u.items, u.take(ctx, b, arePacked))
+	}
+	return nil
+}
+
 // take checks a batch and queues its records.
-func (u *upload) take(ctx context.Context, b *wire.Batch) *item {
+func (u *upload) take(ctx context.Context, b *wire.Batch, isPacked bool) *item {
 	it := &item{collector: fleet.Clip(b.Collector, 200), gaps: b.Gaps}
+	if u.failure != nil {
+		it.records = failedWrite(u.failure)
+		return it
+	}
 	var err error
 	if it.journal, err = u.service.streamOf(u.bot.Name, b.Stream); err != nil {
 		it.records = failedWrite(err)
@@ -136,7 +226,7 @@ func (u *upload) take(ctx context.Context, b *wire.Batch) *item {
 	}
 
 	err = u.service.withScratch(ctx, "bot:"+u.bot.Name, func(buffer []byte) []byte {
-		in, packed, used := u.unpack(b, it, buffer)
+		in, packed, used := u.unpack(b, isPacked, it, buffer)
 		records.batches = in.batches(packed)
 		in.addDead(b.Dead)
 		if letters := in.letters(); len(letters) > 0 {
@@ -161,7 +251,7 @@ func (s *Service) streamOf(bot, stream string) (*journal, error) {
 }
 
 // unpack checks each record, in a buffer that it returns. packed is set if the batch can be stored as it came.
-func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed, used []byte) {
+func (u *upload) unpack(b *wire.Batch, isPacked bool, it *item, buf []byte) (in *intake, packed, used []byte) {
 	now := time.Now()
 	in = &intake{bot: u.bot.Name, collector: it.collector, time: b.Time.Add(u.skew)}
 	shift := u.skew
@@ -172,7 +262,12 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 	if b.SendersTimes {
 		shift = 0 // the bot's clock had no part in them
 	}
-	lines, err := wire.Unpack(b.Records, buf)
+	lines, used := b.Records, buf
+	var err error
+	if isPacked {
+		lines, err = wire.Unpack(b.Records, buf)
+		packed, used = b.Records, lines
+	}
 	count := bytes.Count(lines, []byte("\n"))
 	var times []time.Time
 	switch {
@@ -191,7 +286,7 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 	}
 
 	in.holdTo(it.journal.settings.Load(), u.zone)
-	in.records, packed, used = make([][]byte, 0, count), b.Records, lines
+	in.records = make([][]byte, 0, count)
 	for i := range count {
 		var line []byte
 		var at time.Time
@@ -206,11 +301,13 @@ func (u *upload) unpack(b *wire.Batch, it *item, buf []byte) (in *intake, packed
 	return in, packed, used
 }
 
-// finish stores the dead letters of each batch whose records are stored, and returns the receipts.
-func (u *upload) finish() (receipts []byte) {
-	for _, it := range u.items {
+// settle waits for the batches so far, and stores the dead letters and gaps of each whose records are stored.
+func (u *upload) settle() {
+	items := u.items[u.settled:]
+	u.settled = len(u.items)
+	for _, it := range items {
 		if it.records.wait() != nil {
-			it.letters = nil
+			it.letters, it.gaps = nil, nil
 			continue
 		}
 		if it.letters != nil {
@@ -219,11 +316,26 @@ func (u *upload) finish() (receipts []byte) {
 		if !it.records.repeat {
 			u.service.noteGaps(u.bot.Name, it.journal.name, it.collector, it.gaps)
 		}
+		it.gaps = nil
 	}
+	for _, it := range items {
+		if it.letters == nil || it.letters.wait() == nil {
+			continue
+		}
+		u.failure = it.letters.err
+		if u.trickle != nil {
+			u.trickle.hasFailed.Store(true)
+		}
+	}
+}
+
+// receipts answers the items, which are settled.
+func (u *upload) receipts() (frames []byte) {
+	var receipts []*wire.Receipt
 	for _, it := range u.items {
-		err, receipt := it.records.err, &wire.Receipt{Outcome: wire.Stored}
+		err, receipt := it.records.err, &wire.Receipt{Outcome: wire.Stored, TakesBundles: true}
 		if it.letters != nil {
-			err = it.letters.wait()
+			err = it.letters.err
 		}
 		if err != nil {
 			receipt.Outcome, receipt.Reason = wire.PushedBack, err.Error()
@@ -231,7 +343,14 @@ func (u *upload) finish() (receipts []byte) {
 				receipt.Outcome = wire.Refused
 			}
 		}
-		receipts = wire.Append(receipts, receipt)
+		if last := len(receipts) - 1; u.bundles && last >= 0 && receipts[last].Outcome == receipt.Outcome {
+			receipts[last].Further++
+		} else {
+			receipts = append(receipts, receipt)
+		}
 	}
-	return receipts
+	for _, receipt := range receipts {
+		frames = wire.Append(frames, receipt)
+	}
+	return frames
 }
