@@ -58,8 +58,9 @@ func TestAnOpenUploadIsStoredAsItComesAndAnsweredAtItsFirstFailure(t *testing.T)
 	upload.send(numbered(2, b, `{"bpm":1}`))
 	tf.Await(t, "the dead letter", func() bool { return u.Relay.Streams().List(admin)[1].Dead == 1 })
 
-	u.MustApply(vitals)
-	upload.send(numbered(3, a))
+	stray := numbered(3, a)
+	stray.Stream = "other"
+	upload.send(stray)
 	if got := upload.outcomes(); !slices.Equal(got, []wire.Outcome{wire.Stored, wire.Stored, wire.Stored, wire.Refused}) {
 		t.Errorf("the outcomes are %v", got)
 	}
