@@ -35,7 +35,7 @@ type request struct {
 	bundler wire.Bundler
 	// portion is how many bytes are read from the spool at once.
 	portion int
-	// sent has a stub of each parcel so far.
+	// sent has the parcels so far, without their frames.
 	sent []spool.Parcel
 }
 
@@ -65,10 +65,11 @@ func (r *request) begin(parcels []spool.Parcel, isTrickle bool) []byte {
 
 // add appends parcels to a part of the body.
 func (r *request) add(body []byte, parcels []spool.Parcel) []byte {
-	frames := [][]byte{}
+	var frames [][]byte
 	for _, parcel := range parcels {
 		frames = append(frames, parcel.Frame)
-		r.sent = append(r.sent, parcel.Stub())
+		parcel.Frame = nil
+		r.sent = append(r.sent, parcel)
 	}
 	if r.bundles {
 		return r.bundler.Append(body, frames)

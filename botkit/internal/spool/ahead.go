@@ -1,9 +1,6 @@
 package spool
 
-import (
-	"bytes"
-	"slices"
-)
+import "slices"
 
 // After is Next for a request that goes on: it returns the batches that follow a parcel which is not yet Delivered.
 // blocked is true if no more can follow in that request, since another numbering begins or an entry is damaged.
@@ -22,18 +19,12 @@ func (l *Lane) After(last Parcel, count, size int) (parcels []Parcel, blocked bo
 		}
 		at = cursor{to, e.Before + e.Count}
 		if len(e.Frame) > 0 {
-			parcels = append(parcels, Parcel{Frame: e.Frame, store: e.Store, after: at, position: e.Position})
+			parcels = append(parcels, Parcel{Frame: e.Frame, store: e.Store, after: at})
 			size -= len(e.Frame)
 		}
 		return true
 	})
 	return parcels, !isFull && at.Offset != end, err
-}
-
-// Stub returns what Delivered and After need of a parcel, without the memory of its batch.
-func (p Parcel) Stub() Parcel {
-	p.Frame, p.position = nil, bytes.Clone(p.position)
-	return p
 }
 
 // Since returns how much of the spool lies between an earlier parcel's end and this one's.
