@@ -49,6 +49,11 @@ type file struct {
 
 func (t *file) isMatched() bool { return t.matched && t.missed == 0 }
 
+// isDormant reports whether only a scan can find news of the file: it is closed, and read to its end.
+func (t *file) isDormant() bool {
+	return t.handle == nil && t.info != nil && t.checked && t.Missing == "" && t.Offset >= t.length()
+}
+
 func (t *file) close() {
 	if u, packed := t.content.(*unpacker); packed {
 		u.close()

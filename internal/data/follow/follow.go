@@ -93,6 +93,8 @@ type Follower struct {
 	turn   int             // the next file of this round
 	served map[string]bool // the logs that have had a batch in this round
 	pause  time.Duration
+	// dormant has a flag for each of files. Passing over those saves most of a round in a large glob.
+	dormant []bool
 
 	batch     Batch
 	buf, text []byte
@@ -224,12 +226,13 @@ func (f *Follower) Poll() *Batch {
 // a log the older file is drained first.
 func (f *Follower) round() *Batch {
 	for f.turn < len(f.files) {
-		t := f.files[f.turn]
+		i, t := f.turn, f.files[f.turn]
 		f.turn++
-		if f.served[t.log] || f.waiting[t.log] {
+		if f.dormant[i] || f.served[t.log] || f.waiting[t.log] {
 			continue
 		}
 		b, err := f.read(t)
+		f.dormant[i] = t.isDormant()
 		switch {
 		case b != nil:
 			f.served[t.log] = true

@@ -41,6 +41,7 @@ func (f *Follower) scan() {
 		return !stands && !slices.ContainsFunc(f.files, func(t *file) bool { return t.Path == path && !t.checked })
 	})
 	f.unseen = slices.DeleteFunc(slices.Clone(f.unseen), func(path string) bool { return !f.problems[path] })
+	f.dormant = make([]bool, len(f.files))
 	if f.lastID != lastID || len(f.files) != count {
 		f.turn = 0
 	}
