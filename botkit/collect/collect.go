@@ -38,9 +38,9 @@ func Part(kinds ...connector.Kind) host.Part { return Tapped(nil, kinds...) }
 type Tap interface {
 	// Start is called before anything is collected. Each lane that open returns is uploaded, and may be used until stop has returned.
 	Start(ctx context.Context, open func(spool.Name) (*spool.Lane, error)) (stop func())
-	// See is shown each batch just before it is spooled, with the number of records that its lane has had.
+	// See is shown each batch just before it is spooled, or gathered.
 	// It may hold the batch back until ctx ends, and then returns an error.
-	See(ctx context.Context, lane spool.Name, before uint64, batch *pipe.Batch) error
+	See(ctx context.Context, lane spool.Name, place Place, batch *pipe.Batch) error
 }
 
 // Tapped is Part with a tap.
@@ -51,6 +51,7 @@ func Tapped(tap Tap, kinds ...connector.Kind) host.Part {
 			news: make(chan struct{}, 1), uploads: make(chan struct{}, maxUploads),
 		}
 		p.spool = spool.New(h.Dir, func() int64 { return p.policy().SpoolMax() })
+		p.spool.OnTrial = watchTrial(h.Dir)
 		p.set = &collecting.Set{Kinds: kinds, Changed: p.changed, Log: h.Log, Passes: trial.OpenPasses(h.Dir, "collectors", h.Log)}
 		p.set.Labels = h.Labels
 		p.rewinds = &rewinds{document: h.Document(config.RewindDocument), made: config.Rewound{}}
@@ -120,14 +121,16 @@ func (p *part) run(ctx context.Context) {
 			return l.Lane, nil
 		})()
 	}
+	defer p.closePending()
 	defer p.set.Stop()
 	p.set.Sink = func(collector, stream string) pipe.Sink {
-		return &sink{tap: p.tap, open: func() (*lane, error) { return p.lane(ctx, spool.Name{Collector: collector, Stream: stream}) }}
+		return &sink{tap: p.tap, gathers: p.gathers, open: func() (*lane, error) { return p.lane(ctx, spool.Name{Collector: collector, Stream: stream}) }}
 	}
 	apply := func(restart bool) {
 		document, _ := p.document.Value()
 		slice, refusal := config.DecodeSlice(document)
 		p.set.Apply(slice, refusal, restart)
+		p.storePending()
 		p.flush() // a collector may be gone, or the line no longer metered
 	}
 	opened, allowed := p.openLanes(ctx), p.policy()

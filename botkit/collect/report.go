@@ -45,6 +45,8 @@ func (p *part) report(said config.Report) (r config.Report) {
 		if c.Backlog > 0 || state.Records == 0 {
 			c.BacklogBytes = state.Bytes
 		}
+		_, unstored := l.pending.counts()
+		c.Backlog += unstored
 		c.Error = fleet.Clip(cmp.Or(c.Error, held, full, state.Damage), collecting.MaxError)
 	}
 	p.say("spool", said.Full, r.Full)

@@ -31,7 +31,7 @@ func (a *alarm) Start(_ context.Context, open func(spool.Name) (*spool.Lane, err
 	return func() {}
 }
 
-func (*alarm) See(context.Context, spool.Name, uint64, *pipe.Batch) error { return nil }
+func (*alarm) See(context.Context, spool.Name, collect.Place, *pipe.Batch) error { return nil }
 
 func startAlarm(f *tf.Fleet, policy string) *alarm {
 	a := &alarm{f: f, lanes: make(chan *spool.Lane, 1)}
@@ -130,8 +130,10 @@ func TestABacklogOfSmallBatchesArrivesOnce(t *testing.T) {
 func TestAMeteredLineGathersRecordsUntilAStopOrAChangeOfCollectors(t *testing.T) {
 	testnet.Slow(t)
 	for name, flush := range map[string]func(*shop){
-		"a stop":   func(s *shop) { s.Stop() },
-		"a change": func(s *shop) { s.f.MustApply("collectors: {other: {bots: shop, stream: host, file: {path: /nowhere}}}") },
+		"a stop": func(s *shop) { s.Stop() },
+		"a change": func(s *shop) {
+			s.f.MustApply("collectors: {other: {bots: shop, stream: host, file: {path: /nowhere}}}")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

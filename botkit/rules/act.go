@@ -91,7 +91,7 @@ func (s *set) warn(err error) {
 // save stores what bears on an episode, or with all any change, and then lets it take effect. It reports whether it stored anything.
 func (s *set) save(all bool) bool {
 	c := &s.unsaved
-	needed := s.saveFailed || len(c.runs)+len(c.letters)+len(c.ended) > 0
+	needed := s.saveFailed || c.reordered || len(c.runs)+len(c.letters)+len(c.ended) > 0
 	// The stored time must keep up, or a quiet half year would look like a leap at the next start.
 	needed = needed || all && s.store.file.Exists() && s.now.Sub(s.store.Now).Abs() > 24*time.Hour
 	for _, r := range s.rules {

@@ -40,7 +40,8 @@ func Part(kinds ...connector.Kind) host.Part {
 	return func(h *host.Host) (func(context.Context), error) {
 		s := &set{
 			host: h, document: h.Document(rule.Document), store: &store{dir: h.Dir}, library: &library{dir: h.Dir, books: map[string]*book{}},
-			rules: map[string]*running{}, replay: map[string][]uint64{}, wake: make(chan struct{}, 1), posted: make(chan struct{}, 1),
+			rules: map[string]*running{}, replay: map[string][]uint64{}, gathered: map[string]*gathered{},
+			wake: make(chan struct{}, 1), posted: make(chan struct{}, 1),
 		}
 		if err := s.recover(); err != nil {
 			return nil, err
@@ -75,6 +76,7 @@ type set struct {
 	now, passed, saved time.Time
 	// replay has, for each collector, the records that were seen just before the last stop, and may come again.
 	replay     map[string][]uint64
+	gathered   map[string]*gathered
 	unsaved    change
 	saveFailed bool
 	// waiting counts the runs that have not ended.
@@ -198,8 +200,8 @@ func (s *set) report() {
 
 // See implements collect.Tap. It waits until what the batch has led to is on disk. Once the batch is
 // spooled its source does not give it again, so a stop would otherwise lose that decision.
-func (s *set) See(ctx context.Context, lane spool.Name, before uint64, batch *pipe.Batch) error {
-	for waits := s.see(lane, before, batch); waits; waits = s.cannotSave() {
+func (s *set) See(ctx context.Context, lane spool.Name, place collect.Place, batch *pipe.Batch) error {
+	for waits := s.see(lane, place, batch); waits; waits = s.cannotSave() {
 		if err := await.Sleep(ctx, lookEvery/4); err != nil {
 			return err
 		}
@@ -215,7 +217,7 @@ func (s *set) cannotSave() bool {
 }
 
 // see shows the rules a batch, and reports whether what they made of it has yet to be stored.
-func (s *set) see(lane spool.Name, before uint64, batch *pipe.Batch) (unsaved bool) {
+func (s *set) see(lane spool.Name, place collect.Place, batch *pipe.Batch) (unsaved bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// A rule that came together with its collector must see that collector's first records.
@@ -233,7 +235,7 @@ func (s *set) see(lane spool.Name, before uint64, batch *pipe.Batch) (unsaved bo
 		return false
 	}
 	s.pass()
-	records := s.unseen(lane, before, batch)
+	records := s.unseen(lane, place, batch)
 	for _, r := range readers {
 		r.engine.Apply(lane.Stream, records, s.now, func(*fleet.Record, string, error) {}) // the engine counts it, and the relay gets the record
 	}
@@ -245,17 +247,24 @@ func (s *set) see(lane spool.Name, before uint64, batch *pipe.Batch) (unsaved bo
 
 // unseen returns the batch's records as the relay would take them, less those that were seen before a restart.
 // A record's Seq is a hash of its place among the collector's and its bytes, so it is the same when the source gives it again.
-func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records []fleet.Record) {
+func (s *set) unseen(lane spool.Name, place collect.Place, batch *pipe.Batch) (records []fleet.Record) {
 	settings, replay, seen := s.streams[lane.Stream], s.replay[lane.Collector], make([]uint64, len(batch.Records))
-	var place []byte
+	if s.unsaved.seen == nil {
+		s.unsaved.seen = map[string][]uint64{}
+	}
+	again := s.seenWhileGathered(lane, place, batch.Records)
+	var key []byte
 	for i, data := range batch.Records {
-		place = binary.AppendUvarint(binary.AppendUvarint(append(place[:0], lane.Collector...), before+uint64(i)), xxhash.Sum64(data))
-		seen[i] = xxhash.Sum64(place)
+		key = binary.AppendUvarint(binary.AppendUvarint(append(key[:0], lane.Collector...), place.Before+uint64(i)), xxhash.Sum64(data))
+		seen[i] = xxhash.Sum64(key)
 		if i == 0 {
 			replay = replay[max(slices.Index(replay, seen[0]), 0):]
 		}
 		if len(replay) > 0 && replay[0] == seen[i] {
 			replay = replay[1:]
+			continue
+		}
+		if again != nil && again[i] {
 			continue
 		}
 		record := fleet.Record{Bot: s.host.Name, Time: s.now, Seq: seen[i], Data: data}
@@ -274,9 +283,6 @@ func (s *set) unseen(lane spool.Name, before uint64, batch *pipe.Batch) (records
 		records = append(records, record)
 	}
 	s.replay[lane.Collector] = replay
-	if s.unsaved.seen == nil {
-		s.unsaved.seen = map[string][]uint64{}
-	}
 	s.unsaved.seen[lane.Collector] = append(seen, replay...)
 	return records
 }

@@ -57,6 +57,8 @@ type change struct {
 	runs    []*run
 	ended   []fleet.RunID
 	letters []*letter
+	// reordered says that seen must be stored, even if nothing else has changed.
+	reordered bool
 }
 
 type state struct {
@@ -92,6 +94,7 @@ func (s *set) recover() (err error) {
 	if loss != "" {
 		st.meta, st.letters, s.unsaved = meta{Format: StoreFormat, ID: rand.Text()}, 0, change{}
 		clear(s.replay)
+		clear(s.gathered)
 		s.host.Warn("rules store", fmt.Sprintf("its rules start afresh, since %s %s; a restart clears this warning", st.path(), loss))
 		_ = st.write(&change{}) // if that fails, the next start only warns again
 		return nil
@@ -126,8 +129,13 @@ func (s *set) read(tx *bbolt.Tx) error {
 	s.store.letters = tx.Bucket(outboxBucket).Stats().KeyN
 	return errors.Join(
 		tx.Bucket(seenBucket).ForEach(func(collector, hashes []byte) error {
-			s.replay[string(collector)] = make([]uint64, len(hashes)/8)
-			_, err := binary.Decode(hashes, binary.BigEndian, s.replay[string(collector)])
+			numbers := make([]uint64, len(hashes)/8)
+			_, err := binary.Decode(hashes, binary.BigEndian, numbers)
+			if key := string(collector); strings.Contains(key, gatheredMark) {
+				s.gathered[key] = gatheredFrom(numbers)
+			} else {
+				s.replay[key] = numbers
+			}
 			return err
 		}),
 		tx.Bucket(runsBucket).ForEach(func(_, text []byte) error {
