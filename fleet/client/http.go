@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -48,7 +49,7 @@ func (c *Client) doBulk(request *http.Request, size int64) (io.ReadCloser, error
 		} else if err == nil {
 			return response.Body, nil
 		}
-		if ctx.Err() == nil {
+		if ctx.Err() == nil && !errors.Is(err, transport.ErrDetourBroke) {
 			c.drop(conn)
 		}
 		if fresh || ctx.Err() != nil || request.Method != http.MethodGet {

@@ -2,6 +2,8 @@ package transport
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -13,6 +15,9 @@ const (
 	// minBulk is the least that is worth a connection of its own, whose handshake is about 6 kB.
 	minBulk = 64 << 10
 )
+
+// ErrDetourBroke means that a request failed on its own TCP connection, and that the Conn may be sound.
+var ErrDetourBroke = errors.New("the connection for bulk broke")
 
 // Bulk carries what may be large. That goes on a TCP connection beside the Conn, where there can be one:
 // it does not hold up the Conn's small frames, costs half the processor time of QUIC, and may have BBR.
@@ -49,10 +54,26 @@ func (b Bulk) open(ctx context.Context, path string) (Stream, error) {
 }
 
 // RoundTrip is Conn.RoundTrip. A request that is not known to be small waits briefly for TCP.
+// If that breaks before the answer, a request with no body, or with a GetBody, is sent again on the Conn, so it must be safe to repeat.
 func (b Bulk) RoundTrip(r *http.Request) (*http.Response, error) {
 	if size, ok := r.Context().Value(sizeKey{}).(int64); ok {
 		b.size = size
 	}
+	response, err := b.roundTrip(r)
+	if !errors.Is(err, ErrDetourBroke) || r.Body != nil && r.GetBody == nil {
+		return response, err
+	}
+	again := r.Clone(r.Context())
+	if r.Body != nil {
+		if again.Body, err = r.GetBody(); err != nil {
+			return nil, err
+		}
+	}
+	b.size = 0
+	return b.roundTrip(again)
+}
+
+func (b Bulk) roundTrip(r *http.Request) (*http.Response, error) {
 	if b.Uncapped {
 		return chosenWay(b).RoundTrip(r)
 	}
@@ -80,11 +101,12 @@ func (w chosenWay) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response, err := lane.conn.RoundTrip(r)
 	if err != nil {
-		detour.release(lane)
-		if r.Method == http.MethodGet && r.Context().Err() == nil {
-			return w.conn.RoundTrip(r)
+		defer detour.release(lane)
+		if r.Context().Err() != nil {
+			return nil, err
 		}
-		return nil, err
+		detour.rest(brokenRest)
+		return nil, fmt.Errorf("%w: %w", ErrDetourBroke, err)
 	}
 	response.Body = laneBody{response.Body, sync.OnceFunc(func() { detour.release(lane) })}
 	return response, nil

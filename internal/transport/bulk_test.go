@@ -333,3 +333,27 @@ func TestBulkAsksTheLinksProxyAndDoesNotGoRoundItsRefusal(t *testing.T) {
 		t.Errorf("it went by the %s, and asked the proxy %d times", way, asked.Load())
 	}
 }
+
+func TestARequestWhoseLaneIsCutIsSentAgainOnTheLinkIfItCanBe(t *testing.T) {
+	r := startRelay(t)
+	r.serveWay()
+	r.mux.HandleFunc("/cuts", func(w http.ResponseWriter, request *http.Request) {
+		if guestOf(request).isLane.Load() {
+			HangUp(request)
+		}
+		_, _ = io.Copy(w, request.Body)
+	})
+	post := func(body io.Reader) (*http.Response, error) {
+		conn, _ := r.linkBy(t, H3, r.Addr())
+		until(t, "there was a lane", func() bool { return wayOf(t, conn.Bulk(AnySize)) == "lane" })
+		return conn.Bulk(AnySize).RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodPost, Origin+"/cuts", body)))
+	}
+	response := must(post(strings.NewReader("records")))
+	defer response.Body.Close()
+	if got := string(must(io.ReadAll(response.Body))); got != "records" {
+		t.Errorf("the relay got %q", got)
+	}
+	if _, err := post(io.MultiReader(strings.NewReader("read once"))); !errors.Is(err, ErrDetourBroke) { //nolint:bodyclose // it fails
+		t.Errorf("a body that cannot be had again gave %v", err)
+	}
+}

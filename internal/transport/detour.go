@@ -121,6 +121,13 @@ func (d *detour) worthWaiting(size int64) time.Duration {
 	return wait
 }
 
+// rest has no lane dialled for a while.
+func (d *detour) rest(period time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.restUntil = time.Now().Add(period)
+}
+
 func (d *detour) release(l *lane) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
