@@ -23,8 +23,11 @@ const (
 	seed, stride = 16, 8
 	// trial is how far two stretches are compared, and margin how much better the newcomer must be.
 	trial, margin = 128, 12
-	maxStretch    = 1 << 18
-	window        = 8 << 20
+	// After maxMisses seeds that are new, as in an added archive, only every leap-th is sought, since each
+	// costs a wait for memory. It has no factor in common with stride, so a long match is still found.
+	maxMisses, leap = 4096, 15
+	maxStretch      = 1 << 18
+	window          = 8 << 20
 )
 
 var errBadDelta = errors.New("the delta is damaged")
@@ -65,10 +68,17 @@ func Diff(w io.Writer, old, next []byte) error {
 
 	// The stretch in hand begins at start, and lies shift further on in the old file.
 	start, shift := 0, 0
+	// streak counts the bytes in a row that match, and misses the seeds that were not found since anything did.
+	streak, misses := 0, 0
 	for at := 0; at+seed <= len(next); at++ {
 		if d.same(at, shift) {
+			streak++
 			continue
 		}
+		if streak >= stride {
+			misses = 0
+		}
+		streak = 0
 		other := int(index[slot(next[at:])]) - at
 		run, matched := 0, 0
 		for ; run < trial && at+run < len(next) && d.same(at+run, other); run++ {
@@ -76,7 +86,15 @@ func Diff(w io.Writer, old, next []byte) error {
 				matched++
 			}
 		}
-		if run < seed || run < matched+margin {
+		if run < seed {
+			misses++
+			if misses > maxMisses {
+				at += leap - 1
+			}
+			continue
+		}
+		misses = 0
+		if run < matched+margin {
 			continue
 		}
 		end := start + d.reach(start, at-start, 1, shift)

@@ -52,6 +52,13 @@ func TestCodeThatHasMovedCostsLittle(t *testing.T) {
 	}
 }
 
+func TestWhatFollowsMuchThatIsNewIsStillFound(t *testing.T) {
+	old, added := noise(1, 100_000), noise(2, 20*maxMisses)
+	if size := len(diff(t, old, slices.Concat(added, old))); size > len(added)+100 {
+		t.Errorf("%d new bytes made a delta of %d", len(added), size)
+	}
+}
+
 func FuzzDiff(f *testing.F) {
 	f.Add(noise(1, 200), noise(1, 300))
 	f.Add([]byte{}, []byte{1})
