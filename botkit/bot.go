@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
@@ -57,8 +58,12 @@ type Bot struct {
 	// Log gets a copy of the bot's log.
 	Log io.Writer
 
+	policy atomic.Pointer[policy.Source]
+
 	mu    sync.Mutex
 	peers *client.Client
+	// sending counts the calls of Send that are using peers.
+	sending int
 }
 
 // DefaultDir returns the folder that a bot uses unless told otherwise.
@@ -96,6 +101,7 @@ func (b *Bot) Run(ctx context.Context) error {
 	log, closeLog := openLog(b.dir(), b.Log)
 	defer closeLog()
 	source, err := policy.Open(b.dir())
+	b.policy.Store(source)
 	for err == nil && ctx.Err() == nil {
 		err = b.live(ctx, source, log)
 	}
@@ -206,16 +212,34 @@ func (b *Bot) Send(ctx context.Context, request client.Request) (*fleet.Run, err
 		b.peers, err = client.OpenBot(b.dir())
 	}
 	peers := b.peers
+	b.sending++
 	b.mu.Unlock()
+	defer b.endSend()
 	if err != nil {
 		return nil, err
 	}
 	return peers.Send(ctx, request)
 }
 
+// endSend lets go of a metered bot's connection for calls, whose keep-alives would cost more than its link.
+func (b *Bot) endSend() {
+	source := b.policy.Load()
+	isMetered := source != nil && source.Network().Metered
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.sending--
+	if b.sending == 0 && isMetered {
+		b.closePeersLocked()
+	}
+}
+
 func (b *Bot) closePeers() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.closePeersLocked()
+}
+
+func (b *Bot) closePeersLocked() {
 	if b.peers != nil {
 		_ = b.peers.Close()
 		b.peers = nil

@@ -20,10 +20,6 @@ import (
 const (
 	// bulkSize is the size past which a result leaves on a stream of its own.
 	bulkSize = 32 << 10
-	// pulse is how often a link pings while it has work, so that a break is found at once.
-	pulse = time.Second
-	// alive is how much must arrive to stand for a pong that is stuck behind it.
-	alive = 16 << 10
 	// farewell is how long a stopping bot gives its last results to leave.
 	farewell = time.Second
 	// maxPipes is how many pipes may be open at once.
@@ -34,6 +30,8 @@ var (
 	errSilent = errors.New("the relay stopped answering")
 	errClosed = errors.New("the relay closed the link")
 	errMoving = errors.New("a better transport has come up")
+	// A connection's keep-alives and windows are set when it is made.
+	errNetworkChanged = errors.New("`network` has changed in bot.yaml, which takes a new link")
 )
 
 // uncappedServices do not wait behind downloads for their share of network.rate.
@@ -56,6 +54,8 @@ type link struct {
 	pipes   atomic.Int32
 	// pingUntil is the age of the link until which it pings at each pulse, though it has no work.
 	pingUntil atomic.Int64
+	// takesBeats is the relay's word, from its welcome. isAsked is as in activity.
+	takesBeats, isAsked atomic.Bool
 
 	bulkOnce sync.Once
 	bulk     *wire.Writer
@@ -83,6 +83,7 @@ func (l *link) serve(ctx context.Context) (next *transport.Conn, err error) {
 	welcome, err := l.welcome(reader)
 	if err == nil {
 		l.welcomed = time.Now()
+		l.takesBeats.Store(welcome.TakesBeats)
 		l.learn(l.conn.Kind(), welcome.Relay)
 		l.host.SetLabels(welcome.Labels)
 		l.note(StateLinked, l.conn.Kind(), nil)
@@ -138,6 +139,9 @@ func (l *link) welcome(reader *wire.Reader) (*wire.Welcome, error) {
 func (l *link) Read(p []byte) (int, error) {
 	n, err := l.stream.Read(p)
 	l.arrived.Add(int64(n))
+	if n > pongSize { // it may be the start of a frame that takes minutes to arrive
+		l.isAsked.Store(true)
+	}
 	return n, err
 }
 
@@ -147,10 +151,12 @@ func (l *link) read(reader *wire.Reader) error {
 		if err != nil {
 			return err
 		}
+		if pong, isPong := frame.(*wire.Pong); isPong {
+			l.receivePong(pong)
+			continue
+		}
+		l.isAsked.Store(true)
 		switch f := frame.(type) {
-		case *wire.Pong:
-			l.arrived.Add(alive)
-			l.latency.Store(int64(time.Since(l.opened)) - int64(f.Nonce))
 		case *wire.Ping:
 			l.report(l)
 			l.writer.Send(&wire.Pong{Nonce: f.Nonce})
@@ -167,46 +173,6 @@ func (l *link) read(reader *wire.Reader) error {
 			l.tasks.Go(func() { l.pipe(f) })
 		default:
 			l.executor.Handle(frame)
-		}
-	}
-}
-
-// beat pings the relay, and closes the link when that goes unanswered, the link fails or the bot stops.
-func (l *link) beat(stopping context.Context) error {
-	defer l.stream.Close()
-	ticker := time.NewTicker(pulse)
-	defer ticker.Stop()
-	meter := newMeter()
-	// Silence is counted in ticks, so that a machine which was suspended or starved does not blame the relay.
-	for age, silent := pulse, time.Duration(0); ; age += pulse {
-		select {
-		case <-l.ctx.Done():
-			return nil
-		case <-stopping.Done():
-			l.leave()
-			return stopping.Err()
-		case <-ticker.C:
-		}
-		silent += pulse
-		if l.arrived.Load() >= alive {
-			l.arrived.Store(0)
-			silent = 0
-		}
-		if silent > wire.Silence {
-			l.fail(errSilent)
-			return nil
-		}
-		if age%wire.Heartbeat == 0 {
-			l.report(l)
-		}
-		// The second ping carries the first one's round trip.
-		heartbeat := age <= 2*pulse || age%wire.Heartbeat == 0
-		if heartbeat || l.executor.Busy() || time.Since(l.opened) < time.Duration(l.pingUntil.Load()) {
-			var load wire.Load
-			if heartbeat {
-				load = meter.read()
-			}
-			l.writer.Send(&wire.Ping{Nonce: uint64(time.Since(l.opened)), Latency: time.Duration(l.latency.Load()), Clock: time.Now(), Load: load})
 		}
 	}
 }

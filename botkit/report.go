@@ -47,6 +47,7 @@ func (r *reporter) tell(always bool, send func(*wire.Report)) {
 	maps.Copy(report.Facts, r.host.Facts())
 	maps.Copy(report.Facts, r.facts)
 	report.Managed = current.Managed()
+	report.Network = new(current.Network())
 	report.Actions, report.Warnings = r.catalog()
 	if encoded := wire.Marshal(report); always || !bytes.Equal(encoded, r.last) {
 		r.last = encoded

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/policy"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/disk"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/traffic"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
@@ -42,6 +44,9 @@ type Status struct {
 	Error     string    `json:"error"`
 	Key       string    `json:"key"`
 	Warnings  []string  `json:"warnings"`
+	// Network is that of the policy in force, and Traffic the count as it was last saved.
+	Network *fleet.Network `json:"network,omitempty"`
+	Traffic *fleet.Traffic `json:"traffic,omitempty"`
 }
 
 // savedStatus is what a running bot leaves in its folder each time its state changes.
@@ -76,6 +81,10 @@ func ReadStatus(dir string) (*Status, error) {
 	}
 	s.Name, s.Key, s.Relay = profile.Name, profile.Key.Fingerprint().Short(), slices.Concat(profile.Relay.Direct, profile.Relay.Tunnel)
 	s.Warnings = append([]string{}, s.Warnings...)
+	s.Traffic = traffic.Read(b.dir(), time.Now())
+	if source, err := policy.Open(b.dir()); err == nil {
+		s.Network = new(source.Network())
+	}
 	if _, err := policy.Load(b.dir()); err != nil && !running {
 		s.Warnings = append(s.Warnings, err.Error())
 	}

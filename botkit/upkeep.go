@@ -13,6 +13,7 @@ import (
 	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/traffic"
 	"github.com/edgectl/edgectl/internal/wire"
 )
 
@@ -60,6 +61,10 @@ func (u *uplink) upkeep(ctx context.Context) {
 			return
 		case <-ticker.C:
 			u.catchUp()
+			u.traffic.SaveIfDue(time.Now())
+			if limit := u.limit.Load(); limit != nil {
+				limit.ShareReceiving(traffic.BotShare(u.host.Dir))
+			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package botkit
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"math/rand/v2"
 	"os"
@@ -10,14 +11,17 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/actions"
 	"github.com/edgectl/edgectl/botkit/internal/executor"
 	"github.com/edgectl/edgectl/botkit/internal/witness"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/identity"
+	"github.com/edgectl/edgectl/internal/traffic"
 	"github.com/edgectl/edgectl/internal/transport"
 	"github.com/edgectl/edgectl/internal/wire"
 )
@@ -28,6 +32,10 @@ const (
 	refusedRedial = 30 * time.Second
 	// complaintGap is how often a failure that goes on is logged again.
 	complaintGap = 10 * time.Minute
+	// A metered bot waits for one part in meteredPatience of the time that it has tried in vain, up to meteredRedial.
+	meteredPatience, meteredRedial = 5, 10 * time.Minute
+	// meteredClimb is the least time between a metered bot's attempts to leave the tunnel.
+	meteredClimb = 30 * time.Minute
 )
 
 // uplink keeps the bot linked, over one link at a time.
@@ -42,7 +50,12 @@ type uplink struct {
 	admission *host.Document
 	log       *slog.Logger
 	// climb paces the attempts to reach a better transport, across links.
-	climb transport.Pace
+	climb   transport.Pace
+	traffic *traffic.Ledger
+	// network is what the dialer is set for. The two change only between links.
+	network fleet.Network
+	// limit is the dialer's.
+	limit atomic.Pointer[transport.Limit]
 
 	mu         sync.Mutex
 	status     savedStatus
@@ -62,21 +75,36 @@ func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAg
 	if profile.Mend(filepath.Join(h.Dir, identity.BotFile)) != nil {
 		u.unsavedProfile = new(*profile)
 	}
+	if u.traffic, err = traffic.Open(h.Dir, traffic.BotFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		u.log.Warn("the count of bytes starts again from nothing", "error", err)
+	}
 	if u.dialer, err = profile.Dialer(userAgent); err == nil {
-		u.dialer.Patient = true
+		u.dialer.Patient, u.dialer.Counter = true, &u.traffic.Counter
 	}
 	return u, err
+}
+
+// followNetwork sets the dialer for what the owner now says of the line.
+func (u *uplink) followNetwork() {
+	u.network = u.host.Policy.Network()
+	dialer := *u.dialer // what is left of the last connection may still read the old one
+	dialer.Metered, dialer.Limit = u.network.Metered, transport.NewLimit(u.network.Rate)
+	u.dialer = &dialer
+	u.limit.Store(dialer.Limit)
 }
 
 // keep links, and links again, until ctx ends.
 func (u *uplink) keep(ctx context.Context) {
 	defer u.note(StateStopped, "", nil)
+	defer func() { u.traffic.Save(time.Now()) }()
 	u.note(StateConnecting, "", nil)
 	redial := transport.RedialPace()
 	var conn *transport.Conn
+	lastLinked := time.Now()
 	for ctx.Err() == nil {
 		var err error
 		if conn == nil {
+			u.followNetwork()
 			dialing, cancel := context.WithTimeout(ctx, dialTime)
 			conn, err = u.profile.Dial(dialing, u.dialer)
 			cancel()
@@ -86,6 +114,7 @@ func (u *uplink) keep(ctx context.Context) {
 			conn, err = l.serve(ctx)
 			if !l.welcomed.IsZero() {
 				redial.Lasted(time.Since(l.welcomed))
+				lastLinked = time.Now()
 			}
 			if l.wasDropped.Load() {
 				redial.Reset() // a pause that grew with each pushed policy would use up its probation
@@ -100,6 +129,10 @@ func (u *uplink) keep(ctx context.Context) {
 			if refusal.Final() {
 				state, wait = StateRefused, refusedRedial+rand.N(refusedRedial)
 			}
+		}
+		if u.network.Metered {
+			// Each attempt costs as much as half an hour of heartbeats.
+			wait = max(wait, min(time.Since(lastLinked)/meteredPatience, meteredRedial))
 		}
 		u.note(state, "", err)
 		_ = await.Sleep(ctx, wait)
@@ -174,9 +207,16 @@ func (u *uplink) better(ctx context.Context, relay transport.Addresses, kind tra
 		}
 		return nil
 	}
+	if kind == transport.H2 && u.network.Metered {
+		return nil // an idle link costs less on TCP
+	}
 	var failure error
 	for {
-		if await.Sleep(ctx, u.climb.After(failure)) != nil {
+		wait := u.climb.After(failure)
+		if u.network.Metered && failure != nil {
+			wait = max(wait, meteredClimb)
+		}
+		if await.Sleep(ctx, wait) != nil {
 			return nil
 		}
 		dialing, cancel := context.WithTimeout(ctx, dialTime/3)

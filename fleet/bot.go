@@ -49,7 +49,9 @@ type Bot struct {
 	Epoch uint64 `json:"epoch"`
 	Clone bool   `json:"clone" doc:"Two machines were live with this bot's key."`
 	// LatencyMS is the link's last round trip, or zero if there is none.
-	LatencyMS float64 `json:"latency_ms,omitempty"`
+	LatencyMS float64  `json:"latency_ms,omitempty"`
+	Network   *Network `json:"network,omitempty" doc:"Absent for a bot that is too old to say."`
+	Traffic   *Traffic `json:"traffic,omitempty" doc:"Absent for a bot that is too old to count, or has not linked since the relay started."`
 }
 
 // Facts are what a bot reports about its machine.

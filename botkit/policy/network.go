@@ -18,12 +18,7 @@ const (
 )
 
 // Network is what the owner says of the machine's line.
-type Network struct {
-	// Metered is true if bytes cost money, so that a little delay is worth fewer of them.
-	Metered bool
-	// Rate is the most bulk that may pass each way, in bytes a second, or 0 for any amount.
-	Rate int64
-}
+type Network = fleet.Network
 
 // Network returns what the owner says of the machine's line.
 func (p *Policy) Network() Network { return p.network }

@@ -17,6 +17,7 @@ type Conn struct {
 	carrier   carrier
 	done      <-chan struct{}
 	detour    *detour
+	limit     *Limit
 }
 
 // carrier is a connection in one version of HTTP.

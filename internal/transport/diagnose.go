@@ -59,7 +59,7 @@ func (d *Dialer) Diagnose(ctx context.Context, to Addresses) []Check {
 		}
 		start("dns", u.Hostname(), func(ctx context.Context, c *Check) { checkDNS(ctx, c, via) })
 		if via != nil {
-			start("proxy", via.url.Host, via.check)
+			start("proxy", via.url.Host, func(ctx context.Context, c *Check) { d.checkProxy(ctx, c, via) })
 		}
 	}
 	for _, kind := range Kinds() {
@@ -90,8 +90,8 @@ func checkDNS(ctx context.Context, c *Check, via *proxy) {
 	}
 }
 
-func (p *proxy) check(ctx context.Context, c *Check) {
-	conn, err := p.dial(ctx)
+func (d *Dialer) checkProxy(ctx context.Context, c *Check, via *proxy) {
+	conn, err := via.dial(ctx, d)
 	if err != nil {
 		c.Detail, c.Advice = explain(err), advise(H2, c.Address, err)
 		return

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 )
@@ -40,6 +41,12 @@ type Dialer struct {
 	Patient bool
 	// Socket, if set, carries its HTTP/3 connections. Otherwise each has a UDP socket of its own.
 	Socket *Socket
+	// Metered is for a caller that pays for each byte. Its Conn sends no keep-alives, so the
+	// caller must itself send something in each MeteredQuietUDP or MeteredQuietTCP.
+	Metered bool
+	// Limit, if set, caps the Bulk of its connections, and Counter counts all of their bytes.
+	Limit   *Limit
+	Counter *Counter
 
 	// isDetour marks the copy of a Dialer that makes a Conn's connections for bulk.
 	isDetour bool
@@ -161,6 +168,9 @@ func (d *Dialer) mutualTLS(host, protocol string) *tls.Config {
 	if d.isDetour {
 		config.NextProtos = append(config.NextProtos, detourALPN)
 	}
+	if d.isQuiet() {
+		config.NextProtos = append(config.NextProtos, meteredALPN)
+	}
 	if verify := config.VerifyConnection; verify != nil {
 		config.VerifyConnection = func(state tls.ConnectionState) error {
 			if err := verify(state); err != nil {
@@ -170,6 +180,21 @@ func (d *Dialer) mutualTLS(host, protocol string) *tls.Config {
 		}
 	}
 	return config
+}
+
+// isQuiet reports whether connections go without keep-alives. A detour's have them, since they carry no heartbeats.
+func (d *Dialer) isQuiet() bool { return d.Metered && !d.isDetour }
+
+// dialTCP is where every TCP connection is made, to a relay or to a proxy.
+func (d *Dialer) dialTCP(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	if d.isQuiet() {
+		stopKeepAlive(conn)
+	}
+	return d.Counter.followTCP(conn.(*net.TCPConn)), nil
 }
 
 func (d *Dialer) userAgent() string { return cmp.Or(d.UserAgent, "edgectl") }

@@ -21,12 +21,12 @@ func (d *Dialer) dialH2(ctx context.Context, address string) (*Conn, error) {
 		return nil, err
 	}
 	began := time.Now()
-	raw, err := via.connect(ctx, address)
+	raw, err := via.connect(ctx, d, address)
 	if err != nil {
 		return nil, err
 	}
 	roundTrip := time.Since(began)
-	tuneForPath(raw)
+	tuneForPath(socketUnder(raw))
 	conn, err := d.startH2(ctx, H2, host, raw)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func (d *Dialer) startH2(ctx context.Context, kind Kind, host string, raw net.Co
 	secure := tls.Client(watchedConn{&gatherConn{Conn: raw}, died}, d.mutualTLS(host, "h2"))
 	transport := &http.Transport{
 		Protocols:              new(http.Protocols),
-		HTTP2:                  http2Config(pingAfter),
+		HTTP2:                  d.http2Config(),
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxHeaderBytes,
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -60,7 +60,7 @@ func (d *Dialer) startH2(ctx context.Context, kind Kind, host string, raw net.Co
 		_ = secure.NetConn().Close()
 		return nil, err
 	}
-	return &Conn{kind: kind, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h2Carrier{client}, done: life.Done()}, nil
+	return &Conn{kind: kind, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h2Carrier{client}, done: life.Done(), limit: d.Limit}, nil
 }
 
 // watchedConn tells when it is closed, as net/http does to a connection that has failed.

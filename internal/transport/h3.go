@@ -83,11 +83,10 @@ func (d *Dialer) dialQUIC(ctx context.Context, host string, to *net.UDPAddr) (_ 
 	defer cancel(nil)
 	defer time.AfterFunc(25*time.Millisecond, func() { knock(ctx, to, cancel) }).Stop()
 
-	config := quicConfig()
-	config.KeepAlivePeriod = pingAfter
-	config.MaxIncomingStreams = -1
-	conn, err := socket.transport.Dial(ctx, to, d.mutualTLS(host, http3.NextProtoH3), config)
+	began := time.Now()
+	conn, err := socket.transport.Dial(ctx, to, d.mutualTLS(host, http3.NextProtoH3), d.quicConfig())
 	if err != nil {
+		d.Counter.addFailedQUIC(time.Since(began), to.IP)
 		release()
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -95,8 +94,9 @@ func (d *Dialer) dialQUIC(ctx context.Context, host string, to *net.UDPAddr) (_ 
 		return nil, err
 	}
 	context.AfterFunc(conn.Context(), release)
+	d.Counter.followQUIC(conn, to.IP)
 	client := (&http3.Transport{DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes}).NewClientConn(conn)
-	c := &Conn{kind: H3, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h3Carrier{client}, done: conn.Context().Done()}
+	c := &Conn{kind: H3, userAgent: d.userAgent(), bearer: d.Bearer, carrier: h3Carrier{client}, done: conn.Context().Done(), limit: d.Limit}
 	d.addDetour(c, net.JoinHostPort(host, strconv.Itoa(to.Port)), func() time.Duration { return conn.ConnectionStats().MinRTT })
 	return c, nil
 }

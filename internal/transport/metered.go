@@ -80,16 +80,24 @@ func shakeHands(ctx context.Context, conn *tls.Conn) bool {
 
 // stopKeepAlive ends the probes that Go has the kernel send after 15 s, if there is a TCP socket under conn.
 func stopKeepAlive(conn net.Conn) {
-	switch c := conn.(type) {
-	case *net.TCPConn:
-		_ = c.SetKeepAlive(false) // the probes cost bytes, and no more
-	case *tls.Conn:
-		stopKeepAlive(c.NetConn())
-	case *guestConn:
-		stopKeepAlive(c.Conn)
-	case *gatherConn:
-		stopKeepAlive(c.Conn)
+	if socket, ok := socketUnder(conn).(*net.TCPConn); ok {
+		_ = socket.SetKeepAlive(false) // the probes cost bytes, and no more
 	}
+}
+
+// socketUnder returns conn without the layers that this package puts on it.
+func socketUnder(conn net.Conn) net.Conn {
+	switch c := conn.(type) {
+	case *tls.Conn:
+		return socketUnder(c.NetConn())
+	case *guestConn:
+		return socketUnder(c.Conn)
+	case *gatherConn:
+		return socketUnder(c.Conn)
+	case *countedConn:
+		return c.Conn
+	}
+	return conn
 }
 
 // handedListener accepts what it is handed, until its context ends.

@@ -140,28 +140,35 @@ func environmentProxy(scheme, address string) (text, variable string) {
 }
 
 // dial connects to the proxy itself.
-func (p *proxy) dial(ctx context.Context) (conn net.Conn, err error) {
+func (p *proxy) dial(ctx context.Context, d *Dialer) (net.Conn, error) {
+	var roots *x509.CertPool
+	var err error
 	if p.url.Scheme == "https" {
-		var roots *x509.CertPool
 		if roots, err = parseAuthorities(p.authorities); err != nil {
 			return nil, err
 		}
-		conn, err = (&tls.Dialer{Config: &tls.Config{RootCAs: roots}}).DialContext(ctx, "tcp", p.url.Host)
-	} else {
-		conn, err = new(net.Dialer).DialContext(ctx, "tcp", p.url.Host)
 	}
+	conn, err := d.dialTCP(ctx, p.url.Host)
 	if err != nil {
 		return nil, &proxyError{address: p.url.Host, err: err}
 	}
-	return conn, nil
+	if p.url.Scheme != "https" {
+		return conn, nil
+	}
+	secure := tls.Client(conn, &tls.Config{RootCAs: roots, ServerName: p.url.Hostname()})
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, &proxyError{address: p.url.Host, err: err}
+	}
+	return secure, nil
 }
 
 // connect returns a TCP connection to address, on which the caller speaks first.
-func (p *proxy) connect(ctx context.Context, address string) (net.Conn, error) {
+func (p *proxy) connect(ctx context.Context, d *Dialer, address string) (net.Conn, error) {
 	if p == nil {
-		return new(net.Dialer).DialContext(ctx, "tcp", address)
+		return d.dialTCP(ctx, address)
 	}
-	conn, err := p.dial(ctx)
+	conn, err := p.dial(ctx, d)
 	if err != nil {
 		return nil, err
 	}

@@ -90,6 +90,7 @@ func (s *server) tlsConfig(protocols ...string) *tls.Config {
 	// Dialers never resume a session, so a ticket would be work for nothing.
 	config.SessionTicketsDisabled = true
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		noteMetered(hello)
 		return nil, s.gate.enter(hello)
 	}
 	return config
@@ -115,7 +116,7 @@ func (s *server) serveHTTP(ctx context.Context, listener net.Listener, handler h
 	// A peer that talks but never reads would otherwise hold a Write for ever.
 	web.HTTP2.WriteByteTimeout = deadAfter
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	return web.Serve(listener)
+	return serveByPace(web, listener)
 }
 
 // ServeHTTP passes a request from any transport to the Handler.

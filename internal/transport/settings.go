@@ -17,6 +17,11 @@ const (
 	pingAfter = 12 * time.Second
 	// deadAfter is the silence after which either end gives a connection up.
 	deadAfter = 28 * time.Second
+	// meteredDeadAfter is the same for a metered caller on QUIC, where the lower of the two ends' offers holds.
+	meteredDeadAfter = MeteredQuietUDP + 18*time.Second
+
+	// firstPacketSize fits a path whose MTU is 1280.
+	firstPacketSize = 1200
 
 	maxStreams     = 4096
 	maxHeaderBytes = 32 << 10
@@ -31,14 +36,38 @@ const (
 func quicConfig() *quic.Config {
 	return &quic.Config{
 		HandshakeIdleTimeout:           handshakeTimeout / 2,
-		MaxIdleTimeout:                 deadAfter,
-		InitialPacketSize:              1200, // fits a path whose MTU is 1280
+		MaxIdleTimeout:                 meteredDeadAfter,
+		InitialPacketSize:              firstPacketSize,
 		InitialStreamReceiveWindow:     256 << 10,
 		MaxStreamReceiveWindow:         streamWindow,
 		InitialConnectionReceiveWindow: connWindow,
 		MaxConnectionReceiveWindow:     connWindow,
 		MaxIncomingUniStreams:          8,
 	}
+}
+
+// quicConfig returns a caller's QUIC settings.
+func (d *Dialer) quicConfig() *quic.Config {
+	config := quicConfig()
+	config.MaxIncomingStreams = -1
+	config.MaxStreamReceiveWindow = uint64(d.Limit.window())
+	config.InitialStreamReceiveWindow = min(config.InitialStreamReceiveWindow, config.MaxStreamReceiveWindow)
+	if d.isQuiet() {
+		config.DisablePathMTUDiscovery = true
+	} else {
+		config.KeepAlivePeriod, config.MaxIdleTimeout = pingAfter, deadAfter
+	}
+	return config
+}
+
+// http2Config returns a caller's HTTP/2 settings.
+func (d *Dialer) http2Config() *http.HTTP2Config {
+	config := http2Config(pingAfter)
+	config.MaxReceiveBufferPerStream = d.Limit.window()
+	if d.isQuiet() {
+		config.SendPingTimeout += MeteredQuietTCP
+	}
+	return config
 }
 
 // quicTransport puts QUIC on socket. Closing it leaves the socket open.

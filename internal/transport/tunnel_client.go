@@ -93,9 +93,9 @@ func (d *Dialer) openTunnel(ctx context.Context, kind Kind, u *url.URL) (*tunnel
 				ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 				defer cancel()
 				if via != nil && u.Scheme == "http" {
-					return via.dial(ctx)
+					return via.dial(ctx, d)
 				}
-				return via.connect(ctx, address)
+				return via.connect(ctx, d, address)
 			},
 			// The outside is only a carrier, which a proxy is free to open. The TLS inside proves who the relay is.
 			TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},

@@ -28,12 +28,16 @@ const (
 	kindWitness
 	kindRevocations
 	kindAskRevocations
+	kindBeat
+	kindAlive
+	kindTraffic
 )
 
 // The frames that each end of each stream expects.
 var (
-	FromBot = Expect(Of[Ping], Of[Pong], Of[Hello], Of[Report], Of[Result], Of[Journalled], Of[Holding], Of[Witness], Of[Revocations])
-	ToBot   = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Welcome], Of[Action], Of[Ask], Of[Synced], Of[Ack], Of[Pipe], Of[Document],
+	FromBot = Expect(Of[Ping], Of[Pong], Of[Hello], Of[Report], Of[Result], Of[Journalled], Of[Holding], Of[Witness], Of[Revocations],
+		Of[Beat], Of[Alive], Of[Traffic])
+	ToBot = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Welcome], Of[Action], Of[Ask], Of[Synced], Of[Ack], Of[Pipe], Of[Document],
 		Of[Revocations], Of[AskRevocations])
 	FromCaller  = Expect(Of[Ping], Of[Pong], Of[Send], Of[Watch], Of[Leave])
 	ToCaller    = Expect(Of[Ping], Of[Pong], Of[Problem], Of[Accepted], Of[Started], Of[Ended])

@@ -15,12 +15,6 @@ const (
 	CallsPath   = "/v1/link/calls"   // a session, for calls to other bots
 )
 
-// The pulse of a link. The bot pings, and either end hangs up after Silence.
-const (
-	Heartbeat = 10 * time.Second
-	Silence   = 25 * time.Second
-)
-
 // Hello is a bot's first frame.
 type Hello struct {
 	Protocol int `json:"protocol"`
@@ -50,6 +44,8 @@ type Report struct {
 	Documents []string `json:"documents,omitempty"`
 	// Managed is the policy that the bot's owner has named, if any.
 	Managed string `json:"managed,omitempty"`
+	// Network is the owner's word on the line. Version 0.1.0 does not say.
+	Network *fleet.Network `json:"network,omitempty"`
 }
 
 // Kind implements Frame.
@@ -65,6 +61,8 @@ type Welcome struct {
 	Relay transport.Addresses `json:"relay"`
 	// Labels are the bot's own. It is welcomed again when they change.
 	Labels fleet.Labels `json:"labels,omitempty"`
+	// TakesBeats says that the relay knows Beat, Alive and Traffic, which version 0.1.0 does not.
+	TakesBeats bool `json:"takes_beats,omitempty"`
 }
 
 // Kind implements Frame.
@@ -87,47 +85,6 @@ func (f *Problem) Fields(c *Codec) {
 	c.Uint(&f.Call)
 	JSON(c, &f.Problem)
 }
-
-// Ping asks for a Pong with the same nonce. A bot first sends any change to its Report.
-type Ping struct {
-	Nonce uint64
-	// Latency is the last round trip that the sender measured, and Clock its time.
-	Latency time.Duration
-	Clock   time.Time
-	// Load is set in a bot's heartbeat, where its machine can tell.
-	Load Load
-}
-
-// Load is how much of a machine is in use, in per cent.
-type Load struct {
-	Known       bool
-	CPU, Memory int
-}
-
-// Kind implements Frame.
-func (*Ping) Kind() Kind { return kindPing }
-
-// Fields implements Frame.
-func (f *Ping) Fields(c *Codec) {
-	c.Uint(&f.Nonce)
-	Int(c, &f.Latency)
-	c.Time(&f.Clock)
-	// A restarted relay answers a QUIC packet with a reset only if it is not tiny.
-	var padding [24]byte
-	c.Array(padding[:])
-	c.Bool(&f.Load.Known)
-	Int(c, &f.Load.CPU)
-	Int(c, &f.Load.Memory)
-}
-
-// Pong answers a Ping.
-type Pong struct{ Nonce uint64 }
-
-// Kind implements Frame.
-func (*Pong) Kind() Kind { return kindPong }
-
-// Fields implements Frame.
-func (f *Pong) Fields(c *Codec) { c.Uint(&f.Nonce) }
 
 // Action starts a run, unless the bot already knows its id.
 type Action struct {

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/await"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/traffic"
 	"github.com/edgectl/edgectl/internal/transfer"
 )
 
@@ -44,12 +46,25 @@ func (s *shell) download(ctx context.Context, order *release.Order, file fleet.R
 			s.state.Report.Fetched, s.state.Report.Delta = fetched, d.Delta.Load()
 		}
 	}
+	defer func() { s.traffic.Save(time.Now()) }()
+	rate := networkOf(s.Dir).Rate
+	if rate > 0 {
+		giveBack, err := traffic.ClaimShellShare(s.Dir)
+		if err != nil {
+			return err
+		}
+		defer giveBack()
+	}
 	fetching, stop := context.WithCancelCause(ctx)
 	reporting, finish := context.WithCancel(ctx)
 	var reporter sync.WaitGroup
 	reporter.Go(func() {
 		for await.Sleep(reporting, progressGap) == nil {
 			count()
+			s.traffic.SaveIfDue(time.Now())
+			if networkOf(s.Dir).Rate != rate {
+				stop(errors.New("network.rate has changed"))
+			}
 			if err := s.proceed(ctx, order, fleet.UpgradeDownloading); errors.Is(err, errWithdrawn) {
 				stop(err)
 			}

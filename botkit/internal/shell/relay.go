@@ -10,8 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/edgectl/edgectl/botkit/policy"
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/release"
+	"github.com/edgectl/edgectl/internal/traffic"
 	"github.com/edgectl/edgectl/internal/transport"
 )
 
@@ -24,8 +26,9 @@ type relay struct {
 	warnings func() []string
 }
 
-func newRelay(dir string, warnings func() []string) *relay {
-	l := &line{dir: dir}
+// newRelay counts its bytes in counter, unless that is nil.
+func newRelay(dir string, counter *transport.Counter, warnings func() []string) *relay {
+	l := &line{dir: dir, counter: counter}
 	return &relay{l, l.close, warnings}
 }
 
@@ -46,9 +49,10 @@ func (r *relay) sync(ctx context.Context, report release.Report) (*release.Desir
 
 // line is a connection that is made on first use, and again after a failure.
 type line struct {
-	dir  string
-	mu   sync.Mutex
-	conn *transport.Conn
+	dir     string
+	counter *transport.Counter
+	mu      sync.Mutex
+	conn    *transport.Conn
 }
 
 func (l *line) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -81,10 +85,21 @@ func (l *line) connect(ctx context.Context) (*transport.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	dialer.Counter, dialer.Limit = l.counter, transport.NewLimit(networkOf(l.dir).Rate)
+	dialer.Limit.ShareReceiving(traffic.ShellShare)
 	ctx, cancel := context.WithTimeout(ctx, syncTime)
 	defer cancel()
 	l.conn, err = profile.Dial(ctx, dialer)
 	return l.conn, err
+}
+
+// networkOf returns what the owner now says of the line.
+func networkOf(dir string) policy.Network {
+	source, err := policy.Open(dir)
+	if err != nil {
+		return policy.Network{}
+	}
+	return source.Network()
 }
 
 func (l *line) close() {

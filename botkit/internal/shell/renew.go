@@ -141,7 +141,7 @@ func rehearsal(ctx context.Context, config Config) error {
 	if _, err := describe(ctx, supervision.Executable(config.Dir), config.Dir, config.Patience); err != nil {
 		return err
 	}
-	relay := newRelay(config.Dir, func() []string { return supervision.Parent().Warnings })
+	relay := newRelay(config.Dir, nil, func() []string { return supervision.Parent().Warnings })
 	defer relay.close()
 	if _, err := relay.sync(ctx, release.Report{}); err != nil {
 		return err

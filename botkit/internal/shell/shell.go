@@ -23,6 +23,7 @@ import (
 	"github.com/edgectl/edgectl/internal/identity"
 	"github.com/edgectl/edgectl/internal/service"
 	"github.com/edgectl/edgectl/internal/supervision"
+	"github.com/edgectl/edgectl/internal/traffic"
 )
 
 const (
@@ -46,10 +47,11 @@ type Config struct {
 
 type shell struct {
 	Config
-	log    *slog.Logger
-	output io.Writer
-	relay  *relay
-	state  state
+	log     *slog.Logger
+	output  io.Writer
+	relay   *relay
+	traffic *traffic.Ledger
+	state   state
 	// shared is a copy of state, for the goroutine that keeps the bot running.
 	shared   atomic.Pointer[state]
 	warnings warnings
@@ -94,6 +96,7 @@ func run(ctx context.Context, config Config, adjust func(*shell)) (err error) {
 	defer file.Close()
 	s := newShell(config, tee{file, config.Log})
 	adjust(s)
+	defer func() { s.traffic.Save(time.Now()) }()
 	defer s.relay.close()
 	unproven, err := s.followRenewal()
 	if err != nil {
@@ -137,7 +140,8 @@ func newShell(config Config, output io.Writer) *shell {
 	s.warnings.standing = map[subject]string{}
 	s.noteBeat = sync.OnceFunc(func() { close(s.heardBot) })
 	s.log = slog.New(slog.NewTextHandler(output, nil)).With("from", "shell")
-	s.relay = newRelay(config.Dir, s.warnings.list)
+	s.traffic, _ = traffic.Open(config.Dir, traffic.ShellFile) // without the file, the count starts from nothing
+	s.relay = newRelay(config.Dir, &s.traffic.Counter, s.warnings.list)
 	return s
 }
 

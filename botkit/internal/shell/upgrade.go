@@ -22,6 +22,8 @@ import (
 const (
 	// A linked bot passes on notices, so its shell seldom needs to ask. Each wait is half to one and a half times this.
 	askLinked, askUnlinked = time.Hour, time.Minute
+	// Each asking costs a handshake, so on a metered line the waits are this many times longer.
+	meteredPatience = 12
 	// progressGap is the time between reports of a download.
 	progressGap = 5 * time.Second
 	// An upgrade holds new actions back while it waits for running ones: briefly at first, and longer each time.
@@ -47,12 +49,13 @@ func (s *shell) converge(ctx context.Context) error {
 			return nil
 		case <-s.wake:
 		case <-time.After(wait/2 + mathrand.N(wait)):
-			if beat, _ := s.bot.Load().latest(); beat.Linked && wait == askUnlinked && mathrand.N(askLinked) > askUnlinked {
+			if wait == askUnlinked && mathrand.N(s.askEvery()) > askUnlinked {
 				continue
 			}
 		}
 		err := s.attend(ctx)
 		s.relay.close()
+		s.traffic.SaveIfDue(time.Now())
 		if errors.Is(err, errStartAgain) {
 			return err
 		}
@@ -63,6 +66,18 @@ func (s *shell) converge(ctx context.Context) error {
 			wait = retries.Next()
 		}
 	}
+}
+
+// askEvery returns the mean time between askings, while there is nothing to do.
+func (s *shell) askEvery() time.Duration {
+	every := askUnlinked
+	if beat, _ := s.bot.Load().latest(); beat.Linked {
+		every = askLinked
+	}
+	if networkOf(s.Dir).Metered {
+		every *= meteredPatience
+	}
+	return every
 }
 
 // attend carries out orders until the relay has none that is new. It returns an error if it should soon be called again.

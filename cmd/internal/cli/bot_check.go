@@ -37,11 +37,11 @@ func (a *App) botStatus(dir string) error {
 		if s.PID != 0 {
 			pid = strconv.Itoa(s.PID)
 		}
-		a.Screen.Out.Fields(append([]screen.Field{
+		a.Screen.Out.Fields(slices.Concat([]screen.Field{
 			{Name: "Name", Value: s.Name}, {Name: "State", Value: s.State}, {Name: "Since", Value: since}, {Name: "Error", Value: s.Error},
 			{Name: "Relay", Value: strings.Join(s.Relay, ", ")}, {Name: "Transport", Value: s.Transport}, {Name: "Version", Value: s.Version},
 			{Name: "Process", Value: pid}, {Name: "Folder", Value: dir}, {Name: "Key", Value: s.Key},
-		}, warningFields(s.Warnings)...)...)
+		}, networkFields(s.Network, s.Traffic), warningFields(s.Warnings))...)
 		if s.State == botkit.StateConnecting {
 			a.Screen.Notef("To find out why it does not link: edgectl bot doctor --dir %s", dir)
 		}

@@ -97,6 +97,7 @@ func (a *App) showBot(ctx context.Context, c *client.Client, args []string) erro
 			{Name: "Version", Value: b.Version}, {Name: "Transport", Value: transport}, {Name: "Last seen", Value: lastSeen(b)},
 			{Name: "Enrolled", Value: phrase.Time(b.Enrolled)}, {Name: "Key", Value: b.Key},
 		}
+		fields = append(fields, networkFields(b.Network, b.Traffic)...)
 		for _, key := range slices.Sorted(maps.Keys(b.Facts)) {
 			fields = append(fields, screen.Field{Name: "facts." + key, Value: b.Facts[key]})
 		}

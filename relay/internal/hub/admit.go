@@ -148,7 +148,7 @@ func (h *Hub) welcome(l *Link) {
 func (h *Hub) welcomeLocked(l *Link) {
 	state := l.Bot.State()
 	l.toldLabels = state.Labels
-	l.Send(&wire.Welcome{Name: l.Bot.Name, Epoch: state.Epoch, Relay: h.registry.Relay(l.Bot.Name), Labels: state.Labels})
+	l.Send(&wire.Welcome{Name: l.Bot.Name, Epoch: state.Epoch, Relay: h.registry.Relay(l.Bot.Name), Labels: state.Labels, TakesBeats: true})
 }
 
 // tellLabels welcomes a linked bot again if its labels have changed. It has them before any run that is sent after the change.

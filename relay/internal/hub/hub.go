@@ -136,9 +136,8 @@ func (h *Hub) Count() int {
 func (h *Hub) hangUpSilentLinks() {
 	for await.Sleep(h.stopping, sweepInterval) == nil {
 		for _, l := range h.Links() {
-			silence := time.Duration(l.silence.Add(int64(sweepInterval)))
-			if silence > wire.Silence {
-				l.hangUp("it was silent for " + fleet.FormatDuration(wire.Silence))
+			if limit := l.pass(sweepInterval); limit != 0 {
+				l.hangUp("it was silent for " + fleet.FormatDuration(limit))
 			}
 		}
 	}

@@ -23,6 +23,10 @@ type Link struct {
 	writer *wire.Writer
 	// silence is the nanoseconds since bytes last arrived, as hangUpSilentLinks counts them.
 	silence atomic.Int64
+	// quiet is the nanoseconds for which the bot has said that it may be silent, or 0 for the usual pace.
+	quiet atomic.Int64
+	// awaited is 0, or else counts the nanoseconds since a bot with a slower pace was sent something that it must answer.
+	awaited atomic.Int64
 	// done is closed once the hub has forgotten the link.
 	done chan struct{}
 
@@ -48,7 +52,33 @@ type ping struct {
 }
 
 // Send queues a frame, and never waits.
-func (l *Link) Send(f wire.Frame) { l.writer.Send(f) }
+func (l *Link) Send(f wire.Frame) {
+	if l.quiet.Load() != 0 {
+		l.awaited.CompareAndSwap(0, 1)
+	}
+	l.writer.Send(f)
+}
+
+// setQuiet notes the pace that a bot has announced.
+func (l *Link) setQuiet(quiet time.Duration) {
+	if quiet <= wire.Heartbeat {
+		quiet = 0
+	}
+	l.quiet.Store(int64(min(quiet, wire.MaxQuiet)))
+}
+
+// pass counts more time without a byte. It returns the limit on silence that is now broken, or 0.
+func (l *Link) pass(d time.Duration) time.Duration {
+	limit := max(time.Duration(l.quiet.Load()), wire.Heartbeat) + wire.Lateness
+	if time.Duration(l.silence.Add(int64(d))) > limit {
+		return limit
+	}
+	awaited := l.awaited.Load()
+	if awaited != 0 && l.awaited.CompareAndSwap(awaited, awaited+int64(d)) && time.Duration(awaited)+d > wire.Silence {
+		return wire.Silence
+	}
+	return 0
+}
 
 // Queued returns how many bytes wait to be written.
 func (l *Link) Queued() int { return l.writer.Queued() }
@@ -119,5 +149,6 @@ type silenceResetter struct {
 func (r silenceResetter) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	r.link.silence.Store(0)
+	r.link.awaited.Store(0)
 	return n, err
 }

@@ -83,7 +83,7 @@ func limitReport(report wire.Report) wire.Report {
 	report.Version = fleet.Clip(report.Version, 128)
 	if size := len(wire.Marshal(&report)); size > maxReport {
 		warning := fmt.Sprintf("its facts and actions take %d bytes, and the limit is %d, so they are not listed", size, maxReport)
-		return wire.Report{Version: report.Version, Warnings: []string{warning}}
+		return wire.Report{Version: report.Version, Network: report.Network, Warnings: []string{warning}}
 	}
 	report.Facts = report.Facts.Clean()
 	return report

@@ -64,12 +64,15 @@ func (h *Hub) readFrames(l *Link, reader *wire.Reader) error {
 		}
 		switch f := frame.(type) {
 		case *wire.Ping:
-			l.Bot.Heard(f.Clock, f.Latency)
-			l.Bot.Measured(f.Load)
-			l.Send(&wire.Pong{Nonce: f.Nonce})
-			if l.reportUnsaved {
-				err = h.updateReport(l, nil)
-			}
+			err = h.receivePing(l, f)
+		case *wire.Beat:
+			l.setQuiet(f.Quiet)
+			err = h.receivePing(l, &f.Ping)
+		case *wire.Alive:
+			l.Bot.Seen()
+			err = h.saveReport(l)
+		case *wire.Traffic:
+			l.Bot.SetTraffic(&f.Traffic)
 		case *wire.Pong:
 			l.receivePong(f.Nonce)
 		case *wire.Report:
@@ -81,6 +84,21 @@ func (h *Hub) readFrames(l *Link, reader *wire.Reader) error {
 			return err
 		}
 	}
+}
+
+func (h *Hub) receivePing(l *Link, ping *wire.Ping) error {
+	l.Bot.Heard(ping.Clock, ping.Latency)
+	l.Bot.Measured(ping.Load)
+	l.writer.Send(&wire.Pong{Nonce: ping.Nonce}) // not by Send, since it needs no answer
+	return h.saveReport(l)
+}
+
+// saveReport stores a report that came too soon after the one before.
+func (h *Hub) saveReport(l *Link) error {
+	if !l.reportUnsaved {
+		return nil
+	}
+	return h.updateReport(l, nil)
 }
 
 // updateReport takes in what the bot now says of itself, unless report is nil. It stores

@@ -73,6 +73,7 @@ type Bot struct {
 	heard, latency, skew atomic.Int64
 	journalSeq           atomic.Uint64
 	loads                atomic.Pointer[Loads]
+	traffic              atomic.Pointer[fleet.Traffic]
 	shellWarnings        atomic.Pointer[[]string]
 
 	mu       sync.Mutex // held across a change
@@ -188,6 +189,16 @@ func (b *Bot) Heard(clock time.Time, latency time.Duration) {
 	}
 }
 
+// Seen notes a sign of life that says nothing more.
+func (b *Bot) Seen() { b.heard.Store(time.Now().UnixNano()) }
+
+// SetTraffic notes the bot's count of its bytes, unless its date is not one.
+func (b *Bot) SetTraffic(traffic *fleet.Traffic) {
+	if _, err := time.Parse(time.DateOnly, traffic.Date); err == nil {
+		b.traffic.Store(traffic)
+	}
+}
+
 // SetShellWarnings notes what the bot's shell warns of, which it can do when the bot itself cannot.
 func (b *Bot) SetShellWarnings(warnings []string) {
 	var kept []string
@@ -226,6 +237,10 @@ func (b *Bot) Describe() fleet.Bot {
 	}
 	if s.Online {
 		view.LatencyMS = float64(b.latency.Load()/1000) / 1000
+	}
+	view.Network = s.Report.Network
+	if view.Network != nil { // else it may have gone back to a version that does not count
+		view.Traffic = b.traffic.Load()
 	}
 	view.Warnings = []string{}
 	if s.Clone {
