@@ -69,6 +69,17 @@ func (st *stream) consumeEmbedded(ctx context.Context, first, last uint64, yield
 	}
 }
 
+// pullLimit bounds what a consumer is sent ahead. With a bound on bytes alone the library makes room for a million messages,
+// which costs far more than to read a few. A short read is given room for all of its messages, and for statuses among them.
+func (st *stream) pullLimit(first, last uint64) jetstream.PullMessagesOpt {
+	const shortRead = 1024
+	size := int(min(max(2*st.store.conn.MaxPayload(), 8<<20), 2*MaxEntry))
+	if last-first < shortRead {
+		return jetstream.PullMaxMessagesWithBytesLimit(4*shortRead, size)
+	}
+	return jetstream.PullMaxBytes(size)
+}
+
 // pull reads with one consumer, and returns the number to go on from.
 func (st *stream) pull(ctx context.Context, first, last uint64, wait time.Duration, yield func(message, error) bool) (next uint64, err error) {
 	consumer, err := fetch(ctx, &st.store.client, func(ctx context.Context) (jetstream.Consumer, error) {
@@ -85,7 +96,7 @@ func (st *stream) pull(ctx context.Context, first, last uint64, wait time.Durati
 		// Nobody waits for the answer, as the consumer ends by itself if this is lost.
 		_ = st.store.conn.PublishRequest("$JS.API.CONSUMER.DELETE."+streamPrefix+st.name+"."+consumer.CachedInfo().Name, nats.NewInbox(), nil)
 	}()
-	messages, err := consumer.Messages(jetstream.PullMaxBytes(int(min(max(2*st.store.conn.MaxPayload(), 8<<20), 2*MaxEntry))))
+	messages, err := consumer.Messages(st.pullLimit(first, last))
 	if err != nil {
 		return first, err
 	}
