@@ -7,9 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/olekukonko/tablewriter"
 	"github.com/olekukonko/tablewriter/pkg/twwidth"
-	"github.com/olekukonko/tablewriter/tw"
 
 	"github.com/edgectl/edgectl/fleet"
 )
@@ -51,24 +49,38 @@ func (s *Stream) Table(columns []Column, rows [][]string) {
 	}
 	shrink(columns, s.Width())
 
-	var text strings.Builder
-	table := tablewriter.NewTable(&text,
-		tablewriter.WithRendition(tw.Rendition{Borders: tw.BorderNone, Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone}}),
-		tablewriter.WithPadding(tw.Padding{Right: strings.Repeat(" ", gap), Overwrite: true}),
-		tablewriter.WithRowAutoWrap(tw.WrapNone), tablewriter.WithTrimLine(tw.Off),
-	)
-	_ = table.Append(titles(columns)) // strings always convert
+	lines := [][]string{titles(columns)}
 	for _, row := range rows {
-		_ = table.Append(s.cells(columns, row))
+		lines = appendLines(lines, s.cells(columns, row))
 	}
-	_ = table.Render() // and a Builder takes every write
+	// What was cut or wrapped may need less than its column's width.
+	shown := make([]Column, len(lines[0]))
+	for _, line := range lines {
+		for i, cell := range line {
+			shown[i].Width = max(shown[i].Width, Width(cell))
+		}
+	}
 	out := bufio.NewWriter(s)
-	head, body, _ := strings.Cut(text.String(), "\n")
-	fmt.Fprintln(out, s.Bold(strings.TrimRight(head, " ")))
-	for line := range strings.Lines(body) {
-		fmt.Fprintln(out, strings.TrimRight(line, " \n"))
+	fmt.Fprintln(out, s.Bold(pad(shown, lines[0])))
+	for _, line := range lines[1:] {
+		fmt.Fprintln(out, pad(shown, line))
 	}
 	_ = out.Flush() // Failure has it
+}
+
+// appendLines appends a row as one line, or as many as its most wrapped cell has.
+func appendLines(lines [][]string, cells []string) [][]string {
+	for more := true; more; {
+		more = false
+		line := make([]string, len(cells))
+		for i, cell := range cells {
+			line[i], cells[i], _ = strings.Cut(cell, "\n")
+			line[i] = strings.TrimSpace(line[i])
+			more = more || cells[i] != ""
+		}
+		lines = append(lines, line)
+	}
+	return lines
 }
 
 // shrink narrows the widest flexible column until the columns fit in width.
