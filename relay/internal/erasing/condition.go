@@ -61,13 +61,19 @@ func (c *condition) holds(record *fleet.Record) (bool, error) {
 }
 
 func (c *condition) evaluate(record *fleet.Record) (bool, error) {
+	holds, err := c.test(record)
+	if err == nil && !holds {
+		c.near.note(record.Data)
+	}
+	return holds, err
+}
+
+// test is evaluate for a record that has been looked through for near misses already.
+func (c *condition) test(record *fleet.Record) (bool, error) {
 	c.row.Read(record)
 	holds := c.row.Holds(c.where)
 	if errors.Is(c.row.Err(), expr.ErrLimit) {
 		return false, fleet.Invalid("nothing was erased, since the condition failed at record %d: %v", record.Seq, c.row.Err()).WithHint("simplify it")
-	}
-	if !holds {
-		c.near.note(record.Data)
 	}
 	return holds, c.ctx.Err()
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/fleet"
@@ -25,7 +26,9 @@ const (
 type nearMisses struct {
 	fields []*soughtField
 	// texts are in lower case.
-	texts []string
+	texts [][]byte
+	// lower is memory for a record in lower case.
+	lower []byte
 	// others are the fields in which one of those has stood.
 	others map[string]bool
 }
@@ -37,6 +40,8 @@ type soughtField struct {
 	isText, folded map[string]bool
 
 	mistyped, respelt bool
+	// lower is memory for a value in lower case.
+	lower []byte
 }
 
 func newNearMisses(sought []expr.Sought) *nearMisses {
@@ -51,7 +56,7 @@ func newNearMisses(sought []expr.Sought) *nearMisses {
 		n.fields[at].isText[spelling] = isText
 		n.fields[at].folded[fold(spelling)] = true
 		if isText && len(spelling) >= leastText && len(n.texts) < maxTexts && !fleet.IsAddedField(one.Path[0]) {
-			n.texts = append(n.texts, strings.ToLower(spelling))
+			n.texts = append(n.texts, appendLower(nil, []byte(spelling)))
 		}
 	}
 	return n
@@ -66,6 +71,22 @@ func spell(value expr.Value) string {
 }
 
 func fold(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// appendLower is bytes.ToLower that takes no new memory for ASCII, since it is called for every record.
+func appendLower(dst, text []byte) []byte {
+	start := len(dst)
+	dst = append(dst, text...)
+	lower := dst[start:]
+	for i, c := range lower {
+		if c >= utf8.RuneSelf {
+			return append(dst[:start], bytes.ToLower(text)...)
+		}
+		if c-'A' <= 'Z'-'A' {
+			lower[i] = c + 'a' - 'A'
+		}
+	}
+	return dst
+}
 
 // note takes a record that does not match.
 func (n *nearMisses) note(record []byte) {
@@ -91,19 +112,20 @@ func (f *soughtField) note(stored []byte) bool {
 		f.mistyped = f.mistyped || isText != storedAsText
 		return true
 	}
-	similar := f.folded[fold(string(stored))]
+	f.lower = appendLower(f.lower[:0], bytes.TrimSpace(stored))
+	similar := f.folded[string(f.lower)]
 	f.respelt = f.respelt || similar
 	return similar
 }
 
 func (n *nearMisses) noteOthers(record []byte) {
-	lower := string(bytes.ToLower(record))
+	n.lower = appendLower(n.lower[:0], record)
 	for _, text := range n.texts {
-		if !strings.Contains(lower, text) {
+		if !bytes.Contains(n.lower, text) {
 			continue
 		}
 		for key, value := range format.Fields(record) {
-			if len(n.others) < maxOtherFields && indexWord(strings.ToLower(string(value)), text) >= 0 {
+			if len(n.others) < maxOtherFields && indexWord(strings.ToLower(string(value)), string(text)) >= 0 {
 				n.others[fleet.PrintableLine(fleet.Clip(string(format.Unquote(key)), 100))] = true
 			}
 		}

@@ -16,7 +16,8 @@ type search struct {
 	result *fleet.Erased
 	picked streams.Erased
 
-	records streams.SeqCollector
+	// records are those that match, and held all that the stream has.
+	records, held streams.SeqCollector
 	// copies has the number that each replayed dead letter in the stream first had, by its own.
 	copies map[uint64]uint64
 	// spared is set once a record has not matched. unreadable counts the dead letters that are no records, and stay.
@@ -52,6 +53,7 @@ func (s *search) inStream(ctx context.Context) error {
 	s.copies = map[uint64]uint64{}
 	return s.eraser.EachRecord(ctx, func(record *fleet.Record, original uint64) error {
 		s.result.Searched++
+		_ = s.held.Add(record.Seq) // one that is left out is only judged in full again
 		if original != 0 {
 			s.copies[record.Seq] = original
 		}
@@ -64,7 +66,7 @@ func (s *search) inStream(ctx context.Context) error {
 }
 
 func (s *search) inLake(ctx context.Context, files *lake.Service) error {
-	inStream, foreign := s.records.Set(), map[string]*streams.SeqCollector{}
+	inStream, held, foreign := s.records.Set(), s.held.Set(), map[string]*streams.SeqCollector{}
 	err := files.EachRow(ctx, s.result.Stream, s.eraser.Last, func(row *fleet.Record, epoch string) error {
 		if epoch == "" && inStream.Has(row.Seq) {
 			s.result.LakeRows++
@@ -73,7 +75,12 @@ func (s *search) inLake(ctx context.Context, files *lake.Service) error {
 		if epoch != "" || row.Seq <= s.eraser.Removed {
 			s.result.Searched++
 		}
-		matches, err := s.judge(row)
+		judge := s.judge
+		if epoch == "" && held.Has(row.Seq) {
+			// It is still tested, since `search` shows it as the lake has it: with no nulls, and its time in microseconds.
+			judge = s.where.test
+		}
+		matches, err := judge(row)
 		if err != nil || !matches {
 			return err
 		}
