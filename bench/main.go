@@ -35,6 +35,7 @@ func benchmarks() map[string]func(*bench) error {
 		"files":      files,
 		"backlog":    backlog,
 		"collectors": collectors,
+		"commands":   commands,
 		"console":    console,
 		"deploy":     deploy,
 		"device":     device,

@@ -8,6 +8,8 @@ import (
 
 	"github.com/edgectl/edgectl/data/objects"
 	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
+	"github.com/edgectl/edgectl/relay/internal/streams"
 )
 
 // history is a stream's lake that counts the changes to its place.
@@ -75,5 +77,47 @@ func TestADeferredRecordMakesItsColumnsInTheOrderOfArrival(t *testing.T) {
 	all := must(h.readColumns(t.Context())).All
 	if text, number := all[len(all)-2].Name, all[len(all)-1].Name; text != "v" || number != "v__int64" {
 		t.Errorf("the text is in %s, and the number in %s", text, number)
+	}
+}
+
+func TestAnErasureWritesOnlyTheFileThatHasItsRowsAndKeepsAllOthers(t *testing.T) {
+	t.Parallel()
+	h, ctx := newHistory(t), t.Context()
+	// Day 0 gets three row groups. The file of day 1 spans their numbers.
+	for range 3 {
+		h.add(append([]int{1}, make([]int, smallGroupRows)...), numberedDay)
+		check(h.flush(ctx))
+	}
+	// All of the second group goes, and one row of the third.
+	const perFlush = smallGroupRows + 1
+	isErased := func(seq uint64) bool { return seq > perFlush+1 && seq <= 2*perFlush || seq == 2*perFlush+5 }
+	var picked streams.SeqCollector
+	for seq := range uint64(3 * perFlush) {
+		if isErased(seq) {
+			check(picked.Add(seq))
+		}
+	}
+	eraser := must(h.Streams.Eraser(h.name))
+	check(eraser.Hide(&streams.Erased{Records: picked.Set()}, fleet.Event{Type: fleet.EventStreamErased}))
+	eraser.Close()
+	h.changes = 0
+	check(h.Erase(ctx, h.name))
+	check(h.Streams.FinishErasure(h.name))
+
+	// A check calls a file damaged if it still has an erased row.
+	report := must(h.serveCheck(ctx, h.self, &someInput{}))
+	if h.changes != 1 || len(report.Faults) > 0 {
+		t.Errorf("%d files were written, and the faults are %v", h.changes, report.Faults)
+	}
+	found := uint64(0)
+	for record, err := range h.Scan(ctx, h.name, Selection{}) {
+		check(err)
+		if want := []string{`{"day":0}`, `{"day":1}`}[dayOf(record.Time)]; string(record.Data) != want {
+			t.Fatalf("row %d is %s, and not %s", record.Seq, record.Data, want)
+		}
+		found++
+	}
+	if want, stored := 3*perFlush-picked.Set().Len(), must(h.Rows(ctx, h.name)); found != want || stored != want {
+		t.Errorf("%d rows are found and %d stored, and not %d", found, stored, want)
 	}
 }
