@@ -222,3 +222,18 @@ func TestTheFirstVersionFindsTheWholePositionOrOneThatItRefuses(t *testing.T) {
 		t.Fatalf("a closed spool ends with %q", lastPosition(t, l))
 	}
 }
+
+func TestSmallEntriesOfOneSizeNeverLieAcrossPages(t *testing.T) {
+	t.Parallel()
+	for size := 0; size < 900; size += 7 {
+		e, offset := entry{Frame: make([]byte, size)}, int64(0)
+		for range 300 {
+			data := sealAt(&e, offset)
+			end, err := unseal(bytes.NewReader(data), 0, maxEntry, &entry{})
+			if err != nil || offset/4096 != (offset+end-1)/4096 {
+				t.Fatalf("an entry of %d bytes lies at %d: %v", end, offset, err)
+			}
+			offset += end
+		}
+	}
+}

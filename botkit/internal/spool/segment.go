@@ -44,8 +44,21 @@ func (e *entry) Fields(c *wire.Codec) {
 }
 
 // seal returns v as it is stored.
-func seal(v wire.Value) []byte {
-	body := wire.Marshal(v)
+func seal(v wire.Value) []byte { return sealBody(wire.Marshal(v)) }
+
+// sealAt is seal for an entry that starts at offset in its file. If another like it would not fit in the
+// same page, it is padded to that page's end. Each write of a trickle then changes one page, and never two.
+func sealAt(e *entry, offset int64) []byte {
+	const pageSize, maxPadded, leeway = 4096, 1024, 16
+	body := wire.Marshal(e)
+	size := int64(headSize + len(body))
+	if left := pageSize - offset%pageSize - size; size <= maxPadded && left > 0 && left < size+leeway {
+		body = append(body, make([]byte, left)...)
+	}
+	return sealBody(body)
+}
+
+func sealBody(body []byte) []byte {
 	out := binary.BigEndian.AppendUint32(make([]byte, 0, headSize+len(body)), uint32(len(body)))
 	out = binary.BigEndian.AppendUint32(out, crc32.ChecksumIEEE(out))
 	out = binary.BigEndian.AppendUint32(out, crc32.ChecksumIEEE(body))

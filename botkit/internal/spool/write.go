@@ -115,7 +115,7 @@ func (l *Lane) storeEntry(batch *wire.Batch, position, changed []byte) (size int
 	if err != nil {
 		return 0, err
 	}
-	data := seal(&e)
+	data := sealAt(&e, l.end-base)
 	if _, err = l.active.WriteAt(data, l.end-base); err == nil {
 		err = l.active.Sync()
 	}

@@ -73,7 +73,7 @@ func (s *source) Read(ctx context.Context) (*pipe.Batch, error) {
 	if cap(s.text) > 4*pipe.BatchBytes {
 		s.text, s.batch.Records = nil, nil
 	}
-	for pause := time.Millisecond; ; pause = min(2*pause, maxPause, time.Duration(s.Quiet)) {
+	for pause := s.follower.LeastPause(); ; pause = min(2*pause, maxPause, time.Duration(s.Quiet)) {
 		if err := cmp.Or(s.fill(), s.life.Err()); err != nil {
 			return nil, err
 		}

@@ -33,12 +33,23 @@ func (c *Cursor) intactIn(r io.ReaderAt) bool {
 	return err != nil || sum.Sum32() == c.Body.CRC
 }
 
+// restTime is how long a file must have been unchanged to count as at rest.
+func (f *Follower) restTime() time.Duration { return max(4*f.o.Poll, timeGrain) }
+
+// spareAudit takes a file as audited if it was at rest and has just been read whole, from start.
+// An audit of each file of a new glob would change every cursor once more.
+func (f *Follower) spareAudit(t *file, start Cursor) {
+	if start.Offset == 0 && t.Offset > 0 && t.Offset == t.length() && t.matched && t.archive == nil && time.Since(t.info.ModTime()) > f.restTime() {
+		t.Audited = t.info.ModTime().UnixNano()
+	}
+}
+
 // audit reads again what was read of files that have changed and come to rest, since an edit in the middle shows in no other way.
 func (s *scan) audit() {
 	var due []*file
 	for _, t := range s.files {
 		if t.info != nil && t.missed == 0 && t.matched && !t.Copy && !t.stuck && t.archive == nil && t.Body.Len > 0 &&
-			t.Audited != t.info.ModTime().UnixNano() && time.Since(t.changed) > max(4*s.o.Poll, timeGrain) {
+			t.Audited != t.info.ModTime().UnixNano() && time.Since(t.changed) > s.restTime() {
 			due = append(due, t)
 		}
 	}

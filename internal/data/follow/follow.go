@@ -188,11 +188,17 @@ func (f *Follower) Next(ctx context.Context) (*Batch, error) {
 		if f.o.Once {
 			return nil, io.EOF
 		}
-		f.pause = min(max(2*f.pause, time.Millisecond), f.o.Poll)
+		f.pause = min(max(2*f.pause, f.LeastPause()), f.o.Poll)
 		if await.Sleep(ctx, f.pause) != nil {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+// LeastPause is how long to wait after a Poll that found nothing. Each looks at all the open files, so it grows with those.
+func (f *Follower) LeastPause() time.Duration {
+	const perFile = 400 * time.Microsecond
+	return min(max(time.Duration(min(len(f.files), maxOpen))*perFile, time.Millisecond), f.o.Poll)
 }
 
 // Poll is Next that returns nil rather than wait.

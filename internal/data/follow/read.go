@@ -218,6 +218,7 @@ func (f *Follower) lines(t *file) (*Batch, error) {
 		at, owed = at+n, false
 	}
 	t.advance(b, at)
+	f.spareAudit(t, b.start)
 	if len(b.Lines) == 0 {
 		return nil, nil
 	}
