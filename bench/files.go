@@ -191,9 +191,9 @@ func (f *filesBench) tails() error {
 // pingDuring compares the median ping of a bot that is busy with work to that of the same bot idle.
 func (f *filesBench) pingDuring(name string, work trial) error {
 	ping := f.echoes(f.relay.Client, "ping", f.bots)
-	pinging := func(ctx context.Context) (float64, error) {
+	pinging := func(ctx context.Context, fewest int) (float64, error) {
 		var times []float64
-		for n := 0; ctx.Err() == nil || n == 0; n++ {
+		for n := 0; ctx.Err() == nil || n < fewest; n++ {
 			took, err := timed(func() error { return ping(n) })()
 			if err != nil {
 				return 0, err
@@ -205,7 +205,7 @@ func (f *filesBench) pingDuring(name string, work trial) error {
 	}
 	briefly, cancel := context.WithTimeout(f.ctx, time.Second/2)
 	defer cancel()
-	idle, err := pinging(briefly)
+	idle, err := pinging(briefly, 15)
 	if err != nil {
 		return err
 	}
@@ -214,7 +214,7 @@ func (f *filesBench) pingDuring(name string, work trial) error {
 		_, err := work()
 		done(err)
 	}()
-	busy, err := pinging(working)
+	busy, err := pinging(working, 1)
 	<-working.Done()
 	if err == nil && !errors.Is(context.Cause(working), context.Canceled) {
 		err = context.Cause(working)

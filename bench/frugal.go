@@ -14,6 +14,7 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
+	"github.com/edgectl/edgectl/internal/transport"
 )
 
 // goodLine is a mobile connection that loses nothing.
@@ -90,8 +91,12 @@ func (q quietBot) prepare(b *bench) (func() error, error) {
 
 func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 	b := s.bench
-	// The window is a whole number of each period of a bot's: its heartbeats, reports and metered uploads.
+	// The window is a whole number of the periods that cost most: heartbeats, reports and metered uploads.
 	warmUp, window := sized(b, 20, 3), sized(b, 120, 20)
+	if q.metered && q.files == 0 {
+		window = int(5 * transport.MeteredQuietUDP / time.Second)
+	}
+	var used shownTraffic
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	// live returns the bytes on the path and on the disk so far, after some more seconds.
@@ -106,6 +111,9 @@ func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 			case <-ticker.C:
 			case <-b.ctx.Done():
 				return 0, 0, b.ctx.Err()
+			}
+			if err := used.look(s, shell); err != nil {
+				return 0, 0, err
 			}
 		}
 		network = s.path.Bytes()
@@ -139,6 +147,7 @@ func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 		return errors.New("nothing crossed the path, so the window is too short")
 	}
 	b.less(day)
+	used.addRow(b, "frugal: "+q.name)
 	if q.files == 0 {
 		return nil
 	}
@@ -148,6 +157,39 @@ func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 	written := float64(disk-diskBefore) / float64(window) / 1024
 	b.less(row{Name: "frugal: " + q.name + ": disk", Unit: "KiB/line", Ours: written, Peer: q.kibibytesALine, PeerName: budget, Target: 1})
 	return nil
+}
+
+// shownTraffic compares the bytes that `bots show` gives with those on the path. A bot
+// tells its count only now and then, so the two are compared just after it has.
+type shownTraffic struct {
+	looks int
+	told  int64
+	// counted is what the path had carried when told last changed, or 0 if it never has.
+	counted int64
+}
+
+func (u *shownTraffic) look(s *site, far *bot) error {
+	shown, err := s.Bot(s.bench.ctx, far.name)
+	if err != nil || shown.Traffic == nil {
+		return err
+	}
+	told := shown.Traffic.Month.Plus(shown.Traffic.LastMonth).Both()
+	if told != u.told && u.looks > 0 {
+		u.counted = s.path.Bytes()
+	}
+	u.told = told
+	u.looks++
+	return nil
+}
+
+// addRow gives the smaller count over the larger, since too much is as wrong as too little.
+func (u *shownTraffic) addRow(b *bench, name string) {
+	if u.counted == 0 {
+		return
+	}
+	told, counted := float64(u.told)/1e3, float64(u.counted)/1e3
+	ratio := min(told, counted) / max(told, counted)
+	b.rows = append(b.rows, row{Name: name + ": used, by bots show", Unit: "kB", Ours: told, Peer: counted, PeerName: "the path's count", Ratio: ratio, Target: 0.9})
 }
 
 // diskWrites returns the bytes that a process and those below it have had the kernel write, which are whole pages.
@@ -213,67 +255,4 @@ func (l *salesLog) verify(r *relay) error {
 		return fmt.Errorf("%d lines did not arrive", len(l.unseen))
 	}
 	return nil
-}
-
-// cappedCopy compares network.rate with the IP bytes that a copy puts on the wire, whose headers the target allows for.
-func cappedCopy(way byte) experiment {
-	const kilobytesASecond = 200
-	name := "frugal: cp " + toOrFrom(way) + " a bot with network.rate"
-	return experiment{name, func(b *bench) (func() error, error) {
-		s, f, err := b.startCopySite(goodLine, kilobytesASecond*1000*sized[int64](b, 60, 18))
-		if err != nil {
-			return nil, err
-		}
-		far, err := s.addFarBot(botSpec{prefix: "capped", policy: readAndWrite(f.folder) + fmt.Sprintf("network: {rate: %dKB/s}\n", kilobytesASecond)})
-		if err != nil {
-			return nil, err
-		}
-		sent := s.path.FromNear
-		if way == downward {
-			sent = s.path.FromFar
-		}
-		copying := crossing(s.path, f.size, f.copyingNoise(s.env, copyCommand(way, far.name, b.edgectl, "cp")))
-		return func() error {
-			before := sent().Bytes
-			stop := watchRate(sent)
-			took, err := timed(func() error {
-				_, err := copying()
-				return err
-			})()
-			busiest := stop()
-			if err != nil {
-				return err
-			}
-			b.less(row{Name: name, Unit: "kB/s", Ours: float64(sent().Bytes-before) / took, Peer: kilobytesASecond, PeerName: "the rate", Target: 0.9})
-			b.less(row{Name: name + ", busiest second", Unit: "kB/s", Ours: float64(busiest) / 1e3, Peer: kilobytesASecond, PeerName: "the rate"})
-			return nil
-		}, nil
-	}}
-}
-
-// watchRate samples a count until stop is called, which returns the most bytes of any second.
-func watchRate(sent func() testnet.Traffic) (stop func() int64) {
-	const samplesASecond = 10
-	done, most := make(chan struct{}), make(chan int64)
-	samples := []int64{sent().Bytes}
-	go func() {
-		ticker := time.NewTicker(time.Second / samplesASecond)
-		defer ticker.Stop()
-		var busiest int64
-		for stopped := false; !stopped; {
-			select {
-			case <-ticker.C:
-			case <-done:
-				stopped = true
-			}
-			now := sent().Bytes
-			busiest = max(busiest, now-samples[max(0, len(samples)-samplesASecond)])
-			samples = append(samples, now)
-		}
-		most <- busiest
-	}()
-	return func() int64 {
-		close(done)
-		return <-most
-	}
 }
