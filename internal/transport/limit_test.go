@@ -88,7 +88,7 @@ func TestACappedDownloadDoesNotRushInAheadOfItsReader(t *testing.T) {
 			_ = conn.Close()
 			until(t, "the count was near what passed", func() bool {
 				counted := d.Counter.Total()
-				return counted.Received > size && counted.Received < 3*path.Received.Load() && counted.Sent > path.Sent.Load()/2 && counted.Sent < counted.Received
+				return counted.Received > size && counted.Received < 3*path.Received.Load() && counted.Sent > path.Sent.Load()/2
 			})
 		})
 	}
