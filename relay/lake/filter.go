@@ -40,7 +40,7 @@ func (r *groupReader) mayPass(f *expr.Filter) bool {
 
 // columnsOf returns the columns that have values of a field in the row group, and that of the rest if it may have some too.
 func (r *groupReader) columnsOf(field string) (columns, rest []int) {
-	if i, isAdded := addedColumns[field]; isAdded {
+	if i, isAdded := columnOfAdded[field]; isAdded {
 		return []int{i}, nil
 	}
 	if r.layout.rest != 0 {

@@ -47,6 +47,7 @@ type groupReader struct {
 	file    *opened
 	group   int
 	layout  *layout
+	seqs    span
 	chunks  []*parquet.Chunk
 	failure error
 
@@ -122,6 +123,7 @@ func (r *groupReader) read(f *opened, group int, l *layout, wanted wantedRows) e
 		return parquet.ErrDamaged
 	}
 	r.file, r.group, r.layout, r.failure = f, group, l, nil
+	r.seqs = r.bounds(seqColumn)
 	r.found, r.data, r.ended = r.found[:0], r.data[:0], nil
 	if !r.mayPass(r.filter) {
 		return nil
@@ -208,7 +210,7 @@ func (r *groupReader) admitted(rows []int32, wanted wantedRows) []int32 {
 	if times := r.bounds(timeColumn); times.within(wanted.times) != times {
 		rows = r.keep(rows, timeColumn, func(c *parquet.Chunk, row int32) bool { return wanted.times.holds(c.Number(row)) })
 	}
-	if seqs := r.bounds(seqColumn); seqs.within(wanted.seqs) != seqs || wanted.onlyErased || wanted.erased.count(seqs) > 0 {
+	if r.seqs.within(wanted.seqs) != r.seqs || wanted.onlyErased || wanted.erased.count(r.seqs) > 0 {
 		rows = r.keep(rows, seqColumn, func(c *parquet.Chunk, row int32) bool { return wanted.hasSeq(c.Number(row)) })
 	}
 	var bot string
@@ -229,7 +231,7 @@ func (r *groupReader) matching(rows []int32) []int32 {
 	}
 	tested := r.filled(r.layout.tested)
 	usesAdded := r.where.usesAdded()
-	if usesAdded && !r.load(timeColumn, seqColumn) || !r.load(tested...) {
+	if usesAdded && !r.load(r.addedColumns()...) || !r.load(tested...) {
 		return nil
 	}
 	var record fleet.Record
@@ -242,8 +244,8 @@ func (r *groupReader) matching(rows []int32) []int32 {
 		record.Data = r.appendRecord(record.Data[:0], row, tested)
 		holds, err := r.where.holdsOnTested(&record)
 		if err != nil {
-			if r.load(seqColumn) {
-				r.ended = endedAt(uint64(r.chunks[seqColumn].Number(row)))
+			if r.load(r.addedColumns()...) {
+				r.ended = endedAt(uint64(r.addedFields(row, "").seq))
 			}
 			break
 		}
@@ -273,7 +275,7 @@ func (r *groupReader) build(rows []int32) {
 		return
 	}
 	columns := r.filled(r.layout.all)
-	if !r.load(slices.Concat([]int{botColumn, timeColumn, seqColumn}, columns)...) {
+	if !r.load(append(r.addedColumns(), columns...)...) {
 		return
 	}
 	var found foundRow
@@ -290,12 +292,24 @@ func (r *groupReader) build(rows []int32) {
 	}
 }
 
+// addedColumns returns those that addedFields needs. Rows are in order of _seq, so where that has no gap its bounds give it.
+func (r *groupReader) addedColumns() []int {
+	if r.seqs.greatest-r.seqs.least+1 == r.rowCount() {
+		return []int{botColumn, timeColumn}
+	}
+	return []int{botColumn, timeColumn, seqColumn}
+}
+
 // addedFields returns a row's _bot, _time and _seq. It uses the string of the last row's bot if that is the same.
 func (r *groupReader) addedFields(row int32, bot string) foundRow {
 	if name := r.chunks[botColumn].Bytes(row); string(name) != bot {
 		bot = string(name)
 	}
-	return foundRow{bot: bot, time: r.chunks[timeColumn].Number(row), seq: r.chunks[seqColumn].Number(row)}
+	seq := r.seqs.least + int64(row)
+	if seqs := r.chunks[seqColumn]; seqs != nil {
+		seq = seqs.Number(row)
+	}
+	return foundRow{bot: bot, time: r.chunks[timeColumn].Number(row), seq: seq}
 }
 
 // appendRecord appends the JSON object of some of a row's columns, which have been read.

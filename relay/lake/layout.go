@@ -8,8 +8,8 @@ import (
 	"github.com/edgectl/edgectl/fleet"
 )
 
-// addedColumns has the column of each field that the relay adds.
-var addedColumns = map[string]int{fleet.FieldBot: botColumn, fleet.FieldTime: timeColumn, fleet.FieldSeq: seqColumn}
+// columnOfAdded has the column of each field that the relay adds.
+var columnOfAdded = map[string]int{fleet.FieldBot: botColumn, fleet.FieldTime: timeColumn, fleet.FieldSeq: seqColumn}
 
 // layout is what a scan makes of the columns of one file. It names each by its index in the file.
 type layout struct {

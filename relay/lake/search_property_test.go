@@ -188,11 +188,17 @@ func TestSearchGivesTheRowsOfAPlainScan(t *testing.T) {
 				}
 				w.flush()
 			}
+			erased, err := w.Erase(t.Context(), "app", fleet.EraseRequest{Where: "_seq % 29 == 3"})
+			tf.Check(t, err)
 			var all []fleet.Record
 			for record, err := range w.Relay.Lake().Scan(t.Context(), "app", lake.Selection{}) {
 				tf.Check(t, err)
 				record.Data = slices.Clone(record.Data)
 				all = append(all, record)
+			}
+			isErased := func(record fleet.Record) bool { return record.Seq%29 == 3 }
+			if uint64(len(all)) != erased.Searched-erased.Records || slices.ContainsFunc(all, isErased) {
+				t.Fatalf("a scan has %d records after %+v", len(all), erased)
 			}
 			own := slices.DeleteFunc(slices.Clone(all), func(record fleet.Record) bool { return record.Bot != "user:some" })
 

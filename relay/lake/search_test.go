@@ -1,6 +1,7 @@
 package lake_test
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"os"
@@ -164,4 +165,25 @@ func TestASearchThatIsRefusedAfterManyMatchesStillSaysWhy(t *testing.T) {
 	if matches != early || last == nil || !strings.Contains(last.Error(), "limit") {
 		t.Errorf("the search gave %d matches, and then %v", matches, last)
 	}
+}
+
+func TestASearchReadsOnlyTheColumnsThatItNeeds(t *testing.T) {
+	w := start(t, "")
+	// Text that is this short is in the file as it is.
+	w.flush(`{"at":"2026-03-01","n":1,"note":"the-needless-page"}`, `{"at":"2026-03-01","n":3}`)
+	path := w.files()[0]
+	data, err := os.ReadFile(path)
+	tf.Check(t, err)
+	data[bytes.Index(data, []byte("needless"))] ^= 1
+	tf.Check(t, os.WriteFile(path, data, 0o600))
+	for _, where := range []string{"n == 2", "n + n == _seq", `note contains "x" && n > 3`} {
+		w.finds(client.SearchOptions{Where: where})
+	}
+	for _, err := range w.Search(t.Context(), "app", client.SearchOptions{Where: "n == 1"}) {
+		if !fleet.IsPartial(err) {
+			t.Errorf("a search that needs the damaged page gave %v", err)
+		}
+		return
+	}
+	t.Error("a search that needs the damaged page found nothing")
 }

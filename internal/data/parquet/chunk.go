@@ -24,8 +24,10 @@ const (
 // Chunk is one column of a row group. Its values stay as their page has them, so that a row that is not asked for costs next to nothing.
 type Chunk struct {
 	Type table.Type
-	// values are those that are not null. starts has where each row's begins, and then their end. It is empty for numbers with no null among them.
+	// values are those that are not null. If each row has one and all take the same, that is stride.
+	// Otherwise stride is 0, and starts has where each row's begins, and then their end.
 	values []byte
+	stride uint32
 	starts []uint32
 	// page, valid and expanded are memory that serves the next chunk too.
 	page, valid, expanded []byte
@@ -40,19 +42,22 @@ var (
 func (c *Chunk) Release() { spareChunks.Put(c) }
 
 // Has reports whether a row is not null.
-func (c *Chunk) Has(row int32) bool { return len(c.starts) == 0 || c.starts[row] != c.starts[row+1] }
+func (c *Chunk) Has(row int32) bool { return c.stride != 0 || c.starts[row] != c.starts[row+1] }
 
 // Number returns that of a row that is not null, for a type that is kept as a number.
 func (c *Chunk) Number(row int32) int64 {
-	at := numberSize * uint32(row)
-	if len(c.starts) > 0 {
-		at = c.starts[row]
+	return int64(binary.LittleEndian.Uint64(c.values[c.start(row):]))
+}
+
+func (c *Chunk) start(row int32) uint32 {
+	if c.stride != 0 {
+		return c.stride * uint32(row)
 	}
-	return int64(binary.LittleEndian.Uint64(c.values[at:]))
+	return c.starts[row]
 }
 
 // Bytes returns those of a row that is not null, for a type that is kept as bytes.
-func (c *Chunk) Bytes(row int32) []byte { return c.values[c.starts[row]+lengthSize : c.starts[row+1]] }
+func (c *Chunk) Bytes(row int32) []byte { return c.values[c.start(row)+lengthSize : c.start(row+1)] }
 
 // Value returns a row's. Its bytes are the chunk's.
 func (c *Chunk) Value(row int32) table.Value {
@@ -71,10 +76,10 @@ func (c *Chunk) Joined() []byte { return c.values }
 // RowAt returns the row that has a byte of Joined, and where in Joined it ends. The byte is not before the row from.
 func (c *Chunk) RowAt(offset int, from int32) (row int32, end int) {
 	row = from
-	for int(c.starts[row+1]) <= offset {
+	for int(c.start(row+1)) <= offset {
 		row++
 	}
-	return row, int(c.starts[row+1])
+	return row, int(c.start(row + 1))
 }
 
 // Nulls returns how many rows of a row group are null in one of Columns, in a file that OpenOwn opened.
@@ -186,14 +191,14 @@ func (f *File) decodeChunk(group, column int, c *Chunk) error {
 	return c.findStarts(len(c.valid), c.valid)
 }
 
-// findStarts sets starts. valid has a 0 for each null, or is nil if there is none.
+// findStarts sets stride or starts. valid has a 0 for each null, or is nil if there is none.
 func (c *Chunk) findStarts(rows int, valid []byte) error {
 	values, isNumber := c.values, c.Type < table.String
-	c.starts = c.starts[:0]
-	if isNumber && len(values) == numberSize*rows {
+	c.stride = strideOf(values, rows, isNumber)
+	if c.stride != 0 {
 		return nil
 	}
-	starts := slices.Grow(c.starts, rows+1)[:rows+1]
+	starts := slices.Grow(c.starts[:0], rows+1)[:rows+1]
 	at, size := uint64(0), uint64(len(values))
 	for row := range rows {
 		starts[row] = uint32(at)
@@ -213,4 +218,25 @@ func (c *Chunk) findStarts(rows int, valid []byte) error {
 	starts[rows] = uint32(at)
 	c.starts = starts
 	return nil
+}
+
+// strideOf returns the size of each value if there is one for each row, and all are alike in that, as ids are. Otherwise it returns 0.
+func strideOf(values []byte, rows int, isNumber bool) uint32 {
+	if len(values) < lengthSize {
+		return 0
+	}
+	length := binary.LittleEndian.Uint32(values)
+	stride := lengthSize + int64(length)
+	if isNumber {
+		stride = numberSize
+	}
+	if stride*int64(rows) != int64(len(values)) {
+		return 0
+	}
+	for at := 0; !isNumber && at < len(values); at += int(stride) {
+		if binary.LittleEndian.Uint32(values[at:at+lengthSize]) != length {
+			return 0
+		}
+	}
+	return uint32(stride)
 }
