@@ -196,7 +196,7 @@ func narrowToSpans(c *parquet.Chunk, rows []int32, spans []span, keepNulls bool)
 			}
 			continue
 		}
-		key := orderedKey(c.Type, c.Number(row))
+		key := c.Number(row)
 		if uint64(key-outer.least) <= width && (len(spans) == 1 || isInSpans(spans, key)) {
 			kept = append(kept, row)
 		}
@@ -209,16 +209,8 @@ func isInSpans(spans []span, key int64) bool {
 	return i < len(spans) && spans[i].least <= key
 }
 
-// orderedKey turns a chunk's number into a key that has the order of the values, and such a key back into the number.
-func orderedKey(of table.Type, n int64) int64 {
-	if of == table.Float && n < 0 {
-		return n ^ math.MaxInt64
-	}
-	return n
-}
-
 // spansOf returns, in order, the keys of a type's values that pass. They are known if the answer changes only at the test's
-// steps. The key at each step is then tried, and one key between it and the next.
+// steps. The key at each step is then tried, and one key between it and the next. A key is a chunk's number, so for a double its bits.
 func (t *columnTest) spansOf(of table.Type) (spans []span, known bool) {
 	if spans, known = t.spans[of]; known {
 		return spans, true
@@ -229,7 +221,7 @@ func (t *columnTest) spansOf(of table.Type) (spans []span, known bool) {
 	}
 	try := func(s span) {
 		switch last := len(spans) - 1; {
-		case !t.passes(of, table.Value{Valid: true, Number: orderedKey(of, s.least)}):
+		case !t.passes(of, table.Value{Valid: true, Number: s.least}):
 		case last >= 0 && spans[last].greatest == s.least-1:
 			spans[last].greatest = s.greatest
 		default:
@@ -251,10 +243,10 @@ func stepKeys(steps *expr.Steps, of table.Type) (keys []int64, known bool) {
 	if steps == nil || of != table.Int && of != table.Timestamp && (of != table.Float || steps.OnlyWhole) {
 		return nil, false
 	}
-	keyOf := func(f float64) int64 { return orderedKey(table.Float, int64(math.Float64bits(f))) }
+	keyOf := func(f float64) int64 { return int64(math.Float64bits(f)) }
 	keys = []int64{math.MinInt64, math.MaxInt64}
 	if of == table.Float {
-		// Zero has two keys, and what is beyond the largest doubles is no number.
+		// The bits of doubles are in order of size on each side of zero, and beyond the largest are no numbers.
 		keys = append(keys, keyOf(math.Copysign(0, -1)), keyOf(0), keyOf(-math.MaxFloat64), keyOf(math.MaxFloat64))
 	}
 	for _, limit := range steps.Limits {
