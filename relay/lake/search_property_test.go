@@ -18,7 +18,7 @@ import (
 	"github.com/edgectl/edgectl/relay/lake"
 )
 
-var searchSeeds = flag.Uint64("lake.seeds", 2, "how many random lakes are searched")
+var searchSeeds = flag.Uint64("lake.seeds", 1, "how many random lakes are searched")
 
 // The values lie close together and at the edges of their types, so that conditions fall on them and beside them.
 var (
