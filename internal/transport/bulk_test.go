@@ -51,7 +51,7 @@ func (r *relay) serveWay() {
 }
 
 func wayOf(t *testing.T, bulk Bulk) string {
-	response := must(bulk.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, Origin+"/way", nil))))
+	response := must(bulk.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, Origin+"/way", nil)))) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
 	return string(must(io.ReadAll(response.Body)))
 }
@@ -348,7 +348,7 @@ func TestARequestWhoseLaneIsCutIsSentAgainOnTheLinkIfItCanBe(t *testing.T) {
 		until(t, "there was a lane", func() bool { return wayOf(t, conn.Bulk(AnySize)) == "lane" })
 		return conn.Bulk(AnySize).RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodPost, Origin+"/cuts", body)))
 	}
-	response := must(post(strings.NewReader("records")))
+	response := must(post(strings.NewReader("records"))) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
 	if got := string(must(io.ReadAll(response.Body))); got != "records" {
 		t.Errorf("the relay got %q", got)
