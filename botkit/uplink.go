@@ -34,8 +34,6 @@ const (
 	complaintGap = 10 * time.Minute
 	// A metered bot waits for one part in meteredPatience of the time that it has tried in vain, up to meteredRedial.
 	meteredPatience, meteredRedial = 5, 10 * time.Minute
-	// meteredClimb is the least time between a metered bot's attempts to leave the tunnel.
-	meteredClimb = 30 * time.Minute
 )
 
 // uplink keeps the bot linked, over one link at a time.
@@ -49,9 +47,8 @@ type uplink struct {
 	// admission is the relay's word that this bot belongs.
 	admission *host.Document
 	log       *slog.Logger
-	// climb paces the attempts to reach a better transport, across links.
-	climb   transport.Pace
-	traffic *traffic.Ledger
+	climb     climb
+	traffic   *traffic.Ledger
 	// network is what the dialer is set for. The two change only between links.
 	network fleet.Network
 	// limit is the dialer's.
@@ -69,7 +66,7 @@ func newUplink(h *host.Host, profile *identity.Profile, set *actions.Set, userAg
 	u = &uplink{
 		host: h, profile: profile, executor: h.Executor, reporter: &reporter{host: h, actions: set}, log: h.Log,
 		witness: witness.Open(h.Dir, h.Log), admission: h.Document(wire.AdmissionDocument),
-		climb:  transport.ClimbPace(),
+		climb:  climb{pace: transport.ClimbPace()},
 		status: savedStatus{statusFormat, Status{Version: h.Version, PID: os.Getpid()}},
 	}
 	if profile.Mend(filepath.Join(h.Dir, identity.BotFile)) != nil {
@@ -114,6 +111,7 @@ func (u *uplink) keep(ctx context.Context) {
 			conn, err = l.serve(ctx)
 			if !l.welcomed.IsZero() {
 				redial.Lasted(time.Since(l.welcomed))
+				u.climb.lasted(l.conn.Kind(), time.Since(l.welcomed))
 				lastLinked = time.Now()
 			}
 			if l.wasDropped.Load() {
@@ -200,31 +198,19 @@ func (u *uplink) learn(kind transport.Kind, relay transport.Addresses) {
 
 // better returns a connection on a better transport than kind, or nil once ctx ends or there can be none.
 func (u *uplink) better(ctx context.Context, relay transport.Addresses, kind transport.Kind) *transport.Conn {
-	if kind == transport.H3 {
-		// Only a link that lasts shows that the climb was worth it.
-		if await.Sleep(ctx, time.Minute) == nil {
-			u.climb.Reset()
-		}
+	u.climb.linked(kind, time.Now())
+	// A metered bot stays on TCP, where an idle link costs less.
+	if kind == transport.H3 || kind == transport.H2 && u.network.Metered {
 		return nil
 	}
-	if kind == transport.H2 && u.network.Metered {
-		return nil // an idle link costs less on TCP
-	}
-	var failure error
-	for {
-		wait := u.climb.After(failure)
-		if u.network.Metered && failure != nil {
-			wait = max(wait, meteredClimb)
-		}
-		if await.Sleep(ctx, wait) != nil {
-			return nil
-		}
+	for await.Sleep(ctx, time.Until(u.climb.due)) == nil {
 		dialing, cancel := context.WithTimeout(ctx, dialTime/3)
 		conn, err := u.dialer.Better(dialing, relay, kind)
 		cancel()
+		u.climb.tried(err, u.network.Metered, time.Now())
 		if err == nil || errors.Is(err, transport.ErrBest) {
 			return conn
 		}
-		failure = err
 	}
+	return nil
 }

@@ -20,8 +20,9 @@ func RedialPace() Pace {
 }
 
 // ClimbPace is for a caller that has a connection, and wants one on a better transport.
+// Where UDP is dropped for good, every attempt is wasted bytes, so they become rare.
 func ClimbPace() Pace {
-	return Pace{await.Backoff{First: 2 * time.Second, Longest: 2 * time.Minute, Growth: 1.6, Jitter: 0.3}}
+	return Pace{await.Backoff{First: 2 * time.Second, Longest: 20 * time.Minute, Growth: 1.6, Jitter: 0.3}}
 }
 
 // After returns how long to wait after err, which may be nil. A busy relay knows best.
