@@ -29,6 +29,10 @@ func (s *Service) Delete(ctx context.Context, name string, audit fleet.Event) er
 	if j == nil {
 		return noStream(name)
 	}
+	// The marks are kept now in case of a crash, and again once the last batch is in.
+	if err := j.do(func() error { return s.keepMarks(j) }); err != nil {
+		return err
+	}
 	tombstone := &streamRow{Format: removalFormat, Name: name + tombstoneSuffix, Epochs: j.epochs, Audit: &audit}
 	revision, err := s.streamTable.Put(tombstone.Name, tombstone, 0)
 	if err != nil {
@@ -51,6 +55,9 @@ func (s *Service) Delete(ctx context.Context, name string, audit fleet.Event) er
 			return err
 		}
 		rows = append(rows, row)
+	}
+	if err := s.keepMarks(j); err != nil {
+		return err
 	}
 	return s.discard(context.WithoutCancel(ctx), name, rows)
 }

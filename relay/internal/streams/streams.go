@@ -48,6 +48,7 @@ type Service struct {
 	Config
 	streamTable *store.Table[streamRow]
 	readerTable *store.Table[readerRow]
+	marksTable  *store.Table[deletedMarks]
 	mayWrite    atomic.Pointer[func(bot, stream string) bool]
 	budgets
 	stop    context.CancelFunc
@@ -63,7 +64,9 @@ type Service struct {
 	added    await.Signal
 	// tombstones are by the name of the deleted stream.
 	tombstones map[string]store.Row[streamRow]
-	closed     bool
+	// marks are too.
+	marks  map[string]store.Row[deletedMarks]
+	closed bool
 }
 
 // streamRow holds the spec too, so that retention is right before the fleet file has been read.
@@ -105,6 +108,9 @@ func (s *Service) load(ctx context.Context) (err error) {
 	}
 	rows, err := s.streamTable.Rows(ctx)
 	if err != nil {
+		return err
+	}
+	if err := s.loadDeletedMarks(ctx); err != nil {
 		return err
 	}
 	live, tombstones, left := sortRows(rows)

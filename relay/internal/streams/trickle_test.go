@@ -75,3 +75,23 @@ func TestAnUploadWithADamagedBundleIsRefused(t *testing.T) {
 		t.Errorf("the answer is %v", err)
 	}
 }
+
+func TestBatchesWhoseReceiptWasLostDoNotBringADeletedStreamBack(t *testing.T) {
+	u := startUploader(t)
+	const a, b = `{"patient":"a"}`, `{"patient":"b"}`
+	u.open().send(numbered(1, a))
+	u.AwaitRecords("vitals", 1)
+	u.MustApply("streams: {other: {}}")
+	_, err := u.DeleteStream(t.Context(), "vitals", false)
+	tf.Check(t, err)
+	u.RestartRelay()
+
+	if got := u.send(0, numbered(1, a)); got[0] != wire.Stored {
+		t.Errorf("the outcome is %v", got)
+	}
+	if names, _ := u.Relay.Streams().Names(); slices.Contains(names, "vitals") {
+		t.Error("the stream is back")
+	}
+	u.send(0, numbered(1, a), numbered(2, b))
+	holds(t, read(t, u.Client, "vitals", client.ReadOptions{}), b)
+}

@@ -209,11 +209,19 @@ func (u *upload) take(ctx context.Context, b *wire.Batch, isPacked bool) *item {
 		return it
 	}
 	var err error
-	if it.journal, err = u.service.streamOf(u.bot.Name, b.Stream); err != nil {
+	once := &highWater{u.bot.Name, numbered{digest([]byte(b.Collector)), b.Store ^ u.epoch, b.Number}}
+	if !u.service.wasDeleted(b.Stream, once) {
+		it.journal, err = u.service.streamOf(u.bot.Name, b.Stream)
+	}
+	// This is asked again, since streamOf waits for a deletion that is under way.
+	if u.service.wasDeleted(b.Stream, once) {
+		it.journal, it.records = nil, repeatedWrite()
+		return it
+	}
+	if err != nil {
 		it.records = failedWrite(err)
 		return it
 	}
-	once := &highWater{u.bot.Name, numbered{digest([]byte(b.Collector)), b.Store ^ u.epoch, b.Number}}
 	records := &write{highWater: once, gaps: len(b.Gaps)}
 	// A high-water mark stands for all lower numbers, so a batch must never overtake one that was not stored.
 	for _, earlier := range u.items {

@@ -52,6 +52,13 @@ func failedWrite(err error) *write {
 	return w
 }
 
+// repeatedWrite is one that is known for a repeat without a journal.
+func repeatedWrite() *write {
+	w := failedWrite(nil)
+	w.repeat = true
+	return w
+}
+
 // submit queues a write, and returns it.
 func (j *journal) submit(w *write) *write {
 	j.mu.Lock()
