@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/edgectl/edgectl/data/format"
@@ -19,8 +21,10 @@ const ones, highs = 0x0101010101010101, 0x8080808080808080
 // needle is text to find in a record's values, at any depth, whatever its case. A nil one is in every record.
 type needle struct {
 	text []byte
-	// ascii is whether folding ASCII will do.
-	ascii            bool
+	// ascii is whether folding ASCII will do, in data that has none of the aliases.
+	ascii bool
+	// aliases are the capitals beyond ASCII whose small letters are in an ASCII text.
+	aliases          [][]byte
 	folded, unquoted []byte
 }
 
@@ -28,8 +32,28 @@ func newNeedle(text string) *needle {
 	if text == "" {
 		return nil
 	}
-	text = strings.ToLower(text)
-	return &needle{text: []byte(text), ascii: utf8.RuneCountInString(text) == len(text)}
+	n := &needle{text: foldCase([]byte(text))}
+	n.ascii = firstNotASCII(n.text) < 0
+	for _, capital := range "İ\u212a" { // the second is the kelvin sign
+		if n.ascii && bytes.ContainsRune(n.text, unicode.ToLower(capital)) {
+			n.aliases = append(n.aliases, utf8.AppendRune(nil, capital))
+		}
+	}
+	return n
+}
+
+// foldCase puts text in small letters. Greek has two for one capital, of which one ends a word.
+func foldCase(text []byte) []byte {
+	return bytes.Map(func(r rune) rune {
+		if r == 'ς' {
+			return 'σ'
+		}
+		return unicode.ToLower(r)
+	}, text)
+}
+
+func (n *needle) hasAliasIn(data []byte) bool {
+	return slices.ContainsFunc(n.aliases, func(alias []byte) bool { return bytes.Contains(data, alias) })
 }
 
 // clone returns a needle for another goroutine.
@@ -37,12 +61,12 @@ func (n *needle) clone() *needle {
 	if n == nil {
 		return nil
 	}
-	return &needle{text: n.text, ascii: n.ascii}
+	return &needle{text: n.text, ascii: n.ascii, aliases: n.aliases}
 }
 
 func (n *needle) in(text []byte) bool {
-	if !n.ascii {
-		return bytes.Contains(bytes.ToLower(text), n.text)
+	if !n.ascii || n.hasAliasIn(text) {
+		return firstNotASCII(text) >= 0 && bytes.Contains(foldCase(text), n.text)
 	} else if len(text) < len(n.text) {
 		return false
 	}
@@ -115,7 +139,7 @@ func (n *needle) inValue(t table.Type, value table.Value) bool {
 func (n *needle) mark(c *parquet.Chunk, rows []int32, found []bool) {
 	joined := c.Joined()
 	// An escape may stand for any letter.
-	if c.Type < table.String || c.Type != table.String && bytes.IndexByte(joined, '\\') >= 0 {
+	if c.Type < table.String || c.Type != table.String && bytes.IndexByte(joined, '\\') >= 0 || n.hasAliasIn(joined) {
 		for _, row := range rows {
 			found[row] = found[row] || c.Has(row) && n.inValue(c.Type, c.Value(row))
 		}
