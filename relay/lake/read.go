@@ -57,6 +57,7 @@ func (sc *scan) fromLake(seqs span, others bool) error {
 	if err != nil {
 		return err
 	}
+	sc.spelling.seeColumns(known)
 	for err = objects.ErrReplaced; errors.Is(err, objects.ErrReplaced); {
 		err = sc.fromParts(parts, known)
 	}

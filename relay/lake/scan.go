@@ -61,6 +61,8 @@ type scan struct {
 	// text and where, if set, must hold for each record.
 	text  *needle
 	where *condition
+	// spelling, if set, is shown the fields of what is read.
+	spelling *spelling
 	// limit, if set, says that only so many of the newest are wanted. It turns the order of files and row groups round.
 	limit int
 	began time.Time
@@ -194,6 +196,7 @@ func (sc *scan) fromStream(query streams.Query, last int64, yield func(*fleet.Re
 		if err != nil || int64(record.Seq) > last {
 			return err
 		}
+		sc.spelling.seeRecord(record.Data)
 		if !sc.times.holds(record.Time.UnixMicro()) || !sc.text.inJSON(record.Data) {
 			continue
 		}

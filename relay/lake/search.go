@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,13 @@ type searchInput struct {
 
 func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *searchInput) error {
 	ctx := r.Context()
+	// A pair that cannot be read is left out of the input, and the search would then find too much.
+	if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+		return fleet.Invalid("the query cannot be read: %v", err).WithHint("encode each value, as curl's --data-urlencode does")
+	}
+	if since, until := time.Time(in.Since), time.Time(in.Until); !until.IsZero() && since.After(until) {
+		return fleet.Invalid("since is later than until, so nothing could match").WithHint("since is the earlier time, as in --since 2h --until 1h")
+	}
 	sc, err := s.newScan(ctx, gateway.CallerOf(ctx), in.Stream, Selection{Bots: in.Bots, Since: time.Time(in.Since), Until: time.Time(in.Until)})
 	if err != nil {
 		return err
@@ -37,6 +45,10 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 		if sc.where, err = newCondition(ctx, in.Where); err != nil {
 			return err
 		}
+	}
+	// The columns tell of other bots' records too, which a narrowed role may not know of.
+	if sc.where != nil && sc.caller.Bots == "" {
+		sc.spelling = newSpelling(sc.where)
 	}
 	peer := share.NewPeer(w)
 	leave, err := s.searches.Enter(ctx, sc.caller.By, peer)
@@ -78,11 +90,11 @@ func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *search
 	for _, m := range kept.matches {
 		_, _ = out.Write(m.line)
 	}
-	if problem, ok := errors.AsType[*fleet.Problem](cmp.Or(err, sc.warning())); ok && strings.Contains(in.Accept, fleet.ProblemMediaType) {
+	if problem, ok := errors.AsType[*fleet.Problem](cmp.Or(err, sc.warning(), sc.spelling.warning(in.Stream))); ok && strings.Contains(in.Accept, fleet.ProblemMediaType) {
 		_ = out.WriteByte('\n')
 		err = json.NewEncoder(out).Encode(problem)
 	}
-	if err != nil {
+	if err != nil && ctx.Err() == nil { // a caller that has read enough, as head does, is no fault
 		s.Log.Warn("search", "stream", in.Stream, "error", err)
 	}
 	if out.Flush() != nil || err != nil {

@@ -3,6 +3,7 @@ package lake_test
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -50,6 +51,55 @@ func TestSearchFindsTheSameBeforeAndAfterAFlush(t *testing.T) {
 		}
 		if want != "" {
 			t.Errorf("%s did not give %q", where, want)
+		}
+	}
+}
+
+func TestSearchFindsCapitalsWhoseSmallLettersAreIrregular(t *testing.T) {
+	w := start(t, "")
+	r := []string{`{"city":"İstanbul"}`, `{"city":"istanbul"}`, `{"more":["İSTANBUL"]}`, `{"city":"ΟΔΟΣ"}`, `{"city":"οδος"}`, "{\"unit\":\"3 \u212a\"}"}
+	w.publish(r...)
+	for range 2 {
+		w.finds(client.SearchOptions{Text: "İstanbul"}, r[:3]...)
+		w.finds(client.SearchOptions{Text: "istanbul"}, r[:3]...)
+		w.finds(client.SearchOptions{Text: "οδος"}, r[3:5]...)
+		w.finds(client.SearchOptions{Text: "ΟΔΟΣ"}, r[3:5]...)
+		w.finds(client.SearchOptions{Text: "3 \u212a"}, r[5])
+		w.flush()
+	}
+}
+
+func TestSearchWarnsOfAFieldThatNoRecordHas(t *testing.T) {
+	w := start(t, "")
+	some := w.Login(fleet.Grant{Name: "some", Role: fleet.RoleOperator, Bots: "shop-*"})
+	w.publish(`{"status":500}`, `{"rare":1}`)
+	hintFor := func(c *client.Client, where string) (hint string) {
+		search(t, c, client.SearchOptions{Where: where, Warn: func(p *fleet.Problem) { hint = p.Hint }})
+		return hint
+	}
+	for range 2 {
+		for where, want := range map[string]string{"stauts != 500": "did you mean status?", "stauts.a == 1": "did you mean status?", "status == ann": "text needs quotes", "rare == 2 && _seq > 0": "", "status == null": "", "$env != nil": ""} {
+			if got := hintFor(w.Client, where); !strings.HasPrefix(got, want) || want == "" && got != "" {
+				t.Errorf("%s has the hint %q", where, got)
+			}
+		}
+		if got := hintFor(some, "stauts != 500"); got != "" {
+			t.Errorf("a role for some bots is told %q", got)
+		}
+		w.flush()
+	}
+}
+
+func TestSearchRefusesAQueryThatCannotBeMeant(t *testing.T) {
+	w := start(t, "")
+	w.publish(`{"load":"100%"}`)
+	key := w.newKey("curl", fleet.RoleViewer)
+	for query, want := range map[string]string{"text=100%": "cannot be read", "where=load==1;": "cannot be read", "since=1h&until=2h": "later than until"} {
+		response := w.plainRequest(key, http.MethodGet, "/v1/streams/app/search?"+query, nil)
+		got, _ := io.ReadAll(response.Body)
+		_ = response.Body.Close()
+		if !strings.Contains(string(got), want) {
+			t.Errorf("%s gave %s", query, got)
 		}
 	}
 }
