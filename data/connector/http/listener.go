@@ -49,7 +49,7 @@ type Listener struct {
 
 // Listen opens a Listener, which calls serve for each request.
 func Listen(ctx context.Context, env connector.Env, address string, serve func(*Listener, http.ResponseWriter, *http.Request)) (pipe.Source, error) {
-	socket, err := env.Listen(ctx, address)
+	socket, err := Bind(ctx, env, address)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ const (
 var causeTexts = [causes]string{
 	queueFull: "UDP messages dropped while the collector's queue was full",
 	kernel:    "UDP messages dropped by the kernel (raise net.core.rmem_max)",
-	closed:    "TCP messages that had no room when the port was shut",
+	closed:    "TCP messages that were unfinished or had no room when the port was shut",
 	refused:   "TCP connections refused at the limit",
 }
 

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/connector/http"
 )
 
 // ports are those that this process has listened on.
@@ -54,6 +55,8 @@ type port struct {
 	claims int
 	// stopWatching, if set, ends the wait for the end of the last claim's collector.
 	stopWatching func() bool
+	// collectorEnded is closed once the collector of the last claim is gone.
+	collectorEnded <-chan struct{}
 	// sockets is nil while the port is shut.
 	sockets *sockets
 	shutAt  time.Time
@@ -67,6 +70,8 @@ type sockets struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	running sync.WaitGroup
+	// withdraw ends their offer to other listeners.
+	withdraw func()
 }
 
 // message is one that waits for the spool.
@@ -111,7 +116,7 @@ func (p *port) claim(ctx context.Context, env connector.Env, lastHeard time.Time
 }
 
 func (p *port) openLocked(ctx context.Context, env connector.Env) error {
-	tcp, err := env.Listen(ctx, p.address)
+	tcp, err := http.Bind(ctx, env, p.address)
 	if err != nil {
 		return err
 	}
@@ -120,7 +125,7 @@ func (p *port) openLocked(ctx context.Context, env connector.Env) error {
 		return errors.Join(err, tcp.Close())
 	}
 	_ = udp.SetReadBuffer(socketBuffer) // the system may grant less
-	s := &sockets{tcp: tcp, udp: udp}
+	s := &sockets{tcp: tcp, udp: udp, withdraw: http.Offer(p.address, p.shutIfAbandoned)}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.running.Go(func() { s.end(p.receive(udp)) })
 	s.running.Go(func() { p.accept(s) })
@@ -133,7 +138,7 @@ func (p *port) openLocked(ctx context.Context, env connector.Env) error {
 func (p *port) release(collector context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.claimed = false
+	p.claimed, p.collectorEnded = false, collector.Done()
 	p.losses.forgetUnstoredGaps()
 	if p.sockets.life.Err() != nil {
 		p.shutLocked()
@@ -153,11 +158,26 @@ func (p *port) shutUnlessClaimedSince(claims int) {
 	}
 }
 
+// shutIfAbandoned cuts a linger short.
+func (p *port) shutIfAbandoned() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.claimed {
+		return
+	}
+	select {
+	case <-p.collectorEnded:
+		p.shutLocked()
+	default:
+	}
+}
+
 func (p *port) shutLocked() {
 	s := p.sockets
 	if s == nil {
 		return
 	}
+	s.withdraw()
 	s.end(net.ErrClosed)
 	p.losses.noteKernel(kernelDrops(s.udp))
 	_ = s.tcp.Close() // nothing was written to either

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/edgectl/edgectl/data/connector"
+	"github.com/edgectl/edgectl/data/connector/http"
 	"github.com/edgectl/edgectl/data/format"
 	"github.com/edgectl/edgectl/data/pipe"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
@@ -391,6 +392,22 @@ func TestACollectorThatFailsKeepsItsPort(t *testing.T) {
 		return !isEmpty
 	})
 	listen(t, k, failed.address).readRecords(1)
+}
+
+func TestALingeringPortGoesAtOnceToACollectorThatNeedsIt(t *testing.T) {
+	t.Parallel()
+	k := lingering(time.Hour)
+	first := listen(t, k, testnet.FreeAddress(t))
+	must(t, first.Close())
+	if _, err := http.Bind(t.Context(), connector.Machine{}, first.address); err == nil {
+		t.Fatal("a collector that has only failed lost its port")
+	}
+	first.remove()
+	respelled := listen(t, k, strings.Replace(first.address, "127.0.0.1", "[::ffff:127.0.0.1]", 1))
+	respelled.remove()
+	source, err := http.Listen(t.Context(), connector.Machine{}, first.address, nil)
+	must(t, err)
+	must(t, source.Close())
 }
 
 // forbidding is a machine whose owner allows no port.
