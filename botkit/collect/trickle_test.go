@@ -2,15 +2,20 @@ package collect_test
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/edgectl/edgectl/botkit/collect"
 	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/botkit/internal/spool"
+	"github.com/edgectl/edgectl/data/connector/file"
 	"github.com/edgectl/edgectl/data/connector/metrics"
 	"github.com/edgectl/edgectl/data/pipe"
+	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/internal/data/collecting"
 	tf "github.com/edgectl/edgectl/internal/testkit/testfleet"
 	"github.com/edgectl/edgectl/internal/testkit/testnet"
@@ -37,7 +42,7 @@ func startAlarm(f *tf.Fleet, policy string) *alarm {
 	a := &alarm{f: f, lanes: make(chan *spool.Lane, 1)}
 	// The bot refuses this collector, which only lets it write to the stream.
 	f.MustApply("collectors: {log: {bots: all, stream: app, file: {path: /nowhere}}}")
-	a.Bot = f.AddBot(tf.BotSpec{Name: "shop", Policy: policy, Parts: []host.Part{collect.Tapped(a, metrics.Kind())}})
+	a.Bot = f.AddBot(tf.BotSpec{Name: "shop", Policy: policy, Parts: []host.Part{collect.Tapped(a, metrics.Kind(), file.Kind())}})
 	a.lane = <-a.lanes
 	return a
 }
@@ -164,4 +169,25 @@ func TestAMeteredLineDoesNotHoldBackAlerts(t *testing.T) {
 		a.drip(1)
 		return a.written == 6
 	})
+}
+
+func TestAnAlertPassesBacklogsUnderTheLeastRate(t *testing.T) {
+	testnet.Slow(t)
+	t.Parallel()
+	dir := t.TempDir()
+	a := startAlarm(tf.Start(t, connectors()), fmt.Sprintf("{allow: {read: [%q]}, network: {rate: 8KB/s}}", dir))
+	names, text := strings.Fields("a b c d e"), "collectors:\n  log: {bots: all, stream: app, file: {path: /nowhere}}\n"
+	for _, name := range names {
+		var lines strings.Builder
+		for range 30_000 {
+			lines.WriteString(rand.Text() + "\n")
+		}
+		path := tf.Write(t, filepath.Join(dir, name+".log"), lines.String())
+		text += fmt.Sprintf("  %s: {bots: all, stream: bulk, file: {path: %q}}\n", name, path)
+	}
+	a.f.MustApply(text)
+	for _, name := range names {
+		a.f.AwaitCollector("shop", name, "a backlog", func(c *fleet.Collector) bool { return c.Backlog > 0 })
+	}
+	a.drip(1)
 }

@@ -132,9 +132,12 @@ func (p *part) deliver(ctx context.Context, link *host.Link, l *lane, isTrickle 
 		r.portion = int(min(uploadSize, rate*int64(pourTime/time.Second)))
 	}
 	send := r.post
-	if isTrickle && r.bundles {
+	switch {
+	case isTrickle && r.bundles:
 		send = r.trickle
-	} else {
+	case l.isUrgent.Load() && l.State().Bytes < trickleSize:
+		// An alert waits for no token: on a slow line, backlogs hold them all for minutes.
+	default:
 		select {
 		case p.uploads <- struct{}{}:
 			defer func() { <-p.uploads }()
