@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/edgectl/edgectl/botkit/host"
 	"github.com/edgectl/edgectl/fleet"
 	"github.com/edgectl/edgectl/fleet/client"
 	"github.com/edgectl/edgectl/internal/contexts"
@@ -115,13 +116,13 @@ func eventually[T any](w *world, what string, call func() (T, error)) (result T)
 }
 
 // botAt starts a bot whose token names only one relay.
-func (w *world) botAt(m *member, kind transport.Kind, name, policy string) *tf.Bot {
+func (w *world) botAt(m *member, kind transport.Kind, name, policy string, parts ...host.Part) *tf.Bot {
 	made := eventually(w, "a token", func() (*fleet.Token, error) { return w.Enroll(w.T.Context(), fleet.TokenRequest{Name: name}) })
 	token, err := identity.ParseToken(made.Token)
 	tf.Check(w.T, err)
 	token.Relay = addressesOf([]*member{m})
 	b := w.BotIn(w.T.TempDir(), name)
-	b.Token, b.Transport = token.Encode(), string(kind)
+	b.Token, b.Transport, b.Parts = token.Encode(), string(kind), parts
 	b.SetPolicy(policy)
 	b.Start()
 	return b
