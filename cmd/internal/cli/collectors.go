@@ -20,7 +20,8 @@ func (a *App) collectorsCommand() *cobra.Command {
 		Short:   "Say how each collector is getting on, on each bot",
 		Example: "  edgectl collectors\n  edgectl collectors role=web",
 		Long: `List each collector on each bot, or on those of a target. BACKLOG is the records that wait in the bot's
-spool. RECORDS, DROPPED (by where), DEAD and GAPS count from the bot's last start.
+spool. RECORDS, DROPPED (by where), DEAD and GAPS count from the bot's last start. While records keep
+coming, the counts and LAST RECORD may be 30 s behind, or 5 minutes for a metered bot.
 
 ` + targetHelp,
 		Args:              takes(0, 1),
