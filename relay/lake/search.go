@@ -30,8 +30,8 @@ type searchInput struct {
 
 func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *searchInput) error {
 	ctx := r.Context()
-	// A pair that cannot be read is left out of the input, and the search would then find too much.
-	if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+	// A value with a broken escape comes as an empty one, and the search would then find too much.
+	if _, err := url.QueryUnescape(r.URL.RawQuery); err != nil {
 		return fleet.Invalid("the query cannot be read: %v", err).WithHint("encode each value, as curl's --data-urlencode does")
 	}
 	if since, until := time.Time(in.Since), time.Time(in.Until); !until.IsZero() && since.After(until) {

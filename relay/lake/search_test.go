@@ -94,7 +94,7 @@ func TestSearchRefusesAQueryThatCannotBeMeant(t *testing.T) {
 	w := start(t, "")
 	w.publish(`{"load":"100%"}`)
 	key := w.newKey("curl", fleet.RoleViewer)
-	for query, want := range map[string]string{"text=100%": "cannot be read", "where=load==1;": "cannot be read", "since=1h&until=2h": "later than until"} {
+	for query, want := range map[string]string{"text=100%": "cannot be read", "where=let+n=_seq;n==1": "100%", "since=1h&until=2h": "later than until"} {
 		response := w.plainRequest(key, http.MethodGet, "/v1/streams/app/search?"+query, nil)
 		got, _ := io.ReadAll(response.Body)
 		_ = response.Body.Close()
