@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -30,10 +29,6 @@ type searchInput struct {
 
 func (s *Service) serveSearch(w http.ResponseWriter, r *http.Request, in *searchInput) error {
 	ctx := r.Context()
-	// A value with a broken escape comes as an empty one, and the search would then find too much.
-	if _, err := url.QueryUnescape(r.URL.RawQuery); err != nil {
-		return fleet.Invalid("the query cannot be read: %v", err).WithHint("encode each value, as curl's --data-urlencode does")
-	}
 	if since, until := time.Time(in.Since), time.Time(in.Until); !until.IsZero() && since.After(until) {
 		return fleet.Invalid("since is later than until, so nothing could match").WithHint("since is the earlier time, as in --since 2h --until 1h")
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -144,6 +145,11 @@ func (g *Gateway) guard(route Route, next http.HandlerFunc) http.HandlerFunc {
 			return
 		}
 		defer g.open.end(caller)
+		// A value with a broken escape would come as an empty one, and a filter would then match everything.
+		if _, err := url.QueryUnescape(r.URL.RawQuery); err != nil {
+			Refuse(w, fleet.Invalid("the query cannot be read: %v", err).WithHint("encode each value, as curl's --data-urlencode does"))
+			return
+		}
 		transport.Trust(r)
 		ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), callerKey{}, caller))
 		defer cancel(nil)

@@ -15,7 +15,7 @@ const (
 	// keyLife is how long an idempotency key is known, and maxKeys how many of the newest are, in one stream.
 	keyLife = 24 * time.Hour
 	maxKeys = 250_000
-	// A collector's unanswered batches fit in one request, so that many of its numberings are enough.
+	// A collector's unanswered batches fit in one request, which has at most this many numberings.
 	maxCollectorHighWaters = wire.MaxUploadBatches
 	maxBotHighWaters       = 64 * maxCollectorHighWaters
 )
