@@ -179,6 +179,8 @@ func cutDuringAnAction(w *world, tag string, cut func(), e *proof.Evidence) {
 	w.must("the action to begin", func(context.Context) error {
 		return unless(slices.ContainsFunc(w.events(), func(e proof.Event) bool { return e.Kind == proof.Began && e.Tag == tag }), "it has not")
 	})
+	// Any result tells the relay how far the journal has come, which it might not have heard yet.
+	w.awaitBot(w.bots[0])
 	cut()
 	w.awaitBot(w.bots[0])
 	// The relay sees that a bot's journal has gone back, and gives the run up rather than send it again.
