@@ -94,7 +94,10 @@ func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 	// The window is a whole number of the periods that cost most: heartbeats, reports and metered uploads.
 	warmUp, window := sized(b, 20, 3), sized(b, 120, 20)
 	if q.metered && q.files == 0 {
-		window = int(5 * transport.MeteredQuietUDP / time.Second)
+		warmUp, window = 40, int(5*transport.MeteredQuietUDP/time.Second)
+		if err := s.finishProbing(shell); err != nil {
+			return err
+		}
 	}
 	var used shownTraffic
 	ticker := time.NewTicker(time.Second)
@@ -156,6 +159,17 @@ func (q quietBot) measure(s *site, shell *bot, log *salesLog) error {
 	}
 	written := float64(disk-diskBefore) / float64(window) / 1024
 	b.less(row{Name: "frugal: " + q.name + ": disk", Unit: "KiB/line", Ours: written, Peer: q.kibibytesALine, PeerName: budget, Target: 1})
+	return nil
+}
+
+// finishProbing has the relay send a bot enough packets for QUIC to find the path's MTU. That
+// costs a few kilobytes once for each link, and on a quiet one would fall into the window.
+func (s *site) finishProbing(far *bot) error {
+	for range 50 {
+		if _, err := s.Send(s.bench.ctx, client.Request{Target: far.name, Action: "ping"}); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
